@@ -1,0 +1,71 @@
+cmake_minimum_required(VERSION 3.26)
+project(jax_gpuops LANGUAGES CXX)
+
+set(cpu_only_default ON)
+if(LINUX AND NOT "$ENV{JAX_GPUOPS_CPU_ONLY}")
+  set(cpu_only_default OFF)
+endif()
+option(JAX_GPUOPS_CPU_ONLY "Build without the CUDA kernels" ${cpu_only_default})
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module
+             OPTIONAL_COMPONENTS Development.SABIModule)
+find_package(nanobind CONFIG REQUIRED)
+
+# Sets `variable` to `subfolder` of a Python package, without importing the package.
+function(find_in_python_package variable package subfolder)
+  execute_process(
+    COMMAND "${Python_EXECUTABLE}" -c
+            "import importlib.util as u; print(*u.find_spec('${package}').submodule_search_locations, sep=';')"
+    OUTPUT_VARIABLE folders OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+  foreach(folder IN LISTS folders)
+    if(EXISTS "${folder}/${subfolder}")
+      set(${variable} "${folder}/${subfolder}" PARENT_SCOPE)
+      return()
+    endif()
+  endforeach()
+endfunction()
+
+if(NOT XLA_INCLUDE_DIR)
+  find_in_python_package(XLA_INCLUDE_DIR jaxlib include)
+endif()
+if(NOT XLA_INCLUDE_DIR)
+  message(FATAL_ERROR "The XLA FFI headers were not found. Install jaxlib for ${Python_EXECUTABLE}.")
+endif()
+
+if(NOT JAX_GPUOPS_CPU_ONLY)
+  include(cmake/Cuda.cmake)
+endif()
+
+file(GLOB host_sources CONFIGURE_DEPENDS ffi/common/*.cc ffi/cpu/*.cc)
+add_library(kernels STATIC ffi/handlers.cc ${host_sources})
+target_include_directories(kernels PUBLIC ffi)
+target_include_directories(kernels SYSTEM PRIVATE "${XLA_INCLUDE_DIR}")
+# No fused multiply-adds on either back end, so that both round alike.
+target_compile_options(kernels PRIVATE
+  "$<$<COMPILE_LANG_AND_ID:CXX,GNU,Clang,AppleClang>:-Wall;-Wextra;-ffp-contract=off;-fno-trapping-math>")
+
+set(architectures "")
+if(NOT JAX_GPUOPS_CPU_ONLY)
+  file(GLOB cuda_sources CONFIGURE_DEPENDS ffi/cuda/*.cc ffi/cuda/*.cu)
+  target_sources(kernels PRIVATE ${cuda_sources})
+  target_include_directories(kernels SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+  target_compile_definitions(kernels PUBLIC GPUOPS_WITH_CUDA)
+  target_compile_options(kernels PRIVATE
+    "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;--expt-relaxed-constexpr;-Xcompiler=-Wall,-Wextra>")
+  list(JOIN CMAKE_CUDA_ARCHITECTURES " " architectures)
+endif()
+target_compile_definitions(kernels PUBLIC GPUOPS_CUDA_ARCHITECTURES="${architectures}")
+
+nanobind_add_module(_native STABLE_ABI NB_SUPPRESS_WARNINGS ffi/module.cc)
+target_link_libraries(_native PRIVATE kernels)
+if(LINUX)
+  # Keeps the static CUDA runtime apart from any other in the process.
+  target_link_options(_native PRIVATE "LINKER:--exclude-libs,ALL")
+endif()
+install(TARGETS _native LIBRARY DESTINATION jax_gpuops)

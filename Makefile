@@ -1,0 +1,48 @@
+# Every target sets up its own virtual environment first.
+PYTHON ?= python3
+VENV ?= .venv
+# Further requirements, such as jax==0.10.2.
+PINS ?=
+# Further arguments for pytest or the benchmark.
+ARGS ?=
+
+BIN := $(VENV)/bin
+HAS_DRIVER := $(shell nvidia-smi -L >/dev/null 2>&1 && echo yes)
+COMMA := ,
+EXTRAS := test$(if $(HAS_DRIVER),$(COMMA)cuda13)
+NATIVE := $(shell find ffi -type f)
+
+.PHONY: demo test benchmark lint format
+
+demo: $(VENV)/installed
+	JAX_NUM_CPU_DEVICES=4 $(BIN)/python examples/bright_sources.py
+
+test: $(VENV)/installed
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 $(ARGS)
+
+benchmark: $(VENV)/installed
+	$(BIN)/python benchmarks/run.py $(ARGS)
+
+lint: $(VENV)/linters
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/clang-format --dry-run --Werror $(NATIVE)
+	$(BIN)/python .ci/clang_tidy.py
+
+format: $(VENV)/linters
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+	$(BIN)/clang-format -i $(NATIVE)
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/installed: pyproject.toml CMakeLists.txt cmake/Cuda.cmake $(NATIVE) | $(BIN)/python
+	$(BIN)/python -m pip install --editable '.[$(EXTRAS)]' $(PINS)
+	touch $@
+
+$(VENV)/linters: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install 'pip>=25.1'
+	$(BIN)/python -m pip install --group lint $(PINS)
+	touch $@

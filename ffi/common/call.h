@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "common/dtype.h"
+#include "common/shape.h"
+
+namespace gpuops {
+
+// An operand or result, as this device holds it. Its leading dimensions line up with the frame's.
+struct Buffer {
+  void* data;
+  DType type;
+  ShapeView dims;
+  // One per frame dimension, in elements. Zero where the buffer is broadcast or reduced.
+  Shape strides = {};
+  // The number of elements in the dimensions after the frame's.
+  int64_t tail = 1;
+
+  int64_t size() const { return product(dims); }
+};
+
+class Attributes {
+ public:
+  virtual ~Attributes() = default;
+  virtual int64_t integer(std::string_view name) const = 0;
+  virtual ShapeView integers(std::string_view name) const = 0;
+};
+
+// One call of an op on one shard. The *frame* is the shape that all operands broadcast to.
+class Call {
+ public:
+  Call(std::vector<Buffer> operands, std::vector<Buffer> results, const Attributes& attributes);
+
+  ShapeView frame() const { return frame_; }
+  const Buffer& operand(size_t index) const { return operands_.at(index); }
+  const Buffer& result(size_t index) const { return results_.at(index); }
+  const Attributes& attributes() const { return attributes_; }
+
+ private:
+  void align(Buffer& buffer, ShapeView spans);
+
+  std::vector<Buffer> operands_;
+  std::vector<Buffer> results_;
+  const Attributes& attributes_;
+  Shape frame_;
+};
+
+}  // namespace gpuops

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <stdexcept>
+#include <string>
+
+namespace gpuops {
+
+// Handlers report failure by throwing. handlers.cc turns every exception into an FFI error.
+inline void require(bool condition, const char* problem) {
+  if (!condition) throw std::invalid_argument(problem);
+}
+
+}  // namespace gpuops

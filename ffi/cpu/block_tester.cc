@@ -1,0 +1,128 @@
+#include "cpu/block_tester.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "cpu/gather.h"
+#include "cpu/vectorize.h"
+
+namespace gpuops::cpu {
+namespace {
+
+// Shorter runs do not fill a vector loop of their own.
+constexpr int64_t kLongRun = 64;
+constexpr int64_t kBoundsBatch = 256;
+
+// Whether float64 arithmetic gives the same bounds as integer arithmetic would.
+bool fits_double(const Operand& bound) {
+  if (bound.is_host_scalar) return std::fabs(bound.number(0).to_double()) < 0x1p52;
+  return bound.type.bytes < 8;
+}
+
+template <class Bits, class Between>
+void fill_intervals(const double* center, const double* radius, int64_t count, Bits* __restrict low,
+                    Bits* __restrict high, Between between) {
+  for (int64_t i = 0; i < count; ++i) {
+    const Interval<Bits> interval = between(center[i] - radius[i], center[i] + radius[i]);
+    low[i] = interval.low;
+    high[i] = interval.high;
+  }
+}
+
+template <class Bits>
+void test_run(OutsideTest<Bits> outside, const Bits* elements, int64_t count, Bits low, Bits high,
+              uint8_t* __restrict flags) {
+  for (int64_t i = 0; i < count; ++i) flags[i] = outside(elements[i], low, high);
+}
+
+template <class Bits>
+void test_each(OutsideTest<Bits> outside, const Bits* elements, int64_t count, const Bits* low,
+               const Bits* high, uint8_t* __restrict flags) {
+  for (int64_t i = 0; i < count; ++i) flags[i] = outside(elements[i], low[i], high[i]);
+}
+
+}  // namespace
+
+template <class Bits>
+void BlockTester<Bits>::prepare(int64_t start, int64_t count) {
+  const Divisor& run = predicate_.run;
+  const int64_t first_run = run.quotient(start);
+  const int64_t run_count = run.quotient(start + count - 1) - first_run + 1;
+  first_length_ = run.value() - run.remainder(start);
+  if (run_count > 1 || first_run != known_run_) find_intervals(first_run, run_count);
+  known_run_ = run_count == 1 ? first_run : -1;
+  if (run.value() > 1 && run.value() < kLongRun) spread_intervals(run_count, count);
+}
+
+template <class Bits>
+void BlockTester<Bits>::find_intervals(int64_t first_run, int64_t run_count) {
+  const Format<Bits> format(predicate_.x.type);
+  if (!format.is_float() && !(fits_double(predicate_.center) && fits_double(predicate_.radius))) {
+    for (int64_t i = 0; i < run_count; ++i) {
+      const Interval<Bits> interval = predicate_.interval<Bits>(first_run + i);
+      low_[i] = interval.low;
+      high_[i] = interval.high;
+    }
+    return;
+  }
+  double center[kBoundsBatch];
+  double radius[kBoundsBatch];
+  for (int64_t done = 0; done < run_count; done += kBoundsBatch) {
+    const int64_t count = std::min(kBoundsBatch, run_count - done);
+    gather_doubles(predicate_.center, first_run + done, count, center);
+    gather_doubles(predicate_.radius, first_run + done, count, radius);
+    vectorized([&] {
+      if (format.is_float()) {
+        fill_intervals(center, radius, count, low_ + done, high_ + done,
+                       [format](double a, double b) { return floats_between(format, a, b); });
+      } else {
+        fill_intervals(center, radius, count, low_ + done, high_ + done,
+                       [format](double a, double b) { return integers_between(format, a, b); });
+      }
+    });
+  }
+}
+
+// Back to front, so that no run's interval is overwritten before it has been spread.
+template <class Bits>
+void BlockTester<Bits>::spread_intervals(int64_t run_count, int64_t count) {
+  int64_t end = count;
+  for (int64_t run = run_count - 1; run >= 0; --run) {
+    const int64_t begin = std::max<int64_t>(first_length_ + (run - 1) * predicate_.run.value(), 0);
+    std::fill(low_ + begin, low_ + end, Bits{low_[run]});
+    std::fill(high_ + begin, high_ + end, Bits{high_[run]});
+    end = begin;
+  }
+}
+
+template <class Bits>
+const Bits* BlockTester<Bits>::elements(int64_t start, int64_t count) {
+  const Operand& x = predicate_.x;
+  if (x.indexer.step() == 1 && x.indexer.stretch_from(start) >= count) {
+    return x.elements<Bits>() + x.indexer.offset(start);
+  }
+  gather<Bits>(x, start, count, gathered_, [](Bits bits) { return bits; });
+  return gathered_;
+}
+
+template <class Bits>
+void BlockTester<Bits>::test(int64_t start, int64_t count, uint8_t* flags) {
+  const Bits* block = elements(start, count);
+  const OutsideTest<Bits> outside = predicate_.test<Bits>();
+  const int64_t run_length = predicate_.run.value();
+  vectorized([&] {
+    if (run_length < kLongRun) return test_each(outside, block, count, low_, high_, flags);
+    for (int64_t run = 0, begin = 0; begin < count; ++run) {
+      const int64_t end = std::min(first_length_ + run * run_length, count);
+      test_run(outside, block + begin, end - begin, low_[run], high_[run], flags + begin);
+      begin = end;
+    }
+  });
+}
+
+template class BlockTester<uint8_t>;
+template class BlockTester<uint16_t>;
+template class BlockTester<uint32_t>;
+template class BlockTester<uint64_t>;
+
+}  // namespace gpuops::cpu

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+
+#include "common/predicate.h"
+
+namespace gpuops::cpu {
+
+// A block's intervals and flags stay in the cache.
+inline constexpr int64_t kBlock = 4096;
+
+// Evaluates a predicate on blocks of at most kBlock consecutive elements.
+template <class Bits>
+class BlockTester {
+ public:
+  explicit BlockTester(const Predicate& predicate) : predicate_(predicate) {}
+
+  // Works out the intervals of the elements from `start` on.
+  void prepare(int64_t start, int64_t count);
+
+  // Tests the elements from `start` on against the prepared intervals, giving a 0 or a 1 for each.
+  void test(int64_t start, int64_t count, uint8_t* flags);
+
+ private:
+  void find_intervals(int64_t first_run, int64_t run_count);
+  void spread_intervals(int64_t run_count, int64_t count);
+  const Bits* elements(int64_t start, int64_t count);
+
+  const Predicate& predicate_;
+  // How much of the first run lies in the block.
+  int64_t first_length_ = 0;
+  // The only run of the block before, or -1.
+  int64_t known_run_ = -1;
+  // Indexed by run where runs are long, and otherwise by element.
+  alignas(64) Bits low_[kBlock];
+  alignas(64) Bits high_[kBlock];
+  alignas(64) Bits gathered_[kBlock];
+};
+
+}  // namespace gpuops::cpu

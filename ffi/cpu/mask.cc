@@ -1,0 +1,15 @@
+#include "ops/mask.h"
+
+#include "cpu/sweep.h"
+
+namespace gpuops {
+
+void Mask::run(const ThreadPool& pool) const {
+  with_width(predicate.x.type, [&]<class Bits>(Bits) {
+    cpu::sweep<Bits>(pool, predicate, repetition, [&](auto& tester, int64_t start, int64_t count) {
+      tester.test(start, count, flags + start);
+    });
+  });
+}
+
+}  // namespace gpuops

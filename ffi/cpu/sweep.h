@@ -1,0 +1,83 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "common/predicate.h"
+#include "cpu/block_tester.h"
+#include "cpu/parallel.h"
+
+namespace gpuops::cpu {
+
+// Cuts a frame into *panels* of blocks. Where bounds repeat, the blocks of a panel lie one above
+// the other, a whole number of periods apart, and share their intervals.
+class Panels {
+ public:
+  struct Panel {
+    int64_t start;
+    int64_t end;
+    int64_t width;
+  };
+
+  Panels(int64_t size, Repetition repetition)
+      : repeating_(repetition.repeats() >= kFewestRepeats &&
+                   repetition.segment >= kSmallestSegment),
+        segment_(repeating_ ? repetition.segment : std::max<int64_t>(size, 1)),
+        pitch_(repeating_ ? repetition.period * periods_per_row(repetition) : kBlock),
+        across_(ceil_div(pitch_, kBlock)),
+        down_(ceil_div(segment_, pitch_ * kRows)),
+        count_(size / segment_ * across_ * down_) {}
+
+  bool repeating() const { return repeating_; }
+  int64_t count() const { return count_; }
+  // The distance between a panel's blocks.
+  int64_t pitch() const { return pitch_; }
+  int64_t mean_size() const { return ceil_div(segment_, across_ * down_); }
+
+  Panel operator[](int64_t index) const {
+    const int64_t column = index % across_ * kBlock;
+    const int64_t segment_start = index / across_ / down_ * segment_;
+    const int64_t top = segment_start + index / across_ % down_ * pitch_ * kRows;
+    return {top + column, std::min(top + pitch_ * kRows, segment_start + segment_),
+            std::min(kBlock, pitch_ - column)};
+  }
+
+ private:
+  static constexpr int64_t kRows = 64;
+  static constexpr int64_t kFewestRepeats = 2;
+  static constexpr int64_t kSmallestSegment = 128;
+
+  // Rows as wide as a block, unless that leaves too few of them to repay the intervals.
+  static int64_t periods_per_row(Repetition repetition) {
+    const int64_t width = std::clamp(repetition.segment / kRows, kSmallestSegment / 2, kBlock);
+    return std::max<int64_t>(width / repetition.period, 1);
+  }
+
+  bool repeating_;
+  int64_t segment_;
+  int64_t pitch_;
+  int64_t across_;
+  int64_t down_;
+  int64_t count_;
+};
+
+// Calls `visit(tester, start, count)` for every block of the frame, on the pool's threads, with
+// the tester prepared for that block.
+template <class Bits, class Visit>
+void sweep(const ThreadPool& pool, const Predicate& predicate, Repetition repetition, Visit visit) {
+  const Panels panels(predicate.size, repetition);
+  const int64_t grain = kTaskBytes / (panels.mean_size() * predicate.x.type.bytes);
+  parallel_for(pool, panels.count(), grain, [&](int64_t first, int64_t last) {
+    BlockTester<Bits> tester(predicate);
+    for (int64_t index = first; index < last; ++index) {
+      const Panels::Panel panel = panels[index];
+      for (int64_t start = panel.start; start < panel.end; start += panels.pitch()) {
+        const int64_t count = std::min(panel.width, panel.end - start);
+        if (start == panel.start || !panels.repeating()) tester.prepare(start, count);
+        visit(tester, start, count);
+      }
+    }
+  });
+}
+
+}  // namespace gpuops::cpu

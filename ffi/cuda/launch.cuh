@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <cstdint>
+#include <limits>
+
+#include "common/backends.h"
+#include "common/error.h"
+#include "cuda/status.h"
+
+namespace gpuops::cuda {
+
+inline constexpr int kWarp = 32;
+
+struct LaunchShape {
+  int64_t blocks;
+  int threads;
+  size_t shared_bytes = 0;
+};
+
+// Enqueues `kernel` on XLA's stream, and throws if CUDA refuses. No blocks means no launch.
+template <class... Parameters, class... Arguments>
+void launch(void (*kernel)(Parameters...), LaunchShape shape, CudaStream stream,
+            const Arguments&... arguments) {
+  if (shape.blocks == 0) return;
+  require(shape.blocks <= std::numeric_limits<int>::max(), "the array is too large for one launch");
+  cudaLaunchConfig_t config{};
+  config.gridDim = static_cast<unsigned>(shape.blocks);
+  config.blockDim = shape.threads;
+  config.dynamicSmemBytes = shape.shared_bytes;
+  config.stream = stream;
+  check(cudaLaunchKernelEx(&config, kernel, arguments...));
+}
+
+// The shared memory that LaunchShape asked for.
+template <class T>
+__device__ T* dynamic_shared() {
+  extern __shared__ uint4 shared_memory[];
+  return reinterpret_cast<T*>(shared_memory);
+}
+
+}  // namespace gpuops::cuda

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <cstdint>
+
+#include "common/interval.h"
+#include "cuda/pack.cuh"
+
+namespace gpuops::cuda {
+
+// A byte for each lane of a pack: 1 if it is outside, else 0.
+template <class Bits>
+struct Flags {
+  static constexpr int kWords = ceil_div(kLanes<Bits>, 4);
+
+  uint32_t words[kWords];
+
+  __device__ uint8_t operator[](int lane) const { return words[lane / 4] >> (lane % 4 * 8); }
+};
+
+// Each lane's interval.
+template <class Bits>
+struct PackBounds {
+  Pack<Bits> low;
+  Pack<Bits> high;
+
+  __device__ static PackBounds filled(Interval<Bits> interval) {
+    return {Pack<Bits>::filled(interval.low), Pack<Bits>::filled(interval.high)};
+  }
+};
+
+// OutsideTest on all the narrow lanes of a register at once, leaving its answer in each lane's top
+// bit. One lane at a time, the integer units could not keep up with memory.
+template <class Bits>
+__device__ uint32_t test_word(OutsideTest<Bits> test, uint32_t word, uint32_t low, uint32_t high) {
+  constexpr uint32_t kOnes = Pack<Bits>::kOnes;
+  constexpr uint32_t kTop = Format<Bits>::kTopBit * kOnes;
+  // The borrow from the low bits stops at the top bit, which the minuend has set.
+  const auto at_least = [](uint32_t a, uint32_t b) {
+    return (a & ~b) | (~(a ^ b) & ((a | kTop) - (b & ~kTop)));
+  };
+  uint32_t key = word ^ (test.format.flip() * kOnes);
+  uint32_t spared = 0;
+  if constexpr (sizeof(Bits) > 1) {
+    key ^= ((word & kTop) >> (Format<Bits>::kBits - 1)) * test.format.negative_flip();
+    spared = (word & ~kTop) + (Format<Bits>::kLowBits - test.largest_flagged_magnitude) * kOnes;
+  }
+  return ~((at_least(key, low) & at_least(high, key)) | spared) & kTop;
+}
+
+template <class Bits>
+__device__ Flags<Bits> test_pack(OutsideTest<Bits> test, const Pack<Bits>& pack,
+                                 const PackBounds<Bits>& bounds) {
+  Flags<Bits> flags{};
+  if constexpr (sizeof(Bits) >= 4) {
+#pragma unroll
+    for (int lane = 0; lane < kLanes<Bits>; ++lane) {
+      flags.words[0] |= uint32_t{test(pack[lane], bounds.low[lane], bounds.high[lane])} << 8 * lane;
+    }
+  } else {
+    const auto tops = [&](int i) {
+      return test_word(test, pack.words[i], bounds.low.words[i], bounds.high.words[i]);
+    };
+    constexpr int kOddBytes = 0x7531;
+#pragma unroll
+    for (int i = 0; i < Flags<Bits>::kWords; ++i) {
+      if constexpr (sizeof(Bits) == 1) {
+        flags.words[i] = tops(i) >> 7;
+      } else {
+        flags.words[i] = __byte_perm(tops(2 * i), tops(2 * i + 1), kOddBytes) >> 7;
+      }
+    }
+  }
+  return flags;
+}
+
+}  // namespace gpuops::cuda

@@ -1,0 +1,28 @@
+// Hands the handlers to Python. Nothing here touches a GPU.
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "handlers.h"
+
+#ifdef GPUOPS_WITH_CUDA
+#include "cuda/status.h"
+#endif
+
+namespace nb = nanobind;
+
+NB_MODULE(_native, module) {
+  nb::dict cpu;
+  nb::dict cuda;
+  for (const gpuops::Handlers& handlers : gpuops::all_handlers()) {
+    cpu[handlers.name] = nb::capsule(handlers.cpu);
+    if (handlers.cuda != nullptr) cuda[handlers.name] = nb::capsule(handlers.cuda);
+  }
+  module.attr("cpu_handlers") = cpu;
+  module.attr("cuda_handlers") = cuda;
+  module.attr("ffi_version") = gpuops::ffi_version();
+  module.attr("cuda_architectures") = GPUOPS_CUDA_ARCHITECTURES;
+#ifdef GPUOPS_WITH_CUDA
+  module.def("explain_cuda_status", &gpuops::cuda::explain);
+#endif
+}

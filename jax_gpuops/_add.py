@@ -1,0 +1,30 @@
+"""The smallest complete op. docs/adding-an-op.md walks through it."""
+
+import jax
+from jax.typing import ArrayLike
+
+from jax_gpuops._core.arguments import as_array
+from jax_gpuops._core.op import Op
+
+_add = Op("add_vectors", lambda frame, a, b: [frame.array(frame.shape, a.dtype)], broadcasts=False)
+_add.define_linear(transpose=lambda cotangent: [cotangent, cotangent])
+
+
+@jax.jit
+def _add_vectors(a: jax.Array, b: jax.Array) -> jax.Array:
+    (total,) = _add(a, b)
+    return total
+
+
+def add_vectors(a: ArrayLike, b: ArrayLike) -> jax.Array:
+    """Returns `a + b` for two arrays of one shape and dtype. Integers wrap.
+
+    This shows how an op is built. `a + b` is as fast, and XLA can fuse it with its neighbours.
+    """
+    a, b = as_array("a", a), as_array("b", b)
+    if a.dtype != b.dtype:
+        raise TypeError(f"b must have a's dtype {a.dtype}, not {b.dtype}")
+    if a.shape != b.shape:
+        raise ValueError(f"b must have a's shape {a.shape}, not {b.shape}")
+    total: jax.Array = _add_vectors(a, b)
+    return total

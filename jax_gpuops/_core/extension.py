@@ -1,0 +1,69 @@
+"""Loads the compiled handlers and registers them with XLA. This starts no back end."""
+
+import pathlib
+import re
+
+import jax
+import jaxlib.version
+
+try:
+    from jax_gpuops import _native
+except ImportError as error:
+    raise ImportError(
+        f"jax_gpuops cannot load its compiled extension ({error}). A source checkout shadows an "
+        "installed copy: run Python from another folder, or use `pip install -e .`."
+    ) from error
+
+
+def target_name(op_name: str) -> str:
+    return f"jax_gpuops_{op_name}"
+
+
+def export_disabled_checks() -> list[jax.export.DisabledSafetyCheck]:
+    """The `disabled_checks` that `jax.export.export` needs for a function that uses these ops.
+
+    JAX exports only custom calls that it knows to be stable. Run an exported function in a process
+    that has imported the same version of jax_gpuops.
+    """
+    return [
+        jax.export.DisabledSafetyCheck.custom_call(target_name(name))
+        for name in _native.cpu_handlers
+    ]
+
+
+def require_kernels(op_name: str, platform: str) -> None:
+    if platform == "cuda" and not _native.cuda_handlers:
+        raise RuntimeError(
+            f"jax_gpuops.{op_name} cannot run on a GPU, because this is a CPU-only build. "
+            "Reinstall jax_gpuops on Linux without JAX_GPUOPS_CPU_ONLY set, or put the arrays on "
+            "a CPU device."
+        )
+    if platform not in ("cpu", "cuda"):
+        raise NotImplementedError(
+            f"jax_gpuops.{op_name} has kernels for CUDA and the CPU, but not for {platform}. "
+            "Put the arrays on a CPU device, or use jax.numpy."
+        )
+
+
+def _jaxlib_ffi_version() -> list[int]:
+    header = pathlib.Path(jax.ffi.include_dir(), "xla/ffi/api/c_api.h").read_text(encoding="utf-8")
+    return [int(part) for part in re.findall(r"#define XLA_FFI_API_M(?:AJ|IN)OR (\d+)", header)]
+
+
+def _register() -> None:
+    # XLA rejects a handler with newer headers when it starts, and then none of JAX works.
+    if _jaxlib_ffi_version() < _native.ffi_version:
+        major, minor = _native.ffi_version
+        raise ImportError(
+            f"jaxlib {jaxlib.version.__version__} is older than the XLA FFI headers "
+            f"({major}.{minor}) that jax_gpuops was built with. Upgrade jax and jaxlib, or "
+            "reinstall jax_gpuops with pip's build isolation on."
+        )
+    for platform, handlers in (("cpu", _native.cpu_handlers), ("CUDA", _native.cuda_handlers)):
+        for name, handler in handlers.items():
+            jax.ffi.register_ffi_target(target_name(name), handler, platform=platform)
+    for name in _native.cpu_handlers:
+        jax.ffi.register_ffi_target_as_batch_partitionable(target_name(name))
+
+
+_register()

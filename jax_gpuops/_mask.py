@@ -1,0 +1,70 @@
+"""Which values lie outside center ± radius?"""
+
+import functools
+from typing import overload
+
+import jax
+from jax.typing import ArrayLike
+
+from jax_gpuops._core.arguments import as_array, as_flag, writing_to
+from jax_gpuops._core.op import Op
+from jax_gpuops._core.scalars import Bound, aligned, as_bound
+
+_mask = Op("notnear_center", lambda frame, *operands, flag_nan: [frame.array(frame.shape, bool)])
+
+
+@functools.partial(jax.jit, static_argnums=3)
+def _notnear_center(x: jax.Array, center: Bound, radius: Bound, flag_nan: bool) -> jax.Array:
+    (mask,) = _mask(x, aligned(center, x.ndim), aligned(radius, x.ndim), flag_nan=flag_nan)
+    return mask
+
+
+@functools.partial(jax.jit, static_argnums=4)
+def _write_notnear_center(
+    out: jax.Ref, x: jax.Array, center: Bound, radius: Bound, flag_nan: bool
+) -> None:
+    # XLA gives the kernel the Ref's own buffer as its result.
+    out[...] = _notnear_center(x, center, radius, flag_nan)
+
+
+@overload
+def notnear_center(
+    x: ArrayLike, center: ArrayLike, radius: ArrayLike, *, flag_nan: bool = False, out: None = None
+) -> jax.Array: ...
+@overload
+def notnear_center(
+    x: ArrayLike, center: ArrayLike, radius: ArrayLike, *, flag_nan: bool = False, out: jax.Ref
+) -> None: ...
+def notnear_center(
+    x: ArrayLike,
+    center: ArrayLike,
+    radius: ArrayLike,
+    *,
+    flag_nan: bool = False,
+    out: jax.Ref | None = None,
+) -> jax.Array | None:
+    """Returns the mask `(x < center - radius) | (x > center + radius)`, computed exactly.
+
+    The bounds are computed in float64, or as exact integers if all three arguments are integers.
+    They are never rounded to x's dtype. A NaN bound flags nothing by itself.
+
+    Args:
+      x: an array of floats or integers, with any shape and sharding.
+      center: a scalar, or an array that broadcasts to x. A Python or NumPy scalar keeps all 64
+        bits even with x64 off, and a new value compiles nothing.
+      radius: as center. A negative radius flags everything but NaN.
+      flag_nan: whether NaN elements count as outside.
+      out: a bool `jax.Ref` of x's shape to write the mask into.
+
+    Returns:
+      A bool array with x's shape and sharding, or None if `out` is given.
+    """
+    x = as_array("x", x)
+    bounds = as_bound("center", center, x.shape), as_bound("radius", radius, x.shape)
+    flag_nan = as_flag("flag_nan", flag_nan)
+    if out is None:
+        mask: jax.Array = _notnear_center(x, *bounds, flag_nan)
+        return mask
+    with writing_to(out, x.shape, bool):
+        _write_notnear_center(out, x, *bounds, flag_nan)
+    return None

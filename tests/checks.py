@@ -1,0 +1,52 @@
+"""Assertions on results and on compiled programs."""
+
+import math
+import re
+
+import jax
+import numpy as np
+
+COLLECTIVES = ("all-gather", "all-reduce", "all-to-all", "collective-permute", "reduce-scatter")
+
+
+def assert_matches(actual, expected):
+    """Compares pytrees of arrays, shard by shard, since other processes may hold the rest."""
+    actual, expected = jax.tree.leaves(actual), jax.tree.leaves(expected)
+    assert len(actual) == len(expected)
+    for array, wanted in zip(actual, map(np.asarray, expected), strict=True):
+        assert array.shape == wanted.shape
+        assert array.dtype == jax.dtypes.canonicalize_dtype(wanted.dtype)
+        for shard in array.addressable_shards:
+            np.testing.assert_array_equal(comparable(shard.data), comparable(wanted[shard.index]))
+
+
+def comparable(array):
+    """NumPy's assertions do not see the NaNs of bfloat16."""
+    array = np.asarray(array)
+    with np.errstate(invalid="ignore"):
+        return array.astype(np.float32) if array.dtype.kind == "V" else array
+
+
+def _sizes(text):
+    shapes = re.findall(r"\b[a-z]+\d*\[([\d,]*)\]", text)
+    return [math.prod(int(extent) for extent in shape.split(",") if extent) for shape in shapes]
+
+
+def kernel_inputs(compiled):
+    """The number of elements in the first operand of each kernel call, on one device."""
+    calls = re.findall(
+        r'target="jax_gpuops_\w+", operand_layout_constraints=(.*)', compiled.as_text()
+    )
+    return [_sizes(operands)[0] for operands in calls]
+
+
+def collective_sizes(compiled, kinds=COLLECTIVES):
+    """The number of elements in each result of each collective."""
+    pattern = rf" = (.*) (?:{'|'.join(kinds)})(?:-start)?\("
+    return [size for result in re.findall(pattern, compiled.as_text()) for size in _sizes(result)]
+
+
+def assert_never_gathered(compiled, shard_size, exchanged=0, kinds=COLLECTIVES):
+    """No kernel sees more than a shard, and no collective moves more than `exchanged` elements."""
+    assert max(kernel_inputs(compiled)) <= max(shard_size, exchanged), "a kernel sees too much"
+    assert max(collective_sizes(compiled, kinds), default=0) <= exchanged, "too much is exchanged"

@@ -1,0 +1,79 @@
+"""The ops that the contract tests run. A new op needs an entry in CASES."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+
+import jax
+import numpy as np
+import pytest
+
+import jax_gpuops
+import oracles
+import samples
+
+
+@dataclasses.dataclass(frozen=True)
+class Case:
+    name: str
+    op: Callable
+    oracle: Callable
+    # One string per argument: "r" if it spans x's rows, "c" if it spans its columns.
+    spans: tuple[str, ...] = ("rc",)
+    # Whether the result has x's shape and sharding.
+    elementwise: bool = False
+    # The most elements that one collective may carry.
+    exchanged: int = 0
+
+    def arguments(self, rows=6, columns=10, seed=0):
+        return [
+            samples.normal((rows if "r" in s else 1, columns if "c" in s else 1), seed=(seed, i))
+            for i, s in enumerate(self.spans)
+        ]
+
+
+def with_bounds(name, *, keywords=None, **options):
+    """Cases for an op that takes x, center and radius."""
+    op, oracle = (
+        functools.partial(getattr(module, name), **(keywords or {}))
+        for module in (jax_gpuops, oracles)
+    )
+    label = "-".join([name, *(f"{key}={value}" for key, value in (keywords or {}).items())])
+    return [
+        Case(
+            f"{label}-scalars",
+            lambda x: op(x, 0.25, 1),
+            lambda x: oracle(x, 0.25, 1),
+            **options,
+        ),
+        Case(
+            f"{label}-arrays",
+            lambda x, center, radius: op(x, center, abs(radius)),
+            lambda x, center, radius: oracle(x, center, abs(radius)),
+            spans=("rc", "r", "c"),
+            **options,
+        ),
+    ]
+
+
+CASES = [
+    Case(
+        "add_vectors", jax_gpuops.add_vectors, oracles.add_vectors, ("rc", "rc"), elementwise=True
+    ),
+    *with_bounds("notnear_center", elementwise=True),
+]
+
+each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+
+
+def stack(results, axis=0):
+    return jax.tree.map(lambda *leaves: np.stack(leaves, axis), *results)
+
+
+def batch_of(case, size, mapped=None, **shape):
+    """Arguments with a leading batch dimension where `mapped`, and the results that they give."""
+    members = [case.arguments(seed=seed, **shape) for seed in range(size)]
+    mapped = mapped or [True] * len(case.spans)
+    members = [[own[i] if m else members[0][i] for i, m in enumerate(mapped)] for own in members]
+    arguments = [batch if m else batch[0] for batch, m in zip(stack(members), mapped, strict=True)]
+    return arguments, stack([case.oracle(*member) for member in members])

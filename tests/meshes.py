@@ -1,0 +1,37 @@
+"""Meshes over all devices, however many processes they belong to."""
+
+import jax
+import numpy as np
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+
+AXIS_TYPES = {
+    "auto": (AxisType.Auto, AxisType.Auto),
+    "explicit": (AxisType.Explicit, AxisType.Explicit),
+    "mixed": (AxisType.Explicit, AxisType.Auto),
+}
+
+
+def line(kind):
+    return Mesh(np.array(jax.devices()), ("a",), axis_types=AXIS_TYPES[kind][:1])
+
+
+def plane(kind, permuted=False):
+    devices = np.array(jax.devices())
+    if permuted:
+        devices = np.roll(devices[::-1], 1)
+    return Mesh(devices.reshape(2, -1), ("a", "b"), axis_types=AXIS_TYPES[kind])
+
+
+def spec_for(array, spec):
+    """`spec`, but not on the dimensions that are broadcast."""
+    entries = zip(spec, array.shape, strict=False)
+    return PartitionSpec(*(entry if extent > 1 else None for entry, extent in entries))
+
+
+def put(array, mesh, spec):
+    sharding = NamedSharding(mesh, spec_for(array, spec))
+    return jax.make_array_from_callback(array.shape, sharding, lambda index: array[index])
+
+
+def shard_size(array):
+    return array.addressable_shards[0].data.size

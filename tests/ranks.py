@@ -1,0 +1,75 @@
+"""Runs Python in child processes: alone, or as the ranks of one `jax.distributed` job."""
+
+import contextlib
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+
+TIMEOUT = 900
+
+
+def run_python(*arguments, check=True, **environment):
+    process = subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+        timeout=TIMEOUT,
+    )
+    if check:
+        assert process.returncode == 0, process.stdout + process.stderr
+    return process
+
+
+def launch(count, arguments, **environment):
+    """Runs `count` ranks on loopback, and returns their outputs once all have succeeded."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    with contextlib.ExitStack() as stack:
+        logs = [stack.enter_context(tempfile.TemporaryFile("w+")) for _ in range(count)]
+        processes = []
+        for rank, log in enumerate(logs):
+            own = {
+                "TEST_RANK": f"{address} {count} {rank}",
+                # NCCL refuses two ranks on one GPU unless they seem to be on different hosts.
+                "NCCL_HOSTID": f"rank{rank}",
+                "NCCL_SOCKET_IFNAME": "lo",
+                "NCCL_IB_DISABLE": "1",
+            }
+            command = [sys.executable, *map(str, arguments)]
+            process = subprocess.Popen(
+                command, env=os.environ | environment | own, stdout=log, stderr=log
+            )
+            processes.append(stack.enter_context(process))
+            stack.callback(process.kill)
+        statuses = _wait(processes)
+        for log in logs:
+            log.seek(0)
+        outputs = [log.read() for log in logs]
+    assert statuses == [0] * count, "\n".join(output[-6000:] for output in outputs)
+    return outputs
+
+
+def _wait(processes):
+    """Stops at the first failure, since the other ranks would wait for that one forever."""
+    deadline = time.monotonic() + TIMEOUT
+    while True:
+        statuses = [process.poll() for process in processes]
+        if None not in statuses or any(statuses) or time.monotonic() > deadline:
+            return statuses
+        time.sleep(0.1)
+
+
+def join():
+    """Joins the job, if `launch` started this process."""
+    if "TEST_RANK" in os.environ:
+        import jax
+
+        address, count, rank = os.environ["TEST_RANK"].split()
+        jax.distributed.initialize(
+            address, int(count), int(rank), local_device_ids=[0], coordinator_bind_address=address
+        )

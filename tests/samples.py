@@ -1,0 +1,99 @@
+"""Test data, from seeds and from Hypothesis."""
+
+import jax.numpy as jnp
+import numpy as np
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as hnp
+
+FLOATS = [np.dtype(dtype) for dtype in (jnp.float16, jnp.bfloat16, jnp.float32, jnp.float64)]
+INTEGERS = [np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)]
+DTYPES = FLOATS + INTEGERS
+# Kernels have one instance per width.
+ONE_PER_WIDTH = [np.dtype(dtype) for dtype in (jnp.int8, jnp.bfloat16, jnp.float32, jnp.float64)]
+
+
+def unsigned(dtype):
+    return np.dtype(f"u{dtype.itemsize}")
+
+
+def normal(shape, dtype=np.float32, seed=0, scale=1):
+    return np.asarray(scale * np.random.default_rng(seed).standard_normal(shape)).astype(dtype)
+
+
+def special_values(dtype):
+    """Zeros, extremes, subnormals and NaNs of both signs, with their neighbours."""
+    top = 1 << (8 * dtype.itemsize - 1)
+    anchors = [0, top - 1]
+    if dtype in FLOATS:
+        values = np.array([1, np.inf, jnp.finfo(dtype).tiny], dtype)
+        anchors += values.view(unsigned(dtype)).tolist()
+    bits = {
+        (a + step + sign) % (2 * top) for a in anchors for step in (-1, 0, 1) for sign in (0, top)
+    }
+    return np.array(sorted(bits), unsigned(dtype)).view(dtype)
+
+
+def any_bits(dtype, count, seed=0):
+    """Every value of a narrow dtype; the special ones and `count` others of a wide one."""
+    if dtype.itemsize <= 2:
+        return np.arange(256**dtype.itemsize).astype(unsigned(dtype)).view(dtype)
+    random = np.frombuffer(np.random.default_rng(seed).bytes(count * dtype.itemsize), dtype)
+    return np.concatenate([special_values(dtype), random])
+
+
+def arrays(dtype, shape):
+    """Arrays of arbitrary bit patterns, rich in special values and in small numbers."""
+    notable = np.concatenate([special_values(dtype), np.arange(-4, 5).astype(dtype)])
+    bits = st.sampled_from(notable.view(unsigned(dtype)).tolist()) | hnp.from_dtype(unsigned(dtype))
+    return hnp.arrays(unsigned(dtype), shape, elements=bits).map(lambda array: array.view(dtype))
+
+
+def shapes(min_dims=0):
+    return hnp.array_shapes(min_dims=min_dims, max_dims=4, min_side=0, max_side=5)
+
+
+@st.composite
+def bounds(draw, shape):
+    """A Python scalar, or an array of any dtype that broadcasts to `shape`."""
+    if draw(st.booleans()):
+        return draw(st.integers(-5, 5) | st.integers(-(2**63), 2**64 - 1) | st.floats())
+    trailing = shape[draw(st.integers(0, len(shape))) :]
+    own = tuple(extent if draw(st.booleans()) else 1 for extent in trailing)
+    return draw(arrays(draw(st.sampled_from(DTYPES)), own))
+
+
+@st.composite
+def predicates(draw, min_dims=0):
+    """The arguments x, center, radius and flag_nan."""
+    shape = draw(shapes(min_dims))
+    x = draw(arrays(draw(st.sampled_from(DTYPES)), shape))
+    return x, draw(bounds(shape)), draw(bounds(shape)), draw(st.booleans())
+
+
+# The shapes of x, center and radius, chosen to reach every way of walking an array.
+LAYOUTS = {
+    "scalars": ((70_001,), (), ()),
+    "long rows": ((5, 20_011), (5, 1), ()),
+    "rows": ((301, 257), (301, 1), (301, 1)),
+    "short rows": ((9001, 3), (), (9001, 1)),
+    "columns": ((300, 512), (512,), ()),
+    "odd columns": ((277, 1031), (1031,), (1031,)),
+    "few columns": ((40_003, 3), (3,), ()),
+    "few rows": ((35, 4999), (), (4999,)),
+    "two rows": ((2, 8192), (8192,), ()),
+    "columns of each image": ((5, 701, 13), (5, 1, 13), (13,)),
+    "columns of small images": ((301, 9, 17), (301, 1, 17), ()),
+    "channels": ((67, 11, 7, 7), (11, 1, 1), ()),
+    "rows and columns": ((130, 259), (130, 1), (259,)),
+    "elements": ((131, 257), (131, 257), ()),
+    "alternating": ((3, 4) * 4, (3, 1) * 4, (1, 4) * 4),
+}
+
+
+def layout_arguments(name, dtype):
+    x, center, radius = LAYOUTS[name]
+    return (
+        normal(x, dtype, seed=1, scale=20),
+        normal(center, seed=2, scale=10),
+        np.abs(normal(radius, seed=3, scale=10)) + np.float32(10),
+    )

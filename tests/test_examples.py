@@ -1,0 +1,26 @@
+"""The examples and the benchmark run as a user would run them."""
+
+import json
+import pathlib
+
+import jax
+
+import ranks
+
+ROOT = pathlib.Path(__file__).parents[1]
+
+
+def test_bright_sources(tmp_path):
+    picture = tmp_path / "sources.png"
+    output = ranks.run_python(ROOT / "examples/bright_sources.py", "--output", picture).stdout
+    assert output.count("as NumPy finds") == 2
+    assert all(output.count(f"on {device} ") == 2 for device in jax.devices())
+    assert picture.read_bytes().startswith(b"\x89PNG")
+
+
+def test_benchmark_writes_its_reports(tmp_path):
+    arguments = "--only", "eager|^add", "--output", tmp_path
+    ranks.run_python(ROOT / "benchmarks/run.py", *arguments, JAX_PLATFORMS="cpu")
+    assert sorted(path.suffix for path in tmp_path.iterdir()) == [".json", ".md", ".png"]
+    jobs = json.loads((tmp_path / "benchmark-cpu.json").read_text())["jobs"]
+    assert [job["right"] for job in jobs] == [True, True]

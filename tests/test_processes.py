@@ -1,0 +1,54 @@
+"""The parts of the op contract that take more than one process."""
+
+import pathlib
+import re
+
+import jax
+
+import ranks
+
+TESTS = pathlib.Path(__file__).parent
+
+
+def test_sharded_tests_pass_as_several_processes():
+    # Four devices either way: four ranks on one GPU, or two ranks with two CPU devices each.
+    count = 4 if jax.default_backend() == "gpu" else 2
+    outputs = ranks.launch(
+        count,
+        ["-m", "pytest", TESTS, "-m", "sharded", "-qx", "--no-skips", "-p", "no:cacheprovider"],
+        XLA_FLAGS="--xla_force_host_platform_device_count=2",
+    )
+    for output in outputs:
+        assert re.search(r"\d+ passed", output)
+
+
+CACHE_SCRIPT = """
+import collections, jax
+from jax.sharding import PartitionSpec
+import checks, contract, meshes
+
+events = collections.Counter()
+jax.monitoring.register_event_listener(lambda name, **_: events.update([name.split("/")[-1]]))
+for case in contract.CASES:
+    data = case.arguments(rows=8 * jax.device_count())
+    arguments = [meshes.put(a, meshes.line("auto"), PartitionSpec("a")) for a in data]
+    checks.assert_matches(jax.jit(case.op)(*arguments), case.oracle(*data))
+print(events["cache_hits"], events["cache_misses"])
+"""
+
+
+def test_a_second_process_hits_the_compilation_cache(tmp_path):
+    def hits_and_misses():
+        process = ranks.run_python(
+            "-c",
+            CACHE_SCRIPT,
+            PYTHONPATH=str(TESTS),
+            JAX_COMPILATION_CACHE_DIR=str(tmp_path),
+            JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0",
+            JAX_PERSISTENT_CACHE_MIN_ENTRY_SIZE_BYTES="-1",
+        )
+        return tuple(map(int, process.stdout.split()[-2:]))
+
+    hits, misses = hits_and_misses()
+    assert misses > 0
+    assert hits_and_misses() == (hits + misses, 0)

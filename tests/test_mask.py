@@ -44,6 +44,17 @@ def test_thresholds_with_x64_off(dtype, x, center, radius, expected):
 
 
 @pytest.mark.usefixtures("x64")
+@pytest.mark.parametrize("dtype", samples.DTYPES, ids=str)
+def test_a_model_and_tolerances_of_the_same_dtype(dtype):
+    x, center, radius = (
+        np.random.default_rng(i).permutation(samples.any_bits(dtype, 9001)) for i in range(3)
+    )
+    for bounds in ((center, radius), (center, 2**63), (-(2**63), radius), (center, 2.5)):
+        mask = notnear_center(x, *bounds, flag_nan=True)
+        assert_matches(mask, oracles.notnear_center(x, *bounds, flag_nan=True))
+
+
+@pytest.mark.usefixtures("x64")
 def test_int64_timestamps_are_exact():
     noon = 1_798_200_000_000_000_001
     x = noon + np.arange(-2, 3)
@@ -71,9 +82,12 @@ def test_bounds_on_and_beside_each_element(dtype):
         radii = [0, np.abs(exact - np.nextafter(exact, 0))]
     for center in centers:
         for radius in radii:
-            assert_matches(
-                notnear_center(x, center, radius), oracles.notnear_center(x, center, radius)
-            )
+            expected = oracles.notnear_center(x, center, radius)
+            assert_matches(notnear_center(x, center, radius), expected)
+            # Bounds that serve two elements each take another path.
+            rows = [np.reshape(bound, (-1, 1)) for bound in (center, radius)]
+            pairs = notnear_center(np.stack([x, x], 1), *rows)
+            assert_matches(pairs, np.stack([expected, expected], 1))
 
 
 @pytest.mark.vectorized

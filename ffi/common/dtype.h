@@ -15,6 +15,7 @@ struct DType {
   uint8_t mantissa_bits = 0;
 
   GPUOPS_SHARED constexpr bool is_float() const { return kind == Kind::kFloat; }
+  constexpr bool fits_double() const { return is_float() || bytes < 8; }
   constexpr bool operator==(const DType&) const = default;
 };
 

@@ -12,11 +12,18 @@ namespace {
 // Shorter runs do not fill a vector loop of their own.
 constexpr int64_t kLongRun = 64;
 constexpr int64_t kBoundsBatch = 256;
+// So few intervals are found sooner one at a time.
+constexpr int64_t kFewRuns = 4;
 
-// Whether float64 arithmetic gives the same bounds as integer arithmetic would.
 bool fits_double(const Operand& bound) {
   if (bound.is_host_scalar) return std::fabs(bound.number(0).to_double()) < 0x1p52;
-  return bound.type.bytes < 8;
+  return bound.type.fits_double();
+}
+
+// Whether bounds computed in float64 are the right ones. Between large integers they are not.
+bool has_double_bounds(const Predicate& predicate) {
+  return predicate.x.type.is_float() ||
+         (fits_double(predicate.center) && fits_double(predicate.radius));
 }
 
 template <class Bits, class Between>
@@ -41,10 +48,22 @@ void test_each(OutsideTest<Bits> outside, const Bits* elements, int64_t count, c
   for (int64_t i = 0; i < count; ++i) flags[i] = outside(elements[i], low[i], high[i]);
 }
 
+void test_doubles(const double* x, const double* center, const double* radius, int64_t count,
+                  bool flag_nan, uint8_t* __restrict flags) {
+  for (int64_t i = 0; i < count; ++i) flags[i] = is_outside(x[i], center[i], radius[i], flag_nan);
+}
+
 }  // namespace
 
 template <class Bits>
+BlockTester<Bits>::BlockTester(const Predicate& predicate, bool reuses)
+    : predicate_(predicate),
+      direct_(!reuses && predicate.run.value() == 1 && predicate.x.type.fits_double() &&
+              has_double_bounds(predicate)) {}
+
+template <class Bits>
 void BlockTester<Bits>::prepare(int64_t start, int64_t count) {
+  if (direct_) return;
   const Divisor& run = predicate_.run;
   const int64_t first_run = run.quotient(start);
   const int64_t run_count = run.quotient(start + count - 1) - first_run + 1;
@@ -57,7 +76,7 @@ void BlockTester<Bits>::prepare(int64_t start, int64_t count) {
 template <class Bits>
 void BlockTester<Bits>::find_intervals(int64_t first_run, int64_t run_count) {
   const Format<Bits> format(predicate_.x.type);
-  if (!format.is_float() && !(fits_double(predicate_.center) && fits_double(predicate_.radius))) {
+  if (run_count < kFewRuns || !has_double_bounds(predicate_)) {
     for (int64_t i = 0; i < run_count; ++i) {
       const Interval<Bits> interval = predicate_.interval<Bits>(first_run + i);
       low_[i] = interval.low;
@@ -106,7 +125,22 @@ const Bits* BlockTester<Bits>::elements(int64_t start, int64_t count) {
 }
 
 template <class Bits>
+void BlockTester<Bits>::test_directly(int64_t start, int64_t count, uint8_t* flags) const {
+  double x[kBoundsBatch];
+  double center[kBoundsBatch];
+  double radius[kBoundsBatch];
+  for (int64_t done = 0; done < count; done += kBoundsBatch) {
+    const int64_t length = std::min(kBoundsBatch, count - done);
+    gather_doubles(predicate_.x, start + done, length, x);
+    gather_doubles(predicate_.center, start + done, length, center);
+    gather_doubles(predicate_.radius, start + done, length, radius);
+    vectorized([&] { test_doubles(x, center, radius, length, predicate_.flag_nan, flags + done); });
+  }
+}
+
+template <class Bits>
 void BlockTester<Bits>::test(int64_t start, int64_t count, uint8_t* flags) {
+  if (direct_) return test_directly(start, count, flags);
   const Bits* block = elements(start, count);
   const OutsideTest<Bits> outside = predicate_.test<Bits>();
   const int64_t run_length = predicate_.run.value();

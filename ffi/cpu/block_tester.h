@@ -13,7 +13,8 @@ inline constexpr int64_t kBlock = 4096;
 template <class Bits>
 class BlockTester {
  public:
-  explicit BlockTester(const Predicate& predicate) : predicate_(predicate) {}
+  // `reuses` says whether several blocks will be tested after each `prepare`.
+  BlockTester(const Predicate& predicate, bool reuses);
 
   // Works out the intervals of the elements from `start` on.
   void prepare(int64_t start, int64_t count);
@@ -24,9 +25,12 @@ class BlockTester {
  private:
   void find_intervals(int64_t first_run, int64_t run_count);
   void spread_intervals(int64_t run_count, int64_t count);
+  void test_directly(int64_t start, int64_t count, uint8_t* flags) const;
   const Bits* elements(int64_t start, int64_t count);
 
   const Predicate& predicate_;
+  // Whether each element has bounds of its own, so that intervals would not pay.
+  bool direct_;
   // How much of the first run lies in the block.
   int64_t first_length_ = 0;
   // The only run of the block before, or -1.

@@ -68,7 +68,7 @@ void sweep(const ThreadPool& pool, const Predicate& predicate, Repetition repeti
   const Panels panels(predicate.size, repetition);
   const int64_t grain = kTaskBytes / (panels.mean_size() * predicate.x.type.bytes);
   parallel_for(pool, panels.count(), grain, [&](int64_t first, int64_t last) {
-    BlockTester<Bits> tester(predicate);
+    BlockTester<Bits> tester(predicate, panels.repeating());
     for (int64_t index = first; index < last; ++index) {
       const Panels::Panel panel = panels[index];
       for (int64_t start = panel.start; start < panel.end; start += panels.pitch()) {

@@ -3,13 +3,12 @@
 
 #include "cuda/launch.cuh"
 #include "cuda/pack.cuh"
+#include "cuda/tuning.cuh"
 #include "ops/add.h"
 
 namespace gpuops {
 namespace cuda {
 namespace {
-
-constexpr int kThreads = 256;
 
 template <class T, int kCount>
 struct alignas(kCount * sizeof(T)) Vector {

@@ -62,7 +62,7 @@ struct alignas(kPackBytes) Pack {
   }
 };
 
-// Whether load_pack has only the end of the array to look out for.
+// Whether an index is an offset, and its pack aligned.
 GPUOPS_SHARED bool is_plain(const Operand& x) {
   return x.indexer.is_identity() && is_aligned(x.data, kPackBytes);
 }
@@ -72,7 +72,6 @@ GPUOPS_SHARED bool is_plain(const Operand& x) {
 template <class Bits>
 __device__ __noinline__ Pack<Bits> load_irregular_pack(const Operand& x, int64_t index,
                                                        int64_t size) {
-  if (index >= size) return {};
   const Bits* elements = x.elements<Bits>();
   if (x.indexer.step() == 1 && x.indexer.stretch_from(index) >= kLanes<Bits>) {
     const Bits* first = elements + x.indexer.offset(index);
@@ -87,31 +86,6 @@ __device__ __noinline__ Pack<Bits> load_irregular_pack(const Operand& x, int64_t
   Pack<Bits> pack;
   memcpy(&pack, lanes, kPackBytes);
   return pack;
-}
-
-// Loads the packs at `first`, `first + stride` and so on, all in flight at once. Those that start
-// at `end` or later are left zero.
-template <class Bits, int kCount>
-__device__ void load_packs(const Operand& x, int64_t size, int64_t first, int64_t stride,
-                           int64_t end, Pack<Bits> (&packs)[kCount]) {
-  const bool plain = is_plain(x);
-  if (plain && first + (kCount - 1) * stride + kLanes<Bits> <= end) {
-#pragma unroll
-    for (int i = 0; i < kCount; ++i)
-      packs[i] = Pack<Bits>::load(x.elements<Bits>() + first + i * stride);
-    return;
-  }
-#pragma unroll
-  for (int i = 0; i < kCount; ++i) {
-    const int64_t index = first + i * stride;
-    if (index >= end) {
-      packs[i] = {};
-    } else if (plain && index + kLanes<Bits> <= size) {
-      packs[i] = Pack<Bits>::load(x.elements<Bits>() + index);
-    } else {
-      packs[i] = load_irregular_pack<Bits>(x, index, size);
-    }
-  }
 }
 
 }  // namespace gpuops::cuda

@@ -15,6 +15,8 @@ struct Flags {
   uint32_t words[kWords];
 
   __device__ uint8_t operator[](int lane) const { return words[lane / 4] >> (lane % 4 * 8); }
+  // For a lane that is still 0.
+  __device__ void set(int lane, bool flag) { words[lane / 4] |= uint32_t{flag} << (lane % 4 * 8); }
 };
 
 // Each lane's interval.
@@ -54,7 +56,7 @@ __device__ Flags<Bits> test_pack(OutsideTest<Bits> test, const Pack<Bits>& pack,
   if constexpr (sizeof(Bits) >= 4) {
 #pragma unroll
     for (int lane = 0; lane < kLanes<Bits>; ++lane) {
-      flags.words[0] |= uint32_t{test(pack[lane], bounds.low[lane], bounds.high[lane])} << 8 * lane;
+      flags.set(lane, test(pack[lane], bounds.low[lane], bounds.high[lane]));
     }
   } else {
     const auto tops = [&](int i) {

@@ -6,27 +6,31 @@
 #include <numeric>
 
 #include "common/predicate.h"
+#include "cuda/batch.cuh"
 #include "cuda/launch.cuh"
 #include "cuda/pack_test.cuh"
 
 namespace gpuops::cuda {
 
-// Evaluates a predicate whose bounds repeat, such as per-column ones.
+// The elements that one block of Strips is responsible for.
+struct Strip {
+  int64_t corner;  // Aligned to a pack, so it may lie just before `begin`.
+  int64_t begin;
+  int64_t end;
+  int64_t first_row;  // The corner's column in the segment's first row.
+  int width;          // In elements.
+};
+
+// The walk for bounds that repeat, such as per-column ones.
 //
 // Each segment is seen as a matrix whose pitch is a multiple of both the period and the pack. So
 // packs are aligned even where rows are not, and those in one column have the same bounds. A block
 // takes a *strip* of columns, and each thread walks down one with its bounds in registers.
-template <class Bits, int kThreads, int kPacks>
+template <class Bits>
 class Strips {
  public:
-  // The elements that one block is responsible for.
-  struct Strip {
-    int64_t corner;  // Aligned to a pack, so it may lie just before `begin`.
-    int64_t begin;
-    int64_t end;
-    int64_t first_row;  // The corner's column in the segment's first row.
-    int width;          // In elements.
-  };
+  // A thread visits no more batches than this.
+  static constexpr int64_t kTallest = 8;
 
   // Whether there is enough repetition for this to beat Tiles.
   static bool suits(Repetition repetition, int64_t run_length) {
@@ -39,32 +43,30 @@ class Strips {
     const int64_t lead_in = segment_ % kPack == 0 ? 0 : kPack - 1;
     const int64_t rows = ceil_div(segment_ + lead_in, pitch_);
     const int64_t columns = pitch_ / kPack;
+    const int64_t per_thread = kPacks * batches_per_block(size / Span<Bits>::kTile, kTallest);
     // Few rows leave work for few threads in each column, so widen the strip.
-    const int64_t per_column = std::clamp<int64_t>(rows / kPacks, 1, kThreads / kWarp);
+    const int64_t per_column = std::clamp<int64_t>(rows / per_thread, 1, kThreads / kWarp);
     const uint64_t strip_columns = std::min<int64_t>(kThreads / per_column, columns);
     column_bits_ = std::bit_width(strip_columns - 1);
-    const int64_t batch_rows = (kThreads >> column_bits_) * kPacks;
-    const int64_t across = ceil_div(columns, int64_t{1} << column_bits_);
-    const int64_t batches = size / segment_ * across * ceil_div(rows, batch_rows);
-    rows_per_strip_ = batch_rows * std::clamp<int64_t>(batches / kManyBlocks, 1, kMostBatches);
-    across_ = Divisor(across);
-    down_ = Divisor(ceil_div(rows, rows_per_strip_));
-    block_count_ = size / segment_ * across * down_.value();
+    across_ = Divisor(ceil_div(columns, int64_t{1} << column_bits_));
+    down_ = Divisor(ceil_div(rows, (kThreads >> column_bits_) * per_thread));
+    rows_per_strip_ = ceil_div(rows, down_.value());
+    block_count_ = size / segment_ * across_.value() * down_.value();
   }
 
-  LaunchShape launch_shape() const {
-    return {block_count_, kThreads, size_t{2 * kPackBytes} << column_bits_};
-  }
+  int64_t block_count() const { return block_count_; }
+  __host__ __device__ int widest() const { return kPack << column_bits_; }
+  __host__ __device__ size_t shared_bytes() const { return 2 * sizeof(Bits) * widest(); }
 
-  __device__ Strip strip() const {
+  __device__ Strip strip_of_block() const {
     const int64_t band = across_.quotient(blockIdx.x);
     const int64_t segment = down_.quotient(band);
-    const int64_t left = (blockIdx.x - band * across_.value()) * kPack << column_bits_;
+    const int64_t left = (blockIdx.x - band * across_.value()) * widest();
     const int64_t begin = segment * segment_;
     const int64_t origin = begin & -kPack;
     const int64_t top = origin + (band - segment * down_.value()) * rows_per_strip_ * pitch_;
     return {top + left, begin, std::min(top + rows_per_strip_ * pitch_, begin + segment_),
-            origin + left, static_cast<int>(std::min(kPack << column_bits_, pitch_ - left))};
+            origin + left, static_cast<int>(std::min<int64_t>(widest(), pitch_ - left))};
   }
 
   // An element of the segment that lies in this column of the strip.
@@ -76,18 +78,17 @@ class Strips {
   // How far into the strip's rows this thread's packs lie.
   __device__ int column() const { return (threadIdx.x & ((1 << column_bits_) - 1)) * kPack; }
 
-  // Calls `visit(index, flags)` for each of this thread's packs. Those at the ends of a segment
-  // have lanes outside [begin, end), whose flags mean nothing. The whole block must call this.
+  // The whole block must call this.
   template <class Visit>
-  __device__ void test(const Predicate& predicate, const Strip& strip, Visit visit) const {
+  __device__ void walk(const Predicate& predicate, const Strip& strip, Visit visit) const {
     const bool active = column() < strip.width;
-    const int64_t stride = (kThreads >> column_bits_) * pitch_;
-    int64_t index = strip.corner + (threadIdx.x >> column_bits_) * pitch_ + column();
+    Batch<Bits> batch{strip.corner + (threadIdx.x >> column_bits_) * pitch_ + column(),
+                      (kThreads >> column_bits_) * pitch_, strip.begin, strip.end};
     Pack<Bits> packs[kPacks];
-    if (active) load_packs(predicate.x, predicate.size, index, stride, strip.end, packs);
+    if (active) batch.load(predicate.x, predicate.size, packs);
 
     Bits* lows = dynamic_shared<Bits>();
-    Bits* highs = lows + (kPack << column_bits_);
+    Bits* highs = lows + widest();
 #pragma unroll 1
     for (int i = threadIdx.x; i < strip.width; i += kThreads) {
       const auto interval = predicate.interval<Bits>(predicate.run.quotient(sample(strip, i)));
@@ -101,12 +102,13 @@ class Strips {
                                   *reinterpret_cast<const Pack<Bits>*>(highs + column())};
     const OutsideTest<Bits> outside = predicate.test<Bits>();
     while (true) {
+      Flags<Bits> flags[kPacks];
 #pragma unroll
-      for (int i = 0; i < kPacks; ++i, index += stride) {
-        if (index < strip.end) visit(index, test_pack(outside, packs[i], bounds));
-      }
-      if (index >= strip.end) return;
-      load_packs(predicate.x, predicate.size, index, stride, strip.end, packs);
+      for (int i = 0; i < kPacks; ++i) flags[i] = test_pack(outside, packs[i], bounds);
+      visit(batch, flags);
+      batch.advance();
+      if (batch.first >= batch.end) return;
+      batch.load(predicate.x, predicate.size, packs);
     }
   }
 
@@ -115,10 +117,7 @@ class Strips {
   // From this length on, most packs lie within one run, which Tiles handles at full speed.
   static constexpr int64_t kLongRun = 16 * kPack;
   static constexpr int64_t kSmallestSegment = kThreads * kPack;
-  // Strips grow taller, and spend less on intervals, only while enough blocks remain to fill a GPU.
-  static constexpr int64_t kManyBlocks = 4096;
-  static constexpr int64_t kMostBatches = 4;
-  static constexpr int64_t kManyRows = 64;
+  static constexpr int64_t kManyRows = 256;
 
   // Rows that start on a warp's boundary coalesce best, if that leaves enough of them.
   static int64_t choose_pitch(Repetition repetition) {

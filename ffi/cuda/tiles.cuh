@@ -1,116 +1,99 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
 
 #include "common/predicate.h"
+#include "cuda/batch.cuh"
 #include "cuda/launch.cuh"
 #include "cuda/pack_test.cuh"
 
 namespace gpuops::cuda {
 
-// Numbers the runs that a tile overlaps, in 32-bit arithmetic.
-template <int kTileSize>
-class TileRuns {
- public:
-  static_assert(kTileSize <= 1 << 15, "the reciprocal is exact only up to here");
-
-  // A run longer than a tile acts as one of a tile's length that ends at the same place.
-  explicit TileRuns(Divisor run)
-      : run_(run),
-        length_(static_cast<uint32_t>(std::min<int64_t>(run.value(), kTileSize))),
-        reciprocal_(ceil_div(uint32_t{1} << 31, length_)) {}
-
-  int most_per_tile() const { return (length_ + kTileSize - 2) / length_ + 1; }
-
-  class Tile {
-   public:
-    __device__ Tile(const TileRuns& runs, int64_t start)
-        : first_run(runs.run_.quotient(start)), reciprocal_(runs.reciprocal_) {
-      const int64_t left = (first_run + 1) * runs.run_.value() - start;
-      phase_ = runs.length_ - static_cast<uint32_t>(std::min<int64_t>(left, runs.length_));
-    }
-
-    // The run, counted from first_run, of the element this far into the tile.
-    __device__ int run_of(uint32_t position) const {
-      return __umulhi(2 * (phase_ + position), reciprocal_);
-    }
-
-    int64_t first_run;
-
-   private:
-    uint32_t reciprocal_;
-    uint32_t phase_;
-  };
-
- private:
-  Divisor run_;
-  uint32_t length_;
-  uint32_t reciprocal_;
-};
-
-// Evaluates a predicate with any broadcasting, a tile of consecutive elements to a block. The block
-// works out each run's interval once, in shared memory, while the tile's loads are in flight.
-template <class Bits, int kThreads, int kPacks>
+// The walk for any broadcasting. A block works out the interval of each run in its span once, into
+// shared memory, while its first loads are in flight.
+template <class Bits>
 class Tiles {
  public:
-  static constexpr int kSize = kThreads * kPacks * kLanes<Bits>;
+  static constexpr int kTile = Span<Bits>::kTile;
 
-  explicit Tiles(const Predicate& predicate) : runs_(predicate.run), size_(predicate.size) {}
+  // Spans hold at most `most_tiles`, and fewer where runs are short.
+  Tiles(const Predicate& predicate, int64_t most_tiles)
+      : span_length_(kTile *
+                     std::clamp<int64_t>(predicate.run.value() * kThreads / kTile, 1, most_tiles)),
+        // A run that is longer than a span acts as one of a span's length with the same end.
+        run_length_(std::min<int64_t>(predicate.run.value(), span_length_)),
+        shift_(std::bit_width(run_length_ - 1)),
+        reciprocal_(ceil_div<uint64_t>(uint64_t{1} << (31 + shift_), run_length_)) {}
 
-  LaunchShape launch_shape() const {
-    return {ceil_div<int64_t>(size_, kSize), kThreads,
-            runs_.most_per_tile() * sizeof(Interval<Bits>)};
+  __host__ __device__ int span_length() const { return span_length_; }
+  size_t shared_bytes() const {
+    return ((run_length_ + span_length_ - 2) / run_length_ + 1) * sizeof(Interval<Bits>);
   }
 
-  // How far into the tile this thread's i-th pack lies.
-  __device__ static int position(int i) { return (i * kThreads + threadIdx.x) * kLanes<Bits>; }
-
-  // The whole block must call this. Flags past the end of the frame mean nothing.
-  __device__ void test(const Predicate& predicate, int64_t start,
-                       Flags<Bits> (&flags)[kPacks]) const {
+  // The whole block must call this.
+  template <class Visit>
+  __device__ void walk(const Predicate& predicate, const Span<Bits>& span, Visit visit) const {
+    Batch<Bits> batch = span.first_batch();
     Pack<Bits> packs[kPacks];
-    load_packs(predicate.x, size_, start + position(0), kThreads * kLanes<Bits>, size_, packs);
+    batch.load(predicate.x, predicate.size, packs);
 
-    const typename TileRuns<kSize>::Tile tile(runs_, start);
-    const int run_count = tile.run_of(std::min(size_ - start, int64_t{kSize}) - 1) + 1;
+    const int64_t first_run = predicate.run.quotient(span.origin);
+    const int64_t left = (first_run + 1) * predicate.run.value() - span.origin;
+    const uint32_t phase = run_length_ - std::min<int64_t>(left, run_length_);
+    const int run_count = run_at(phase + span.length() - 1) + 1;
     auto* intervals = dynamic_shared<Interval<Bits>>();
 #pragma unroll 1
     for (int run = threadIdx.x; run < run_count; run += kThreads) {
-      intervals[run] = predicate.interval<Bits>(tile.first_run + run);
+      intervals[run] = predicate.interval<Bits>(first_run + run);
     }
     __syncthreads();
 
     const OutsideTest<Bits> outside = predicate.test<Bits>();
-    if (run_count == 1) {
-      const auto bounds = PackBounds<Bits>::filled(intervals[0]);
+    for (int done = 0;;) {
+      Flags<Bits> flags[kPacks];
+      const int run = run_at(phase + done);
+      if (run_count == 1 || run == run_at(phase + done + kTile - 1)) {
+        const auto bounds = PackBounds<Bits>::filled(intervals[run]);
 #pragma unroll
-      for (int i = 0; i < kPacks; ++i) flags[i] = test_pack(outside, packs[i], bounds);
-      return;
-    }
+        for (int i = 0; i < kPacks; ++i) flags[i] = test_pack(outside, packs[i], bounds);
+      } else {
 #pragma unroll
-    for (int i = 0; i < kPacks; ++i) {
-      flags[i] = test_pack(outside, packs[i], bounds_at(tile, intervals, position(i)));
+        for (int i = 0; i < kPacks; ++i) {
+          const uint32_t position = phase + done + (i * kThreads + threadIdx.x) * kLanes<Bits>;
+          flags[i] = test_pack(outside, packs[i], bounds_at(intervals, position));
+        }
+      }
+      visit(batch, flags);
+      done += kTile;
+      if (done >= span.length()) return;
+      batch.advance();
+      batch.load(predicate.x, predicate.size, packs);
     }
   }
 
  private:
-  __device__ static PackBounds<Bits> bounds_at(const typename TileRuns<kSize>::Tile& tile,
-                                               const Interval<Bits>* intervals, int position) {
-    const int run = tile.run_of(position);
-    if (run == tile.run_of(position + kLanes<Bits> - 1)) {
-      return PackBounds<Bits>::filled(intervals[run]);
-    }
+  // Divisor's method in 32 bits. Positions count from the start of the span's first run.
+  __device__ int run_at(uint32_t position) const {
+    return __umulhi(2 * position, reciprocal_) >> shift_;
+  }
+
+  __device__ PackBounds<Bits> bounds_at(const Interval<Bits>* intervals, uint32_t position) const {
+    const int run = run_at(position);
+    if (run == run_at(position + kLanes<Bits> - 1)) return PackBounds<Bits>::filled(intervals[run]);
     Interval<Bits> lanes[kLanes<Bits>];
 #pragma unroll
     for (int lane = 0; lane < kLanes<Bits>; ++lane)
-      lanes[lane] = intervals[tile.run_of(position + lane)];
+      lanes[lane] = intervals[run_at(position + lane)];
     return {Pack<Bits>::from_lanes([&](int lane) { return lanes[lane].low; }),
             Pack<Bits>::from_lanes([&](int lane) { return lanes[lane].high; })};
   }
 
-  TileRuns<kSize> runs_;
-  int64_t size_;
+  int span_length_;
+  uint32_t run_length_;
+  int shift_;
+  uint32_t reciprocal_;
 };
 
 }  // namespace gpuops::cuda

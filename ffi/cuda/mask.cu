@@ -5,6 +5,9 @@ namespace gpuops {
 namespace cuda {
 namespace {
 
+// Short blocks keep the reads and the writes of the whole GPU close together.
+constexpr int64_t kTilesPerBlock = 1;
+
 template <class Bits>
 __device__ void store_flags(uint8_t* aligned, Flags<Bits> flags) {
   const auto& words = flags.words;
@@ -50,7 +53,7 @@ __global__ void __launch_bounds__(kThreads)
 
 template <class Bits>
 void launch_mask(const Mask& op, CudaStream stream) {
-  with_walk<Bits>(op.predicate, op.repetition,
+  with_walk<Bits>(op.predicate, op.repetition, kTilesPerBlock,
                   [&]<class Walk>(const Walk& walk, LaunchShape shape) {
                     launch(write_mask<Bits, Walk>, shape, stream, op.predicate, walk, op.flags);
                   });

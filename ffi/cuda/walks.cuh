@@ -18,12 +18,12 @@ void with_span_walk(const Predicate& predicate, int64_t most_tiles, Use use) {
 
 // Calls `use(walk, shape)` with the fastest walk of all, for a kernel that calls walk_block.
 template <class Bits, class Use>
-void with_walk(const Predicate& predicate, Repetition repetition, Use use) {
+void with_walk(const Predicate& predicate, Repetition repetition, int64_t most_tiles, Use use) {
   if (Strips<Bits>::suits(repetition, predicate.run.value())) {
     const Strips<Bits> strips(predicate.size, repetition);
     return use(strips, LaunchShape{strips.block_count(), kThreads, strips.shared_bytes()});
   }
-  with_span_walk<Bits>(predicate, kMostBatches, [&](const auto& walk) {
+  with_span_walk<Bits>(predicate, most_tiles, [&](const auto& walk) {
     const int64_t blocks = ceil_div<int64_t>(predicate.size, walk.span_length());
     use(walk, LaunchShape{blocks, kThreads, walk.shared_bytes()});
   });

@@ -17,6 +17,8 @@ import numpy as np
 OURS = "jax_gpuops"
 BATCHES = 5
 BATCH_SECONDS = 0.03
+# A call that takes longer is timed only three times.
+SLOW_SECONDS = 0.1
 
 
 @dataclasses.dataclass
@@ -100,6 +102,14 @@ def with_cupy(function: Callable[..., Any], *arguments: Any) -> Contender | None
     return Contender(lambda: function(cupy, *arrays), lambda _: cupy.cuda.Device().synchronize())
 
 
+def with_numpy(function: Callable[..., Any], *arguments: Any) -> Contender | None:
+    """Times `function(numpy, *arrays)`, where the CPU is the device."""
+    if on_gpu():
+        return None
+    arrays = jax.device_get(arguments)
+    return Contender(lambda: function(np, *arrays), wait=lambda _: None)
+
+
 def array_peers(function: Callable[..., Any], *arguments: Any) -> dict[str, Contender | None]:
     """The peers of a `function(library, *arrays)` that reads the same in each library."""
     return {
@@ -130,15 +140,17 @@ def milliseconds(contenders: dict[str, Contender]) -> dict[str, float]:
 
     The contenders take turns, so that a drift in the machine's speed affects them alike.
     """
-    calls = {}
+    calls, times = {}, {}
     for name, contender in contenders.items():
         _seconds_per_call(contender, 1)
-        calls[name] = max(1, round(BATCH_SECONDS / _seconds_per_call(contender, 2)))
-    turns = [
-        {name: _seconds_per_call(contenders[name], count) for name, count in calls.items()}
-        for _ in range(BATCHES if on_gpu() else 3 * BATCHES)
-    ]
-    return {name: 1e3 * statistics.median(turn[name] for turn in turns) for name in contenders}
+        seconds = _seconds_per_call(contender, 1)
+        calls[name] = max(1, round(BATCH_SECONDS / seconds))
+        times[name] = [seconds] if seconds > SLOW_SECONDS else []
+    slow = {name for name in times if times[name]}
+    for turn in range(BATCHES if on_gpu() else 3 * BATCHES):
+        for name in (name for name in contenders if turn < 2 or name not in slow):
+            times[name].append(_seconds_per_call(contenders[name], calls[name]))
+    return {name: 1e3 * statistics.median(times[name]) for name in contenders}
 
 
 def copy_bandwidth() -> float:

@@ -40,9 +40,15 @@ def _contenders(rows: list[Row]) -> list[str]:
     return list(dict.fromkeys(name for row in rows for name in row["ms"]))
 
 
+def _compile_times(seconds: dict[str, float | None]) -> str:
+    ours, plain = seconds.get(OURS), seconds.get("jnp")
+    return "" if ours is None else f"{ours:.2f}" + (f" ({plain:.2f})" if plain else "")
+
+
 def table(rows: list[Row]) -> str:
     names = _contenders(rows)
-    lines = [["job", "floor", *names, "× floor", "temporary MiB"], ["---"] * (len(names) + 4)]
+    lines = [["job", "floor", *names, "× floor", "temporary MiB", "compile s (jnp)"]]
+    lines.append(["---"] * len(lines[0]))
     for row in rows:
         floor, times, temporary = row["floor_ms"], row["ms"], row["temporary_bytes"].get(OURS)
         lines.append(
@@ -51,6 +57,7 @@ def table(rows: list[Row]) -> str:
                 *("" if ms is None else f"{ms:.3g}" for ms in (floor, *map(times.get, names))),
                 "" if floor is None else f"{times[OURS] / floor:.2f}",
                 "" if temporary is None else f"{temporary / 2**20:.2f}",
+                _compile_times(row["compile_seconds"]),
             ]
         )
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)

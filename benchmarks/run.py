@@ -10,10 +10,11 @@ import sys
 os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.5")
 
 import harness
+import list_jobs
 import mask_jobs
 import report
 
-SUITES = (mask_jobs,)
+SUITES = (mask_jobs, list_jobs)
 
 
 def measure(name: str, job: harness.Job, bandwidth: float, peers: bool) -> report.Row:

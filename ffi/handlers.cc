@@ -10,8 +10,12 @@
 #include "common/backends.h"
 #include "common/call.h"
 #include "cpu/float_environment.h"
+#include "cpu/huge_pages.h"
 #include "ops/add.h"
+#include "ops/count.h"
 #include "ops/mask.h"
+#include "ops/select.h"
+#include "ops/tree_count.h"
 #include "xla/ffi/api/ffi.h"
 
 namespace gpuops {
@@ -60,6 +64,8 @@ Buffer to_buffer(ffi::AnyBuffer buffer) {
 class FfiAttributes final : public Attributes {
  public:
   explicit FfiAttributes(ffi::Dictionary dictionary) : dictionary_(dictionary) {}
+
+  bool contains(std::string_view name) const override { return dictionary_.contains(name); }
 
   int64_t integer(std::string_view name) const override {
     return value_of(dictionary_.get<int64_t>(name));
@@ -119,6 +125,7 @@ template <class Op>
 XLA_FFI_Error* cpu_handler(XLA_FFI_CallFrame* frame) {
   constexpr auto run = [](const Call& call, ffi::ThreadPool pool) {
     const cpu::ExactFloats exact_floats;
+    for (const Buffer& result : call.results()) cpu::prefer_huge_pages(result);
     const auto schedule = [&pool](std::function<void()> task) { pool.Schedule(std::move(task)); };
     Op(call).run(ThreadPool{pool.num_threads(), schedule});
   };
@@ -145,7 +152,10 @@ Handlers handlers_of() {
 
 }  // namespace
 
-std::vector<Handlers> all_handlers() { return {handlers_of<Add>(), handlers_of<Mask>()}; }
+std::vector<Handlers> all_handlers() {
+  return {handlers_of<Add>(), handlers_of<Mask>(), handlers_of<Count>(), handlers_of<Select>(),
+          handlers_of<TreeCount>()};
+}
 
 std::vector<int> ffi_version() { return {XLA_FFI_API_MAJOR, XLA_FFI_API_MINOR}; }
 

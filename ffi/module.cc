@@ -4,6 +4,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "handlers.h"
+#include "ops/select.h"
 
 #ifdef GPUOPS_WITH_CUDA
 #include "cuda/status.h"
@@ -21,6 +22,8 @@ NB_MODULE(_native, module) {
   module.attr("cpu_handlers") = cpu;
   module.attr("cuda_handlers") = cuda;
   module.attr("ffi_version") = gpuops::ffi_version();
+  module.attr("most_listed_dimensions") = gpuops::Listing::kMostDimensions;
+  module.attr("shortest_select_span") = gpuops::Select::kShortestSpan;
   module.attr("cuda_architectures") = GPUOPS_CUDA_ARCHITECTURES;
 #ifdef GPUOPS_WITH_CUDA
   module.def("explain_cuda_status", &gpuops::cuda::explain);

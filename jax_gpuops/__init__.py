@@ -2,8 +2,21 @@
 
 from jax_gpuops._add import add_vectors
 from jax_gpuops._core.extension import export_disabled_checks
+from jax_gpuops._count import notnear_count
 from jax_gpuops._mask import notnear_center
+from jax_gpuops._select import Outliers, flatnonzero, nonzero, notnear_select
+from jax_gpuops._tree import tree_notnear_count
 
 __version__ = "0.1.0"
 
-__all__ = ["add_vectors", "export_disabled_checks", "notnear_center"]
+__all__ = [
+    "Outliers",
+    "add_vectors",
+    "export_disabled_checks",
+    "flatnonzero",
+    "nonzero",
+    "notnear_center",
+    "notnear_count",
+    "notnear_select",
+    "tree_notnear_count",
+]

@@ -6,9 +6,9 @@ from typing import overload
 import jax
 from jax.typing import ArrayLike
 
-from jax_gpuops._core.arguments import as_array, as_flag, writing_to
+from jax_gpuops._core.arguments import as_flag, writing_to
 from jax_gpuops._core.op import Op
-from jax_gpuops._core.scalars import Bound, aligned, as_bound
+from jax_gpuops._core.scalars import Bound, aligned, as_predicate
 
 _mask = Op("notnear_center", lambda frame, *operands, flag_nan: [frame.array(frame.shape, bool)])
 
@@ -59,12 +59,11 @@ def notnear_center(
     Returns:
       A bool array with x's shape and sharding, or None if `out` is given.
     """
-    x = as_array("x", x)
-    bounds = as_bound("center", center, x.shape), as_bound("radius", radius, x.shape)
+    operands = as_predicate(x, center, radius)
     flag_nan = as_flag("flag_nan", flag_nan)
     if out is None:
-        mask: jax.Array = _notnear_center(x, *bounds, flag_nan)
+        mask: jax.Array = _notnear_center(*operands, flag_nan)
         return mask
-    with writing_to(out, x.shape, bool):
-        _write_notnear_center(out, x, *bounds, flag_nan)
+    with writing_to(out, operands[0].shape, bool):
+        _write_notnear_center(out, *operands, flag_nan)
     return None

@@ -40,13 +40,24 @@ def kernel_inputs(compiled):
     return [_sizes(operands)[0] for operands in calls]
 
 
+def _collective_results(compiled, kinds):
+    return re.findall(rf" = (.*) (?:{'|'.join(kinds)})(?:-start)?\(", compiled.as_text())
+
+
+def collective_count(compiled, kinds=COLLECTIVES):
+    return len(_collective_results(compiled, kinds))
+
+
 def collective_sizes(compiled, kinds=COLLECTIVES):
     """The number of elements in each result of each collective."""
-    pattern = rf" = (.*) (?:{'|'.join(kinds)})(?:-start)?\("
-    return [size for result in re.findall(pattern, compiled.as_text()) for size in _sizes(result)]
+    return [size for result in _collective_results(compiled, kinds) for size in _sizes(result)]
+
+
+def temporary_bytes(function, *arguments):
+    return jax.jit(function).lower(*arguments).compile().memory_analysis().temp_size_in_bytes
 
 
 def assert_never_gathered(compiled, shard_size, exchanged=0, kinds=COLLECTIVES):
     """No kernel sees more than a shard, and no collective moves more than `exchanged` elements."""
-    assert max(kernel_inputs(compiled)) <= max(shard_size, exchanged), "a kernel sees too much"
+    assert max(kernel_inputs(compiled)) <= shard_size, "a kernel sees too much"
     assert max(collective_sizes(compiled, kinds), default=0) <= exchanged, "too much is exchanged"

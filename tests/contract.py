@@ -12,6 +12,10 @@ import jax_gpuops
 import oracles
 import samples
 
+DEVICES = jax.device_count()
+# The shape of x in the sharded tests.
+SHAPE = {"rows": 8 * DEVICES, "columns": 12 * DEVICES}
+
 
 @dataclasses.dataclass(frozen=True)
 class Case:
@@ -56,11 +60,32 @@ def with_bounds(name, *, keywords=None, **options):
     ]
 
 
+def of_both(name, call, **options):
+    """A case that applies `call` to the op and to its oracle alike."""
+    op, oracle = (
+        functools.partial(call, getattr(module, name)) for module in (jax_gpuops, oracles)
+    )
+    return Case(name, op, oracle, **options)
+
+
+LISTED = 3 * DEVICES
+CANDIDATES = DEVICES * LISTED
+
 CASES = [
-    Case(
-        "add_vectors", jax_gpuops.add_vectors, oracles.add_vectors, ("rc", "rc"), elementwise=True
-    ),
+    of_both("add_vectors", lambda op, a, b: op(a, b), spans=("rc", "rc"), elementwise=True),
     *with_bounds("notnear_center", elementwise=True),
+    *with_bounds("notnear_count", exchanged=1),
+    with_bounds("notnear_count", keywords={"axis": 0}, exchanged=SHAPE["columns"])[1],
+    with_bounds("notnear_count", keywords={"axis": 1}, exchanged=SHAPE["rows"])[0],
+    *with_bounds("notnear_select", keywords={"size": LISTED}, exchanged=CANDIDATES),
+    of_both("nonzero", lambda op, x: op(x > 1.5, size=LISTED, fill_value=-1), exchanged=CANDIDATES),
+    of_both("flatnonzero", lambda op, x: op(x * (x > 2.5), size=LISTED), exchanged=CANDIDATES),
+    of_both(
+        "tree_notnear_count",
+        lambda op, *leaves: op(leaves, 0.25, 1),
+        spans=("rc", "r", "c"),
+        exchanged=3,
+    ),
 ]
 
 each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)

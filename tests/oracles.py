@@ -22,3 +22,33 @@ def notnear_center(x, center, radius, flag_nan=False):
 def add_vectors(a, b):
     with np.errstate(all="ignore"):
         return np.asarray(a + b)
+
+
+def notnear_count(x, center, radius, axis=None, keepdims=False, flag_nan=False):
+    return notnear_center(x, center, radius, flag_nan).sum(axis, np.int64, keepdims=keepdims)
+
+
+def _fitted(values, size, fill):
+    size = len(values) if size is None else size
+    return np.concatenate([values, np.full(size, fill, values.dtype)])[:size]
+
+
+def notnear_select(x, center, radius, size=None, flag_nan=False):
+    mask = notnear_center(x, center, radius, flag_nan)
+    indices = nonzero(mask, size, fill_value=mask.shape)
+    return indices, _fitted(np.asarray(x)[mask], size, 0), mask.sum()
+
+
+def nonzero(a, size=None, fill_value=0):
+    fills = np.broadcast_to(fill_value, np.ndim(a))
+    with np.errstate(invalid="ignore"):
+        indices = np.nonzero(np.asarray(a).astype(np.float64))
+    return tuple(_fitted(index, size, fill) for index, fill in zip(indices, fills, strict=True))
+
+
+def flatnonzero(a, size=None, fill_value=0):
+    return nonzero(np.ravel(a), size, fill_value)[0]
+
+
+def tree_notnear_count(leaves, center, radius, flag_nan=False):
+    return np.array([notnear_count(x, center, radius, flag_nan=flag_nan) for x in leaves], np.int64)

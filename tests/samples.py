@@ -52,6 +52,11 @@ def shapes(min_dims=0):
     return hnp.array_shapes(min_dims=min_dims, max_dims=4, min_side=0, max_side=5)
 
 
+def axes(rank):
+    single = st.integers(-rank, rank - 1) if rank else st.nothing()
+    return st.none() | single | hnp.valid_tuple_axes(rank)
+
+
 @st.composite
 def bounds(draw, shape):
     """A Python scalar, or an array of any dtype that broadcasts to `shape`."""

@@ -11,22 +11,19 @@ from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import jax_gpuops
-from checks import assert_matches, assert_never_gathered
-from contract import batch_of, each_case, stack
+from checks import assert_matches, assert_never_gathered, collective_sizes
+from contract import DEVICES, SHAPE, batch_of, each_case, stack
 from meshes import line, plane, put, shard_size, spec_for
 
 pytestmark = [pytest.mark.sharded, each_case]
 
-DEVICES = jax.device_count()
-SHAPE = {"rows": 8 * DEVICES, "columns": 12 * DEVICES}
 
-
-def check(case, function, arguments, expected, batch=1):
+def check(case, function, arguments, expected, batch=1, unavoidable=0):
     compiled = jax.jit(function).lower(*arguments).compile()
     result = compiled(*arguments)
     assert_matches(result, expected)
     largest_shard = max(map(shard_size, arguments))
-    assert_never_gathered(compiled, largest_shard, batch * case.exchanged)
+    assert_never_gathered(compiled, largest_shard, max(batch * case.exchanged, unavoidable))
     return result
 
 
@@ -74,6 +71,13 @@ def test_replicated(case, kind):
     check(case, case.op, [put(array, plane(kind), P()) for array in data], case.oracle(*data))
 
 
+@pytest.mark.parametrize("kind", ["auto", "explicit"])
+def test_empty(case, kind):
+    data = case.arguments(SHAPE["rows"], 0)
+    result = jax.jit(case.op)(*(put(array, plane(kind), P("a")) for array in data))
+    assert_matches(result, case.oracle(*data))
+
+
 @pytest.mark.parametrize(
     ("spec", "rows", "columns"),
     [
@@ -118,8 +122,8 @@ def oracle_by_rows(case, data, parts):
 def test_shard_map(case, kind, manual):
     mesh, data = plane(kind), case.arguments(**SHAPE)
     spec = P(manual, None) if "b" in manual else P("a", "b")
+    arguments = [put(array, mesh, spec) for array in data]
     mapped = jax.shard_map(
-        per_shard(case.op),
         mesh=mesh,
         in_specs=tuple(spec_for(array, P(manual)) for array in data),
         out_specs=P(manual),
@@ -128,7 +132,10 @@ def test_shard_map(case, kind, manual):
     )
     expected = oracle_by_rows(case, data, math.prod(mesh.shape[name] for name in manual))
     with jax.set_mesh(mesh):
-        check(case, mapped, [put(array, mesh, spec) for array in data], expected)
+        # On JAX 0.10.2, a partly manual shard_map gathers Explicit axes whatever it runs.
+        plain = jax.jit(mapped(per_shard(lambda x, *others: x > 0))).lower(*arguments).compile()
+        unavoidable = max(collective_sizes(plain), default=0)
+        check(case, mapped(per_shard(case.op)), arguments, expected, unavoidable=unavoidable)
 
 
 def test_shard_map_knows_that_the_result_varies(case):

@@ -18,6 +18,16 @@ def test_bright_sources(tmp_path):
     assert picture.read_bytes().startswith(b"\x89PNG")
 
 
+def test_find_bad_gradients():
+    lines = ranks.run_python(ROOT / "examples/find_bad_gradients.py").stdout.splitlines()
+    assert [line for line in lines if "skipped" in line] == [
+        "step 20: [1]['weights'][5, 17] is nan; skipped",
+        "step 40: [0]['bias'][9] is 1e+06; skipped",
+    ]
+    first, *_, last = (float(line.split()[-1]) for line in lines if "loss" in line)
+    assert last < first / 2
+
+
 def test_benchmark_writes_its_reports(tmp_path):
     arguments = "--only", "eager|^add", "--output", tmp_path
     ranks.run_python(ROOT / "benchmarks/run.py", *arguments, JAX_PLATFORMS="cpu")

@@ -18,6 +18,7 @@ Call::Call(std::vector<Buffer> operands, std::vector<Buffer> results, const Attr
   const auto rank = static_cast<size_t>(attributes.integer("rank"));
   require(spans.size() == rank * (operands_.size() + results_.size()),
           "`spans` must have an entry for each buffer and frame dimension");
+  require(!operands_.empty() && !results_.empty(), "a call needs operands and results");
   frame_.assign(rank, kUnknown);
   for (auto* buffers : {&operands_, &results_}) {
     for (Buffer& buffer : *buffers) {

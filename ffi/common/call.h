@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -25,6 +26,7 @@ struct Buffer {
 class Attributes {
  public:
   virtual ~Attributes() = default;
+  virtual bool contains(std::string_view name) const = 0;
   virtual int64_t integer(std::string_view name) const = 0;
   virtual ShapeView integers(std::string_view name) const = 0;
 };
@@ -37,6 +39,8 @@ class Call {
   ShapeView frame() const { return frame_; }
   const Buffer& operand(size_t index) const { return operands_.at(index); }
   const Buffer& result(size_t index) const { return results_.at(index); }
+  std::span<const Buffer> operands() const { return operands_; }
+  std::span<const Buffer> results() const { return results_; }
   const Attributes& attributes() const { return attributes_; }
 
  private:

@@ -36,9 +36,7 @@ class Indexer {
 
   GPUOPS_SHARED int64_t offset(int64_t index) const {
     int64_t sum = index * step_;
-#ifdef __CUDA_ARCH__
-#pragma unroll 1
-#endif
+    GPUOPS_ROLLED
     for (int i = 0; i < term_count_; ++i)
       sum += terms_[i].divisor.quotient(index) * terms_[i].weight;
     return sum;

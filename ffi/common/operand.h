@@ -31,6 +31,11 @@ struct Operand {
     return static_cast<const Bits*>(data);
   }
 
+  template <class Bits>
+  GPUOPS_SHARED Bits at(int64_t index) const {
+    return elements<Bits>()[indexer.offset(index)];
+  }
+
   GPUOPS_SHARED Number number(int64_t index) const {
     if (is_host_scalar) {
       const auto* words = elements<uint32_t>();

@@ -7,6 +7,13 @@
 #define GPUOPS_SHARED inline
 #endif
 
+// Keeps nvcc from unrolling a loop that is short or rarely runs.
+#ifdef __CUDA_ARCH__
+#define GPUOPS_ROLLED _Pragma("unroll 1")
+#else
+#define GPUOPS_ROLLED
+#endif
+
 namespace gpuops {
 
 template <class T>

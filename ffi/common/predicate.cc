@@ -5,17 +5,20 @@
 namespace gpuops {
 namespace {
 
-// The number of leading dimensions that hold all of the bounds' variation.
-size_t varying_rank(const Buffer& center, const Buffer& radius) {
-  size_t rank = center.strides.size();
-  while (rank > 0 && center.strides[rank - 1] == 0 && radius.strides[rank - 1] == 0) --rank;
-  return rank;
+bool any_moves(std::initializer_list<const Buffer*> buffers, size_t axis) {
+  return std::ranges::any_of(buffers, [&](auto* buffer) { return buffer->strides[axis] != 0; });
 }
 
 }  // namespace
 
+size_t varying_rank(std::initializer_list<const Buffer*> buffers) {
+  size_t rank = (*buffers.begin())->strides.size();
+  while (rank > 0 && !any_moves(buffers, rank - 1)) --rank;
+  return rank;
+}
+
 Predicate::Predicate(const Call& call)
-    : Predicate(call, varying_rank(call.operand(1), call.operand(2))) {}
+    : Predicate(call, varying_rank({&call.operand(1), &call.operand(2)})) {}
 
 Predicate::Predicate(const Call& call, size_t run_rank)
     : size(product(call.frame())),
@@ -31,9 +34,7 @@ Repetition Repetition::find(ShapeView frame, std::initializer_list<const Buffer*
   if (product(frame) == 0) return best;
   for (size_t axis = frame.size(); axis-- > 0;) {
     current.segment *= frame[axis];
-    if (std::ranges::any_of(buffers, [&](auto* buffer) { return buffer->strides[axis] != 0; })) {
-      current.period = current.segment;
-    }
+    if (any_moves(buffers, axis)) current.period = current.segment;
     if (current.period > 1 && current.repeats() > best.repeats()) best = current;
   }
   return best;

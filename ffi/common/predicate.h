@@ -10,6 +10,9 @@
 
 namespace gpuops {
 
+// The number of leading dimensions that hold all of the buffers' variation.
+size_t varying_rank(std::initializer_list<const Buffer*> buffers);
+
 // "Is x outside center ± radius?" for every element of a call's frame, in row-major order.
 // A *run* is a stretch of consecutive elements that share their bounds by broadcasting.
 struct Predicate {

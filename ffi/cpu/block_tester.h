@@ -3,11 +3,20 @@
 #include <cstdint>
 
 #include "common/predicate.h"
+#include "common/shard.h"
 
 namespace gpuops::cpu {
 
 // A block's intervals and flags stay in the cache.
 inline constexpr int64_t kBlock = 4096;
+
+// Clears the flags of those elements from `start` on that are the shard's padding.
+inline void clear_padding(const Shard& shard, int64_t start, int64_t count, uint8_t* flags) {
+  if (!shard.is_uneven()) return;
+  for (int64_t i = 0; i < count; ++i) {
+    if (flags[i] != 0 && shard.is_padding(start + i)) flags[i] = 0;
+  }
+}
 
 // Evaluates a predicate on blocks of at most kBlock consecutive elements.
 template <class Bits>

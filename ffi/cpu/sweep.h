@@ -13,6 +13,8 @@ namespace gpuops::cpu {
 // the other, a whole number of periods apart, and share their intervals.
 class Panels {
  public:
+  static constexpr int64_t kRows = 64;
+
   struct Panel {
     int64_t start;
     int64_t end;
@@ -43,7 +45,6 @@ class Panels {
   }
 
  private:
-  static constexpr int64_t kRows = 64;
   static constexpr int64_t kFewestRepeats = 2;
   static constexpr int64_t kSmallestSegment = 128;
 
@@ -61,8 +62,35 @@ class Panels {
   int64_t count_;
 };
 
-// Calls `visit(tester, start, count)` for every block of the frame, on the pool's threads, with
-// the tester prepared for that block.
+// One thread's way through one panel.
+template <class Bits>
+class PanelSweep {
+ public:
+  PanelSweep(const Panels& panels, int64_t index, BlockTester<Bits>& tester)
+      : panels_(panels), panel_(panels[index]), tester_(tester) {}
+
+  bool repeating() const { return panels_.repeating(); }
+  // The start and the length of the first block, which is as long as any.
+  int64_t start() const { return panel_.start; }
+  int64_t width() const { return std::clamp<int64_t>(panel_.end - panel_.start, 0, panel_.width); }
+
+  // Calls `visit(tester, start, count)` for each block, with the tester prepared for it.
+  template <class Visit>
+  void for_each_block(Visit visit) {
+    for (int64_t start = panel_.start; start < panel_.end; start += panels_.pitch()) {
+      const int64_t count = std::min(panel_.width, panel_.end - start);
+      if (start == panel_.start || !repeating()) tester_.prepare(start, count);
+      visit(tester_, start, count);
+    }
+  }
+
+ private:
+  const Panels& panels_;
+  Panels::Panel panel_;
+  BlockTester<Bits>& tester_;
+};
+
+// Calls `visit(PanelSweep&)` for every panel of the frame, on the pool's threads.
 template <class Bits, class Visit>
 void sweep(const ThreadPool& pool, const Predicate& predicate, Repetition repetition, Visit visit) {
   const Panels panels(predicate.size, repetition);
@@ -70,12 +98,8 @@ void sweep(const ThreadPool& pool, const Predicate& predicate, Repetition repeti
   parallel_for(pool, panels.count(), grain, [&](int64_t first, int64_t last) {
     BlockTester<Bits> tester(predicate, panels.repeating());
     for (int64_t index = first; index < last; ++index) {
-      const Panels::Panel panel = panels[index];
-      for (int64_t start = panel.start; start < panel.end; start += panels.pitch()) {
-        const int64_t count = std::min(panel.width, panel.end - start);
-        if (start == panel.start || !panels.repeating()) tester.prepare(start, count);
-        visit(tester, start, count);
-      }
+      PanelSweep<Bits> panel(panels, index, tester);
+      visit(panel);
     }
   });
 }

@@ -12,6 +12,9 @@
 namespace gpuops::cuda {
 
 inline constexpr int kWarp = 32;
+inline constexpr unsigned kWholeWarp = 0xffffffff;
+
+__device__ inline int lane_index() { return threadIdx.x % kWarp; }
 
 struct LaunchShape {
   int64_t blocks;
@@ -31,6 +34,11 @@ void launch(void (*kernel)(Parameters...), LaunchShape shape, CudaStream stream,
   config.dynamicSmemBytes = shape.shared_bytes;
   config.stream = stream;
   check(cudaLaunchKernelEx(&config, kernel, arguments...));
+}
+
+// Enqueues the zeroing of device memory.
+inline void clear(void* data, size_t bytes, CudaStream stream) {
+  if (bytes != 0) check(cudaMemsetAsync(data, 0, bytes, stream));
 }
 
 // The shared memory that LaunchShape asked for.

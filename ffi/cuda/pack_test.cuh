@@ -17,6 +17,34 @@ struct Flags {
   __device__ uint8_t operator[](int lane) const { return words[lane / 4] >> (lane % 4 * 8); }
   // For a lane that is still 0.
   __device__ void set(int lane, bool flag) { words[lane / 4] |= uint32_t{flag} << (lane % 4 * 8); }
+
+  // Adds lane by lane, after which a lane is a count.
+  __device__ void operator+=(Flags other) {
+#pragma unroll
+    for (int i = 0; i < kWords; ++i) words[i] += other.words[i];
+  }
+
+  __device__ int count() const {
+    uint32_t merged = 0;
+#pragma unroll
+    for (int i = 0; i < kWords; ++i) merged += words[i] << i;
+    return __popc(merged);
+  }
+
+  // A bit for each lane. Each multiplication moves four bits to where they belong.
+  __device__ uint32_t bits() const {
+    uint32_t result = 0;
+#pragma unroll
+    for (int i = 0; i < kWords; ++i) result |= words[i] * 0x10204080 >> 28 << 4 * i;
+    return result;
+  }
+
+  __device__ static Flags from_bits(uint32_t bits) {
+    Flags flags;
+#pragma unroll
+    for (int i = 0; i < kWords; ++i) flags.words[i] = (bits >> 4 * i & 15) * 0x204081 & 0x01010101;
+    return flags;
+  }
 };
 
 // Each lane's interval.

@@ -54,9 +54,8 @@ class Strips {
     block_count_ = size / segment_ * across_.value() * down_.value();
   }
 
-  int64_t block_count() const { return block_count_; }
   __host__ __device__ int widest() const { return kPack << column_bits_; }
-  __host__ __device__ size_t shared_bytes() const { return 2 * sizeof(Bits) * widest(); }
+  LaunchShape launch_shape() const { return {block_count_, kThreads, 2 * sizeof(Bits) * widest()}; }
 
   __device__ Strip strip_of_block() const {
     const int64_t band = across_.quotient(blockIdx.x);

@@ -1,13 +1,13 @@
 #pragma once
 
 #include <algorithm>
-#include <bit>
 #include <cstdint>
 
 #include "common/predicate.h"
 #include "cuda/batch.cuh"
 #include "cuda/launch.cuh"
 #include "cuda/pack_test.cuh"
+#include "cuda/runs.cuh"
 
 namespace gpuops::cuda {
 
@@ -22,15 +22,10 @@ class Tiles {
   Tiles(const Predicate& predicate, int64_t most_tiles)
       : span_length_(kTile *
                      std::clamp<int64_t>(predicate.run.value() * kThreads / kTile, 1, most_tiles)),
-        // A run that is longer than a span acts as one of a span's length with the same end.
-        run_length_(std::min<int64_t>(predicate.run.value(), span_length_)),
-        shift_(std::bit_width(run_length_ - 1)),
-        reciprocal_(ceil_div<uint64_t>(uint64_t{1} << (31 + shift_), run_length_)) {}
+        runs_(predicate.run, span_length_) {}
 
   __host__ __device__ int span_length() const { return span_length_; }
-  size_t shared_bytes() const {
-    return ((run_length_ + span_length_ - 2) / run_length_ + 1) * sizeof(Interval<Bits>);
-  }
+  size_t shared_bytes() const { return runs_.most_per_span() * sizeof(Interval<Bits>); }
 
   // The whole block must call this.
   template <class Visit>
@@ -39,10 +34,7 @@ class Tiles {
     Pack<Bits> packs[kPacks];
     batch.load(predicate.x, predicate.size, packs);
 
-    const int64_t first_run = predicate.run.quotient(span.origin);
-    const int64_t left = (first_run + 1) * predicate.run.value() - span.origin;
-    const uint32_t phase = run_length_ - std::min<int64_t>(left, run_length_);
-    const int run_count = run_at(phase + span.length() - 1) + 1;
+    const auto [first_run, phase, run_count] = runs_.of(predicate.run, span);
     auto* intervals = dynamic_shared<Interval<Bits>>();
 #pragma unroll 1
     for (int run = threadIdx.x; run < run_count; run += kThreads) {
@@ -53,8 +45,8 @@ class Tiles {
     const OutsideTest<Bits> outside = predicate.test<Bits>();
     for (int done = 0;;) {
       Flags<Bits> flags[kPacks];
-      const int run = run_at(phase + done);
-      if (run_count == 1 || run == run_at(phase + done + kTile - 1)) {
+      const int run = runs_.at(phase + done);
+      if (run_count == 1 || run == runs_.at(phase + done + kTile - 1)) {
         const auto bounds = PackBounds<Bits>::filled(intervals[run]);
 #pragma unroll
         for (int i = 0; i < kPacks; ++i) flags[i] = test_pack(outside, packs[i], bounds);
@@ -74,26 +66,20 @@ class Tiles {
   }
 
  private:
-  // Divisor's method in 32 bits. Positions count from the start of the span's first run.
-  __device__ int run_at(uint32_t position) const {
-    return __umulhi(2 * position, reciprocal_) >> shift_;
-  }
-
   __device__ PackBounds<Bits> bounds_at(const Interval<Bits>* intervals, uint32_t position) const {
-    const int run = run_at(position);
-    if (run == run_at(position + kLanes<Bits> - 1)) return PackBounds<Bits>::filled(intervals[run]);
+    const int run = runs_.at(position);
+    if (run == runs_.at(position + kLanes<Bits> - 1))
+      return PackBounds<Bits>::filled(intervals[run]);
     Interval<Bits> lanes[kLanes<Bits>];
 #pragma unroll
     for (int lane = 0; lane < kLanes<Bits>; ++lane)
-      lanes[lane] = intervals[run_at(position + lane)];
+      lanes[lane] = intervals[runs_.at(position + lane)];
     return {Pack<Bits>::from_lanes([&](int lane) { return lanes[lane].low; }),
             Pack<Bits>::from_lanes([&](int lane) { return lanes[lane].high; })};
   }
 
   int span_length_;
-  uint32_t run_length_;
-  int shift_;
-  uint32_t reciprocal_;
+  Runs runs_;
 };
 
 }  // namespace gpuops::cuda

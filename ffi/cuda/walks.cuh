@@ -16,16 +16,20 @@ void with_span_walk(const Predicate& predicate, int64_t most_tiles, Use use) {
   use(Tiles<Bits>(predicate, tiles));
 }
 
+template <class Walk>
+LaunchShape span_launch_shape(const Walk& walk, int64_t size) {
+  return {ceil_div<int64_t>(size, walk.span_length()), kThreads, walk.shared_bytes()};
+}
+
 // Calls `use(walk, shape)` with the fastest walk of all, for a kernel that calls walk_block.
 template <class Bits, class Use>
 void with_walk(const Predicate& predicate, Repetition repetition, int64_t most_tiles, Use use) {
   if (Strips<Bits>::suits(repetition, predicate.run.value())) {
     const Strips<Bits> strips(predicate.size, repetition);
-    return use(strips, LaunchShape{strips.block_count(), kThreads, strips.shared_bytes()});
+    return use(strips, strips.launch_shape());
   }
   with_span_walk<Bits>(predicate, most_tiles, [&](const auto& walk) {
-    const int64_t blocks = ceil_div<int64_t>(predicate.size, walk.span_length());
-    use(walk, LaunchShape{blocks, kThreads, walk.shared_bytes()});
+    use(walk, span_launch_shape(walk, predicate.size));
   });
 }
 

@@ -1,6 +1,7 @@
 """Checks what users pass, before anything is traced."""
 
 import contextlib
+import operator
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,27 +17,27 @@ INTEGER_DTYPES = frozenset(np.dtype(f"{kind}{size}") for kind in "iu" for size i
 NUMBER_DTYPES = FLOAT_DTYPES | INTEGER_DTYPES
 
 
-def as_array(name: str, value: Any) -> Array:
+def as_array(name: str, value: Any, *, or_bool: bool = False) -> Array:
     """Returns `value` as an array of a supported dtype that `jax.jit` takes without loss."""
     if isinstance(value, jax.Array):
-        check_dtype(name, value.dtype)
+        check_dtype(name, value.dtype, or_bool)
         return value
     if isinstance(value, np.ma.MaskedArray):
         raise TypeError(f"{name} must not be a masked array; pass {name}.filled(...) instead")
     if isinstance(value, np.ndarray | np.generic | int | float | complex):
-        return _from_host(name, np.asarray(value))
+        return _from_host(name, np.asarray(value), or_bool)
     if isinstance(value, jax.Ref):
         raise TypeError(f"{name} must be an array, not a jax.Ref; pass {name}[...] instead")
     if hasattr(value, "__jax_array__"):
-        return as_array(name, value.__jax_array__())
+        return as_array(name, value.__jax_array__(), or_bool=or_bool)
     raise TypeError(f"{name} must be an array or a scalar, not {type(value).__name__}")
 
 
-def check_dtype(name: str, dtype: Any) -> None:
-    if dtype not in NUMBER_DTYPES:
+def check_dtype(name: str, dtype: Any, or_bool: bool = False) -> None:
+    if dtype not in NUMBER_DTYPES and not (or_bool and dtype == np.bool_):
         raise TypeError(
-            f"{name} must have dtype float16, bfloat16, float32, float64 or an integer dtype of "
-            f"8 to 64 bits, not {dtype}"
+            f"{name} must have dtype {'bool, ' * or_bool}float16, bfloat16, float32, float64 or an "
+            f"integer dtype of 8 to 64 bits, not {dtype}"
         )
 
 
@@ -44,9 +45,9 @@ def native_dtype(array: NDArray[Any] | np.generic) -> np.dtype[Any]:
     return array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
 
 
-def _from_host(name: str, array: NDArray[Any]) -> NDArray[Any]:
+def _from_host(name: str, array: NDArray[Any], or_bool: bool) -> NDArray[Any]:
     native = native_dtype(array)
-    check_dtype(name, native)
+    check_dtype(name, native, or_bool)
     dtype = jax.dtypes.canonicalize_dtype(native)
     if dtype != native and dtype in INTEGER_DTYPES and array.size:
         limits = np.iinfo(dtype)
@@ -64,6 +65,41 @@ def as_flag(name: str, value: Any) -> bool:
             f"{name} must be True or False, known while tracing, not {type(value).__name__}"
         )
     return bool(value)
+
+
+def as_integer(name: str, value: Any, expected: str = "an integer") -> int:
+    if not isinstance(value, bool | np.bool_):
+        try:
+            return operator.index(value)
+        except TypeError:
+            pass
+    found = "a traced value" if isinstance(value, jax.core.Tracer) else type(value).__name__
+    raise TypeError(f"{name} must be {expected}, known while tracing, not {found}")
+
+
+def as_axes(axis: Any, rank: int) -> tuple[int, ...]:
+    """Returns the axes in order, counted from the end, so that `vmap` leaves them valid."""
+    if axis is None:
+        return tuple(range(-rank, 0))
+    given = axis if isinstance(axis, tuple | list) else (axis,)
+    axes = [as_integer("axis", each, "None, an integer or a tuple of integers") for each in given]
+    if not all(-rank <= each < rank for each in axes):
+        raise ValueError(f"axis {axis} is out of range for an array with {rank} dimensions")
+    distinct = {each % rank - rank for each in axes}
+    if len(distinct) < len(axes):
+        raise ValueError(f"axis {axis} names a dimension twice")
+    return tuple(sorted(distinct))
+
+
+def index_dtype(name: str, elements: Any) -> np.dtype[Any]:
+    """JAX's default integer type, provided that it can count this many elements of `name`."""
+    dtype = np.dtype(jax.dtypes.canonicalize_dtype(np.int64))
+    # A symbolic size is checked by the handler.
+    if isinstance(elements, int) and elements > np.iinfo(dtype).max:
+        raise ValueError(
+            f"{dtype} cannot count the {elements} elements of {name}; turn on jax_enable_x64"
+        )
+    return dtype
 
 
 @contextlib.contextmanager

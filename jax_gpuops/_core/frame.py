@@ -5,6 +5,7 @@ the frame's extent or has extent 1. Further dimensions are its *tail*, which is 
 """
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -14,6 +15,7 @@ from jax.sharding import PartitionSpec
 
 Shape = tuple[int, ...]
 MeshAxes = tuple[str, ...]
+Attributes = tuple[tuple[str, Any], ...]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,9 +27,9 @@ class Frame:
     template: ShapedArray
 
     @classmethod
-    def of(cls, operands: Sequence[ShapedArray]) -> Self:
-        """The first operand has no tail, and so sets the rank."""
-        rank = operands[0].ndim
+    def of(cls, operands: Sequence[ShapedArray], tail_rank: int = 0) -> Self:
+        """`tail_rank` is that of the first operand."""
+        rank = operands[0].ndim - tail_rank
         shape = tuple(
             next((a.shape[axis] for a in operands if a.shape[axis] != 1), 1) for axis in range(rank)
         )
@@ -41,6 +43,18 @@ class Frame:
     @property
     def mesh(self) -> Any:
         return self.template.sharding.mesh
+
+    @property
+    def shards(self) -> Shape:
+        """The number of Explicit shards in each dimension."""
+        return tuple(map(self.shards_along, self.mesh_axes))
+
+    def shards_along(self, axes: Sequence[str]) -> int:
+        return math.prod(self.mesh.shape[name] for name in axes)
+
+    def reduced(self, axes: Sequence[int]) -> Shape:
+        """The shape with extent 1 in `axes`. These count from the end, so `vmap` leaves them be."""
+        return tuple(1 if i - self.rank in axes else n for i, n in enumerate(self.shape))
 
     def spans(self, shape: Shape) -> list[bool]:
         return [own == extent for own, extent in zip(shape, self.shape, strict=False)]
@@ -58,6 +72,19 @@ class Frame:
         return array
 
 
+def kernel_attributes(
+    frame: Frame, buffers: Sequence[ShapedArray], params: dict[str, Any]
+) -> Attributes:
+    """The parameters, and what ffi/common/call.h needs to line the buffers up with the frame."""
+    spans = tuple(spans for aval in buffers for spans in frame.spans(aval.shape))
+    return *params.items(), ("rank", frame.rank), ("spans", spans)
+
+
+def mesh_axes_of(entry: str | MeshAxes | None) -> MeshAxes:
+    """The axes that one entry of a PartitionSpec names."""
+    return (entry,) if isinstance(entry, str) else entry or ()
+
+
 def _common_mesh_axes(operands: Sequence[ShapedArray], rank: int) -> tuple[MeshAxes, ...]:
     if any(a.sharding.spec.unreduced or a.manual_axis_type.unreduced for a in operands):
         raise ValueError("the arguments must not be unreduced; sum them over the mesh first")
@@ -65,7 +92,7 @@ def _common_mesh_axes(operands: Sequence[ShapedArray], rank: int) -> tuple[MeshA
     for operand in operands:
         for choice, entry in zip(choices, operand.sharding.spec, strict=False):
             if entry:
-                choice.add(entry if isinstance(entry, tuple) else (entry,))
+                choice.add(mesh_axes_of(entry))
     names = [name for choice in choices for axes in choice for name in axes]
     if any(len(choice) > 1 for choice in choices) or len(set(names)) < len(names):
         specs = ", ".join(str(a.sharding.spec) for a in operands if any(a.sharding.spec))

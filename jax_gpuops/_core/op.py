@@ -1,6 +1,7 @@
 """Turns a pair of FFI handlers into a primitive that works under every JAX transformation."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,9 +10,9 @@ from jax.core import ShapedArray
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from jax_gpuops._core import extension
+from jax_gpuops._core import extension, partition
 from jax_gpuops._core.frame import Frame
-from jax_gpuops._core.partition import lower_kernel
+from jax_gpuops._core.grid import Grid
 
 
 class Op:
@@ -21,15 +22,27 @@ class Op:
       name: the op's `kName` in C++.
       results: maps the frame, the operands' types and the parameters to the results' types.
       broadcasts: whether the kernel reads broadcast operands. If not, they are expanded for it.
+      workspace: like `results`, for buffers that only the kernel sees.
+      sharded: maps a Grid, the operands and the parameters to the results, on several devices.
+        Only an op whose results do not span the frame needs one.
 
-    Keyword parameters of a call reach the handler as integer attributes. The results' tangents are
-    zero unless `define_linear` says otherwise.
+    Keyword parameters of a call reach the handler as integer attributes. `tail_rank` tells how many
+    of the first operand's dimensions are a tail. The results' tangents are zero unless
+    `define_linear` says otherwise.
     """
 
     def __init__(
-        self, name: str, results: Callable[..., Sequence[ShapedArray]], *, broadcasts: bool = True
+        self,
+        name: str,
+        results: Callable[..., Sequence[ShapedArray]],
+        *,
+        broadcasts: bool = True,
+        workspace: Callable[..., Sequence[ShapedArray]] = lambda *_, **params: (),
+        sharded: Callable[..., Sequence[jax.Array]] | None = None,
     ) -> None:
         self._name = name
+        self._workspace = workspace
+        self._sharded = sharded or self.on_grid
         self._results = results
         self._broadcasts = broadcasts
         self._primitive = primitive = Primitive(extension.target_name(name))
@@ -64,8 +77,14 @@ class Op:
         ad.primitive_jvps[self._primitive] = jvp
         ad.primitive_transposes[self._primitive] = transposed
 
+    def on_grid(self, grid: Grid, *operands: jax.Array, **params: Any) -> list[jax.Array]:
+        """Runs the kernel on each shard. The results have cells where they do not span."""
+        located = params.pop("located", False)
+        results = self._results(grid.frame, *map(jax.typeof, operands), **params)
+        return grid.call(self._name, operands, results, located=located, **params)
+
     def _result_types(self, *operands: ShapedArray, **params: Any) -> Sequence[ShapedArray]:
-        return self._results(Frame.of(operands), *operands, **params)
+        return self._results(Frame.of(operands, params.get("tail_rank", 0)), *operands, **params)
 
     def _run_eagerly(self, *operands: Any, **params: Any) -> Any:
         with jax.disable_jit(False):
@@ -95,7 +114,15 @@ class Op:
     def _lower(self, ctx: mlir.LoweringRuleContext, *operands: Any, **params: Any) -> list[Any]:
         for platform in ctx.platforms or ctx.module_context.platforms:
             extension.require_kernels(self._name, platform)
-        return lower_kernel(ctx, extension.target_name(self._name), operands, params)
+        avals: Sequence[Any] = ctx.avals_in
+        frame = Frame.of(avals, params.get("tail_rank", 0))
+        grid = Grid(frame, partition.auto_devices(ctx, frame))
+        is_split = grid.auto_devices * math.prod(frame.shards) > 1
+        if is_split and 0 not in frame.shape and (frame.rank or "tail_rank" in params):
+            sharded = functools.partial(self._sharded, **params)
+            return partition.lower_sharded(ctx, grid, operands, sharded)
+        workspace = self._workspace(frame, *avals, **params)
+        return partition.lower_whole(ctx, self._name, frame, operands, workspace, params)
 
 
 def _vary_alike(operands: Sequence[Any]) -> tuple[Any, ...]:

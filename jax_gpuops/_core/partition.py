@@ -1,133 +1,67 @@
-"""Lowers a kernel to a custom call that XLA runs once on each shard.
+"""Lowers an op to one custom call on one device, and to its sharded form on several."""
 
-XLA splits a "batch partitionable" call along the leading dimensions of *all* its buffers, and
-cannot replicate one. So where an operand is broadcast, it is laid out on a *grid* that is fine
-enough to give every possible shard a cell. docs/architecture.md has the whole story.
-"""
-
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-import numpy as np
 from jax.core import ShapedArray
-from jax.extend.mlir import ir, lower_with_sharding_in_types
-from jax.extend.mlir.dialects import stablehlo
+from jax.extend.mlir import lower_with_sharding_in_types
 from jax.interpreters import mlir
 
-from jax_gpuops._core.frame import Frame, Shape
+from jax_gpuops._core.custom_call import encoded
+from jax_gpuops._core.extension import target_name
+from jax_gpuops._core.frame import Frame, kernel_attributes
+from jax_gpuops._core.grid import Grid
 
 
-def lower_kernel(
-    ctx: mlir.LoweringRuleContext, target: str, operands: Sequence[Any], attributes: dict[str, Any]
-) -> list[Any]:
-    avals_in: Sequence[Any] = ctx.avals_in
-    avals_out: Sequence[Any] = ctx.avals_out
-    frame = Frame.of(avals_in)
-    spans = [frame.spans(aval.shape) for aval in (*avals_in, *avals_out)]
-    attributes = {**attributes, "rank": frame.rank, "spans": [s for each in spans for s in each]}
-    encoded = {name: np.array(value, np.int64)[()] for name, value in attributes.items()}
-
-    grid = grid_shape(ctx, frame)
-    if math.prod(grid) == 1:
-        results = jax.ffi.ffi_lowering(target)(ctx, *operands, **encoded)
-    else:
-        operands = [
-            lower_with_sharding_in_types(ctx, operand, frame.array(aval.shape, aval.dtype))
-            for operand, aval in zip(operands, avals_in, strict=True)
-        ]
-        results = _partitioned_call(ctx, target, frame, grid, operands, encoded)
-    return [
-        lower_with_sharding_in_types(ctx, result, aval)
-        for result, aval in zip(results, avals_out, strict=True)
-    ]
-
-
-def grid_shape(ctx: mlir.LoweringRuleContext, frame: Frame) -> Shape:
-    """Cells per dimension: a multiple of any number of shards that it may get, or its extent."""
+def auto_devices(ctx: mlir.LoweringRuleContext, frame: Frame) -> int:
+    """The devices that neither `shard_map` nor an Explicit axis accounts for."""
     context: Any = ctx.module_context.axis_context
     if isinstance(context, mlir.SPMDAxisContext):
         sizes = context.mesh.shape.items()
         devices = math.prod(size for name, size in sizes if name not in context.manual_axes)
     else:
         devices = context.num_devices
-    if devices == 1 or 0 in frame.shape:
-        return (1,) * frame.rank
-
-    def shards(axes: Sequence[str]) -> int:
-        return math.prod(frame.mesh.shape[name] for name in axes)
-
-    auto_devices = devices // shards(frame.mesh.explicit_axes)
-    return tuple(
-        min(extent, auto_devices * shards(axes))
-        for extent, axes in zip(frame.shape, frame.mesh_axes, strict=True)
-    )
+    return devices // frame.shards_along(frame.mesh.explicit_axes)
 
 
-def _partitioned_call(
+def lower_whole(
     ctx: mlir.LoweringRuleContext,
-    target: str,
+    name: str,
     frame: Frame,
-    grid: Shape,
     operands: Sequence[Any],
-    attributes: dict[str, Any],
+    workspace: Sequence[ShapedArray],
+    params: dict[str, Any],
 ) -> list[Any]:
-    def on_grid(aval: Any) -> ShapedArray:
-        spans = frame.spans(aval.shape)
-        cells = (aval.shape[axis] if spans[axis] else grid[axis] for axis in range(frame.rank))
-        # JAX up to 0.11.2 gathers a buffer that has only batch dimensions.
-        tail = aval.shape[frame.rank :] or (1,)
-        return ShapedArray((*cells, *tail), aval.dtype)
-
-    avals_in = [on_grid(aval) for aval in ctx.avals_in]
-    avals_out = [on_grid(aval) for aval in ctx.avals_out]
-    operands = [_spread(value, aval.shape) for value, aval in zip(operands, avals_in, strict=True)]
-    batch_dimensions = {"num_batch_dims": str(frame.rank)}
-    lowering = jax.ffi.ffi_lowering(
-        target,
-        extra_attributes={
-            "mhlo.frontend_attributes": mlir.ir_attribute(batch_dimensions),
-            "sdy.sharding_rule": _sharding_rule(frame, avals_in, avals_out),
-        },
-    )
-    results = lowering(ctx.replace(avals_in=avals_in, avals_out=avals_out), *operands, **attributes)
-    outputs: Sequence[Any] = ctx.avals_out
-    return [_reshape(value, aval.shape) for value, aval in zip(results, outputs, strict=True)]
+    """One call on arrays that no device splits."""
+    avals: Sequence[Any] = [*ctx.avals_in, *ctx.avals_out, *workspace]
+    attributes = encoded(kernel_attributes(frame, avals, params))
+    with_workspace = ctx.replace(avals_out=[*ctx.avals_out, *workspace])
+    results = jax.ffi.ffi_lowering(target_name(name))(with_workspace, *operands, **attributes)
+    return _constrained(ctx, results)
 
 
-def _sharding_rule(
-    frame: Frame, operands: Sequence[ShapedArray], results: Sequence[ShapedArray]
-) -> Any:
-    """Ties together the dimensions that span the frame, and leaves all others free."""
-    factor_sizes = list(frame.shape)
-
-    def name(factor: int) -> str:
-        return chr(ord("i") + factor) if factor < 18 else f"z_{factor - 17}"
-
-    def factors(aval: ShapedArray) -> str:
-        names = []
-        for axis, extent in enumerate(aval.shape):
-            if axis < frame.rank and extent == frame.shape[axis]:
-                names.append(name(axis))
-            else:
-                names.append(name(len(factor_sizes)))
-                factor_sizes.append(extent)
-        return f"[{', '.join(names)}]"
-
-    mapping = "->".join(f"({', '.join(map(factors, avals))})" for avals in (operands, results))
-    sizes = ", ".join(f"{name(factor)}={size}" for factor, size in enumerate(factor_sizes))
-    return ir.Attribute.parse(f"#sdy.op_sharding_rule<{mapping} {{{sizes}}}, custom>")
+def lower_sharded(
+    ctx: mlir.LoweringRuleContext,
+    grid: Grid,
+    operands: Sequence[Any],
+    sharded: Callable[..., Sequence[jax.Array]],
+) -> list[Any]:
+    """Traces `sharded(grid, *operands)` with no mesh, so that XLA shards all that it computes."""
+    avals_in: Sequence[Any] = ctx.avals_in
+    operands = [
+        lower_with_sharding_in_types(ctx, operand, grid.frame.array(aval.shape, aval.dtype))
+        for operand, aval in zip(operands, avals_in, strict=True)
+    ]
+    with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())), jax.disable_jit(False):
+        plain = ctx.replace(avals_in=[ShapedArray(aval.shape, aval.dtype) for aval in avals_in])
+        results = mlir.lower_fun(functools.partial(sharded, grid))(plain, *operands)
+    return _constrained(ctx, results)
 
 
-def _type_like(value: Any, shape: Shape) -> Any:
-    return ir.RankedTensorType.get(shape, value.type.element_type)
-
-
-def _reshape(value: Any, shape: Shape) -> Any:
-    return stablehlo.reshape(_type_like(value, shape), value)
-
-
-def _spread(value: Any, shape: Shape) -> Any:
-    kept = mlir.dense_int_array(range(value.type.rank))
-    return stablehlo.broadcast_in_dim(_type_like(value, shape), value, kept)
+def _constrained(ctx: mlir.LoweringRuleContext, results: Sequence[Any]) -> list[Any]:
+    """Gives the op's results their Explicit shardings, and drops any workspace."""
+    pairs = zip(results, ctx.avals_out, strict=False)
+    return [lower_with_sharding_in_types(ctx, result, aval) for result, aval in pairs]

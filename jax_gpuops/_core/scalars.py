@@ -47,6 +47,11 @@ def as_bound(name: str, value: Any, shape: tuple[int, ...]) -> Bound:
     return array
 
 
+def as_predicate(x: Any, center: Any, radius: Any) -> tuple[Array, Bound, Bound]:
+    x = as_array("x", x)
+    return x, as_bound("center", center, x.shape), as_bound("radius", radius, x.shape)
+
+
 def aligned(bound: Bound, rank: int) -> jax.Array:
     """Gives a bound one leading dimension for each of x's, as `Op` expects."""
     if isinstance(bound, HostScalar):

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <cstdint>
+
+#include "common/call.h"
+#include "common/index_array.h"
+#include "common/operand.h"
+#include "common/shard.h"
+
+namespace gpuops {
+
+// The results of a selection. The frame falls into equal segments, one for each member of a vmap,
+// and each member has a count and a list of `capacity` slots.
+struct Listing {
+  static constexpr int kMostDimensions = 32;
+
+  int64_t members = 0;
+  int64_t segment = 0;
+  int64_t capacity = 0;
+  // On a grid a member has a count in each cell. All but the first are 0.
+  int64_t cells = 0;
+  IndexArray counts;
+  Shard shard;
+
+  explicit Listing(const Call& call);
+
+  // Lists the first `count` of these elements of x in slots `step` apart, and spoils `indices`.
+  template <class Bits, int kMost>
+  GPUOPS_SHARED void write(const Operand& x, int64_t (&indices)[kMost], int count, int64_t slot,
+                           int step) const {
+    const auto each = [count](auto body) {
+      for (int i = 0; i < kMost && i < count; ++i) body(i);
+    };
+    Bits values[kMost];
+    if (values_ != nullptr) each([&](int i) { values[i] = x.at<Bits>(indices[i]); });
+    if (is_part_) {
+      each([&](int i) { indices[i] = whole_segment_.remainder(shard.global_index(indices[i])); });
+    }
+    GPUOPS_ROLLED
+    for (int axis = dimension_count_ - 1; axis > 0; --axis) {
+      const Dimension dimension = dimensions_[axis];
+      each([&](int i) {
+        dimension.indices.store(slot + i * step, dimension.extent.remainder(indices[i]));
+        indices[i] = dimension.extent.quotient(indices[i]);
+      });
+    }
+    const IndexArray outermost = dimensions_[0].indices;
+    each([&](int i) { outermost.store(slot + i * step, indices[i]); });
+    if (auto* list = static_cast<Bits*>(values_)) {
+      each([&](int i) { list[slot + i * step] = values[i]; });
+    }
+  }
+
+  template <class Bits>
+  GPUOPS_SHARED void pad(int64_t slot) const {
+    if (values_ != nullptr) static_cast<Bits*>(values_)[slot] = 0;
+    GPUOPS_ROLLED
+    for (int i = 0; i < dimension_count_; ++i) {
+      dimensions_[i].indices.store(slot, dimensions_[i].padding);
+    }
+  }
+
+ private:
+  struct Dimension {
+    IndexArray indices;
+    Divisor extent;
+    int64_t padding = 0;
+  };
+
+  void* values_ = nullptr;
+  // Whether the frame has several members or is a shard, so that an index is not yet a position.
+  bool is_part_ = false;
+  Divisor whole_segment_;
+  int dimension_count_ = 0;
+  Dimension dimensions_[kMostDimensions];
+};
+
+}  // namespace gpuops

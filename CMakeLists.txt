@@ -42,7 +42,7 @@ if(NOT JAX_GPUOPS_CPU_ONLY)
   include(cmake/Cuda.cmake)
 endif()
 
-file(GLOB host_sources CONFIGURE_DEPENDS ffi/common/*.cc ffi/cpu/*.cc)
+file(GLOB_RECURSE host_sources CONFIGURE_DEPENDS ffi/common/*.cc ffi/cpu/*.cc)
 add_library(kernels STATIC ffi/handlers.cc ${host_sources})
 target_include_directories(kernels PUBLIC ffi)
 target_include_directories(kernels SYSTEM PRIVATE "${XLA_INCLUDE_DIR}")
@@ -52,7 +52,7 @@ target_compile_options(kernels PRIVATE
 
 set(architectures "")
 if(NOT JAX_GPUOPS_CPU_ONLY)
-  file(GLOB cuda_sources CONFIGURE_DEPENDS ffi/cuda/*.cc ffi/cuda/*.cu)
+  file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS ffi/cuda/*.cc ffi/cuda/*.cu)
   target_sources(kernels PRIVATE ${cuda_sources})
   target_include_directories(kernels SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
   target_compile_definitions(kernels PUBLIC GPUOPS_WITH_CUDA)

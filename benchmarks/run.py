@@ -12,9 +12,10 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.5")
 import harness
 import list_jobs
 import mask_jobs
+import order_jobs
 import report
 
-SUITES = (mask_jobs, list_jobs)
+SUITES = (mask_jobs.jobs, list_jobs.jobs, order_jobs.jobs, order_jobs.sweep)
 
 
 def measure(name: str, job: harness.Job, bandwidth: float, peers: bool) -> report.Row:
@@ -40,14 +41,15 @@ def main() -> None:
     parser.add_argument("--output", type=pathlib.Path, default="results", help="a folder")
     options = parser.parse_args()
 
-    jobs = [job for suite in SUITES for job in suite.jobs() if re.search(options.only, job[0])]
+    jobs = [job for suite in SUITES for job in suite() if re.search(options.only, job[0])]
     if not jobs:
         parser.error(f"no job matches {options.only!r}")
     bandwidth = harness.copy_bandwidth()
     rows = []
     for name, make_job in jobs:
         rows.append(measure(name, make_job(), bandwidth, not options.no_peers))
-        print(f"{name}: {rows[-1]['ms'][harness.OURS]:.3g} ms", file=sys.stderr)
+        times = ", ".join(f"{who} {ms:.3g}" for who, ms in rows[-1]["ms"].items())
+        print(f"{name}: {times} ms", file=sys.stderr)
     print(report.write(rows, report.environment(bandwidth), options.output))
     if wrong := [row["job"] for row in rows if not row["right"]]:
         sys.exit(f"Wrong results: {'; '.join(wrong)}")

@@ -14,7 +14,9 @@
 #include "ops/add.h"
 #include "ops/count.h"
 #include "ops/mask.h"
+#include "ops/relay.h"
 #include "ops/select.h"
+#include "ops/statistics.h"
 #include "ops/tree_count.h"
 #include "xla/ffi/api/ffi.h"
 
@@ -154,7 +156,7 @@ Handlers handlers_of() {
 
 std::vector<Handlers> all_handlers() {
   return {handlers_of<Add>(), handlers_of<Mask>(), handlers_of<Count>(), handlers_of<Select>(),
-          handlers_of<TreeCount>()};
+          handlers_of<TreeCount>(), handlers_of<Statistics>(), handlers_of<Tally>(), handlers_of<Advance>(), handlers_of<ClipMask>()};
 }
 
 std::vector<int> ffi_version() { return {XLA_FFI_API_MAJOR, XLA_FFI_API_MINOR}; }

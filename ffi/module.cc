@@ -4,7 +4,9 @@
 #include <nanobind/stl/vector.h>
 
 #include "handlers.h"
+#include "ops/relay.h"
 #include "ops/select.h"
+#include "ops/statistics.h"
 
 #ifdef GPUOPS_WITH_CUDA
 #include "cuda/status.h"
@@ -24,6 +26,10 @@ NB_MODULE(_native, module) {
   module.attr("ffi_version") = gpuops::ffi_version();
   module.attr("most_listed_dimensions") = gpuops::Listing::kMostDimensions;
   module.attr("shortest_select_span") = gpuops::Select::kShortestSpan;
+  module.attr("longest_staged_slice") = gpuops::Statistics::kLongestStaged;
+  module.attr("mad_to_std") = gpuops::Clipper::kMadToStd;
+  module.attr("most_bin_bits") = gpuops::Tally::kMostBinBits;
+  module.attr("relay_bytes") = sizeof(gpuops::Relay);
   module.attr("cuda_architectures") = GPUOPS_CUDA_ARCHITECTURES;
 #ifdef GPUOPS_WITH_CUDA
   module.def("explain_cuda_status", &gpuops::cuda::explain);

@@ -1,6 +1,8 @@
 """Exact, sharding-aware outlier ops for JAX that run at memory speed."""
 
 from jax_gpuops._add import add_vectors
+from jax_gpuops._clip import SigmaClip, mad_std, sigma_clip
+from jax_gpuops._quantile import median, nanmedian, nanpercentile, nanquantile, percentile, quantile
 from jax_gpuops._core.extension import export_disabled_checks
 from jax_gpuops._count import notnear_count
 from jax_gpuops._mask import notnear_center
@@ -11,6 +13,15 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Outliers",
+    "SigmaClip",
+    "mad_std",
+    "sigma_clip",
+    "median",
+    "nanmedian",
+    "nanpercentile",
+    "nanquantile",
+    "percentile",
+    "quantile",
     "add_vectors",
     "export_disabled_checks",
     "flatnonzero",

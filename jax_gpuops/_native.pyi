@@ -2,6 +2,10 @@ cpu_handlers: dict[str, object]
 cuda_handlers: dict[str, object]
 cuda_architectures: str
 ffi_version: list[int]
+longest_staged_slice: int
+mad_to_std: float
+most_bin_bits: int
+relay_bytes: int
 most_listed_dimensions: int
 shortest_select_span: int
 

@@ -9,7 +9,7 @@ import numpy as np
 COLLECTIVES = ("all-gather", "all-reduce", "all-to-all", "collective-permute", "reduce-scatter")
 
 
-def assert_matches(actual, expected):
+def assert_matches(actual, expected, compare=np.testing.assert_array_equal):
     """Compares pytrees of arrays, shard by shard, since other processes may hold the rest."""
     actual, expected = jax.tree.leaves(actual), jax.tree.leaves(expected)
     assert len(actual) == len(expected)
@@ -17,7 +17,18 @@ def assert_matches(actual, expected):
         assert array.shape == wanted.shape
         assert array.dtype == jax.dtypes.canonicalize_dtype(wanted.dtype)
         for shard in array.addressable_shards:
-            np.testing.assert_array_equal(comparable(shard.data), comparable(wanted[shard.index]))
+            compare(comparable(shard.data), comparable(wanted[shard.index]))
+
+
+def assert_clips_alike(actual, expected):
+    """The order of a float64 sum changes its last bits, but never the mask or the count."""
+
+    def compare(ours, theirs):
+        if ours.dtype.kind != "f":
+            return np.testing.assert_array_equal(ours, theirs)
+        np.testing.assert_allclose(ours, theirs, max(np.finfo(ours.dtype).eps, 1e-12), 1e-13)
+
+    assert_matches(actual, expected, compare)
 
 
 def comparable(array):

@@ -28,6 +28,7 @@ ranks.join()
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="turn every skip into a failure")
+    parser.addoption("--no-astropy", action="store_true", help="for machines that lack astropy")
     parser.addoption("--large", action="store_true", help="also run tests that need 16 GiB")
 
 
@@ -40,6 +41,7 @@ def pytest_collection_modifyitems(config, items):
         # test_processes.py still runs these, as several ranks.
         "sharded": jax.device_count() % 4 != 0,
         "large": not config.getoption("large"),
+        "astropy": config.getoption("no_astropy"),
         "cuda_build": not _native.cuda_handlers,
     }
     dropped = [item for item in items if any(left_out.get(m.name) for m in item.iter_markers())]

@@ -13,8 +13,8 @@ import oracles
 import samples
 
 DEVICES = jax.device_count()
-# The shape of x in the sharded tests.
-SHAPE = {"rows": 8 * DEVICES, "columns": 12 * DEVICES}
+# The shape of x in the sharded tests, large enough for a median to be found from histograms.
+SHAPE = {"rows": 256, "columns": 384}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +28,9 @@ class Case:
     elementwise: bool = False
     # The most elements that one collective may carry.
     exchanged: int = 0
+    # Whether its slices are so short that they are moved, as test_statistics_sharded.py checks.
+    moves_slices: bool = False
+    stops_gradients: bool = False
 
     def arguments(self, rows=6, columns=10, seed=0):
         return [
@@ -70,6 +73,7 @@ def of_both(name, call, **options):
 
 LISTED = 3 * DEVICES
 CANDIDATES = DEVICES * LISTED
+HISTOGRAMS = 4097
 
 CASES = [
     of_both("add_vectors", lambda op, a, b: op(a, b), spans=("rc", "rc"), elementwise=True),
@@ -85,6 +89,14 @@ CASES = [
         lambda op, *leaves: op(leaves, 0.25, 1),
         spans=("rc", "r", "c"),
         exchanged=3,
+    ),
+    of_both("median", lambda op, x: op(x), exchanged=HISTOGRAMS),
+    of_both("nanpercentile", lambda op, x: op(x, [9, 80], 0), moves_slices=True),
+    of_both("quantile", lambda op, x, q: op(x, abs(q[0, 0]) % 1, method="lower"), spans=("rc", ""), exchanged=HISTOGRAMS),
+    of_both("mad_std", lambda op, x: op(x), exchanged=HISTOGRAMS),
+    of_both("sigma_clip", lambda op, x: op(x, 1.5), exchanged=HISTOGRAMS, stops_gradients=True),
+    dataclasses.replace(
+        of_both("sigma_clip", lambda op, x: op(x, 1.25, axis=1), moves_slices=True, stops_gradients=True), name="sigma_clip-axis=1"
     ),
 ]
 

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from order_oracles import mad_std, median, nanpercentile, nanquantile, quantile, sigma_clip  # noqa: F401
+
 
 def is_integer(value):
     return np.asarray(value).dtype.kind in "iu"

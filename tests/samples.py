@@ -102,3 +102,27 @@ def layout_arguments(name, dtype):
         normal(center, seed=2, scale=10),
         np.abs(normal(radius, seed=3, scale=10)) + np.float32(10),
     )
+
+
+# Slice lengths on both sides of each switch between kernels, for 32-bit and 64-bit keys.
+LENGTHS = [1, 2, 3, 4, 5, 8, 9, 16, 17, 32, 33, 64, 65, 256, 257, 1024, 1025, 4097]
+LENGTHS += [8192, 8193, 16384, 16385, 32769, 65536, 65537, 2**18 - 1, 2**18]
+
+# Data that defeats a histogram, a sample or a bracket.
+DISTRIBUTIONS = {
+    "normal": lambda noise: noise,
+    "constant": lambda noise: np.full_like(noise, 0.1),
+    "sorted": np.sort,
+    "two values": lambda noise: np.arange(len(noise)) % 2 * 5.0,
+    "few values": np.round,
+    "heavy tails": lambda noise: noise / np.roll(noise, 1) ** 3,
+    "periodic": lambda noise: np.resize(noise[:64], len(noise)),
+    "far from zero": lambda noise: 1e4 + noise,
+    "skewed": lambda noise: np.exp(2 * noise),
+    "mostly NaN": lambda noise: np.where(np.roll(noise, 1) < 1, np.nan, noise),
+}
+
+
+def distributed(name, length, dtype=np.float32):
+    with np.errstate(over="ignore"):
+        return DISTRIBUTIONS[name](normal(length, np.float64)).astype(dtype)

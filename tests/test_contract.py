@@ -113,7 +113,8 @@ def test_derivatives(case):
             a.astype(float) + step * d.astype(float)
             for a, d in zip(arguments, direction, strict=True)
         ]
-        return loss(case.oracle, *moved)
+        held = case.oracle(*arguments)
+        return loss((lambda *_: held) if case.stops_gradients else case.oracle, *moved)
 
     expected = (oracle_loss(1e-7) - oracle_loss(-1e-7)) / 2e-7
     _, forward = jax.jvp(lambda *a: loss(case.op, *a), arguments, direction)

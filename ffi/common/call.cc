@@ -19,6 +19,7 @@ Call::Call(std::vector<Buffer> operands, std::vector<Buffer> results, const Attr
   require(spans.size() == rank * (operands_.size() + results_.size()),
           "`spans` must have an entry for each buffer and frame dimension");
   require(!operands_.empty() && !results_.empty(), "a call needs operands and results");
+  if (attributes.contains("places")) restore_order(attributes.integers("places"));
   frame_.assign(rank, kUnknown);
   for (auto* buffers : {&operands_, &results_}) {
     for (Buffer& buffer : *buffers) {
@@ -28,6 +29,20 @@ Call::Call(std::vector<Buffer> operands, std::vector<Buffer> results, const Attr
   }
   for (int64_t& extent : frame_) {
     if (extent == kUnknown) extent = 1;
+  }
+}
+
+// To keep XLA from splitting some dimensions, Grid.call moves them behind the others, while the
+// buffers' layouts leave the memory as it was. `places` says where each dimension went.
+void Call::restore_order(ShapeView places) {
+  restored_dims_.reserve(operands_.size() + results_.size());
+  for (auto* buffers : {&operands_, &results_}) {
+    for (Buffer& buffer : *buffers) {
+      const Shape moved(buffer.dims.begin(), buffer.dims.end());
+      Shape& dims = restored_dims_.emplace_back(moved);
+      for (size_t axis = 0; axis < places.size(); ++axis) dims.at(axis) = moved.at(places[axis]);
+      buffer.dims = dims;
+    }
   }
 }
 

@@ -44,11 +44,13 @@ class Call {
   const Attributes& attributes() const { return attributes_; }
 
  private:
+  void restore_order(ShapeView places);
   void align(Buffer& buffer, ShapeView spans);
 
   std::vector<Buffer> operands_;
   std::vector<Buffer> results_;
   const Attributes& attributes_;
+  std::vector<Shape> restored_dims_;
   Shape frame_;
 };
 

@@ -37,6 +37,10 @@ class Format {
     return bits ^ flip() ^ (spread_top_bit(bits) & negative_flip());
   }
 
+  GPUOPS_SHARED Bits from_key(Bits key) const {
+    return key ^ flip() ^ (~spread_top_bit(key) & negative_flip());
+  }
+
   // Exact, except that 64-bit integers round to nearest.
   GPUOPS_SHARED double to_double(Bits bits) const {
     if (is_float()) return float_value(bits);

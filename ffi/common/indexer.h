@@ -48,6 +48,7 @@ class Indexer {
   }
   GPUOPS_SHARED int64_t step() const { return step_; }
 
+  GPUOPS_SHARED bool is_linear() const { return term_count_ == 0; }
   GPUOPS_SHARED bool is_identity() const { return term_count_ == 0 && step_ == 1; }
   GPUOPS_SHARED bool is_constant() const { return term_count_ == 0 && step_ == 0; }
 

@@ -1,10 +1,16 @@
 #pragma once
 
-// Marks a function that the CPU and CUDA kernels both call.
+// GPUOPS_SHARED marks a function that the CPU and CUDA kernels both call, and GPUOPS_OUTLINED one
+// that is too large to copy into each caller. GPUOPS_KERNEL marks a template that each back end
+// instantiates with types of its own.
 #ifdef __CUDACC__
 #define GPUOPS_SHARED __host__ __device__ __forceinline__
+#define GPUOPS_OUTLINED __host__ __device__ __noinline__
+#define GPUOPS_KERNEL __device__ __forceinline__
 #else
 #define GPUOPS_SHARED inline
+#define GPUOPS_OUTLINED inline
+#define GPUOPS_KERNEL inline
 #endif
 
 // Keeps nvcc from unrolling a loop that is short or rarely runs.

@@ -10,9 +10,9 @@ namespace gpuops {
 namespace {
 
 // Holds back what goes to one counter, since other threads may be adding to the same one.
-class Tally {
+class PendingCount {
  public:
-  explicit Tally(const Counters& counters) : counters_(counters) {}
+  explicit PendingCount(const Counters& counters) : counters_(counters) {}
 
   // `hits` has a number for each element from `start` on.
   void add(int64_t start, int64_t length, const uint8_t* hits) {
@@ -49,7 +49,7 @@ void count_panel(const Count& op, cpu::PanelSweep<Bits>& panel) {
   alignas(64) uint8_t flags[cpu::kBlock];
   alignas(64) uint8_t columns[cpu::kBlock];
   std::fill_n(columns, panel.width(), 0);
-  Tally tally(op.counters);
+  PendingCount tally(op.counters);
   panel.for_each_block([&](auto& tester, int64_t start, int64_t length) {
     tester.test(start, length, flags);
     cpu::clear_padding(op.shard, start, length, flags);

@@ -20,6 +20,8 @@ struct LaunchShape {
   int64_t blocks;
   int threads;
   size_t shared_bytes = 0;
+  // Whether the blocks wait for each other, and so must all run at once.
+  bool cooperative = false;
 };
 
 // Enqueues `kernel` on XLA's stream, and throws if CUDA refuses. No blocks means no launch.
@@ -33,6 +35,11 @@ void launch(void (*kernel)(Parameters...), LaunchShape shape, CudaStream stream,
   config.blockDim = shape.threads;
   config.dynamicSmemBytes = shape.shared_bytes;
   config.stream = stream;
+  cudaLaunchAttribute cooperative{};
+  cooperative.id = cudaLaunchAttributeCooperative;
+  cooperative.val.cooperative = 1;
+  config.attrs = &cooperative;
+  config.numAttrs = shape.cooperative ? 1 : 0;
   check(cudaLaunchKernelEx(&config, kernel, arguments...));
 }
 
@@ -46,6 +53,12 @@ template <class T>
 __device__ T* dynamic_shared() {
   extern __shared__ uint4 shared_memory[];
   return reinterpret_cast<T*>(shared_memory);
+}
+
+// Tells the compiler where an object lies, which it cannot see in a function that is not inlined.
+template <class T>
+__device__ T& shared(T& object) {
+  return *static_cast<T*>(__cvta_shared_to_generic(__cvta_generic_to_shared(&object)));
 }
 
 }  // namespace gpuops::cuda

@@ -67,6 +67,13 @@ def as_flag(name: str, value: Any) -> bool:
     return bool(value)
 
 
+def as_choice(name: str, value: Any, choices: tuple[str, ...]) -> int:
+    """Returns the place of `value` among the choices."""
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+    return choices.index(value)
+
+
 def as_integer(name: str, value: Any, expected: str = "an integer") -> int:
     if not isinstance(value, bool | np.bool_):
         try:

@@ -27,13 +27,34 @@ def batch_partitionable_call(
     name: str,
     operands: Sequence[jax.Array],
     results: Sequence[ShapedArray],
-    batch: Shape,
+    frame: Shape,
+    whole: Sequence[int],
     attributes: Attributes,
 ) -> Sequence[jax.Array]:
-    outputs: Sequence[jax.Array] = _call.bind(
-        *operands, name=name, results=tuple(results), batch=batch, attributes=attributes
+    """XLA may split any of the frame's dimensions but `whole`, which count from its end.
+
+    XLA would split those too if they were batch dimensions, so they move behind the others. The
+    buffers' layouts undo that in memory.
+    """
+    rank = len(frame)
+    order = sorted(range(rank), key=lambda axis: axis - rank in whole)
+    places = tuple(map(order.index, range(rank)))
+    outputs = _call.bind(
+        *(each.transpose(_with_tail(order, each.ndim)) for each in operands),
+        name=name,
+        results=tuple(
+            ShapedArray([aval.shape[axis] for axis in _with_tail(order, aval.ndim)], aval.dtype)
+            for aval in results
+        ),
+        batch=tuple(frame[axis] for axis in order[: rank - len(whole)]),
+        places=places,
+        attributes=(*attributes, ("places", places)) if whole else attributes,
     )
-    return outputs
+    return [each.transpose(_with_tail(places, each.ndim)) for each in outputs]
+
+
+def _with_tail(leading: Sequence[int], rank: int) -> tuple[int, ...]:
+    return *leading, *range(len(leading), rank)
 
 
 def _lower(
@@ -42,13 +63,21 @@ def _lower(
     name: str,
     results: Sequence[ShapedArray],
     batch: Shape,
+    places: Sequence[int],
     attributes: Attributes,
 ) -> Any:
-    extra = {
-        "mhlo.frontend_attributes": mlir.ir_attribute({"num_batch_dims": str(len(batch))}),
-        "sdy.sharding_rule": _sharding_rule(batch, ctx.avals_in, results),
-    }
-    lowering = jax.ffi.ffi_lowering(target_name(name), extra_attributes=extra)
+    def minor_to_major(avals: Sequence[Any]) -> list[tuple[int, ...]]:
+        return [_with_tail(places, aval.ndim)[::-1] for aval in avals]
+
+    lowering = jax.ffi.ffi_lowering(
+        target_name(name),
+        operand_layouts=minor_to_major(ctx.avals_in),
+        result_layouts=minor_to_major(results),
+        extra_attributes={
+            "mhlo.frontend_attributes": mlir.ir_attribute({"num_batch_dims": str(len(batch))}),
+            "sdy.sharding_rule": _sharding_rule(batch, ctx.avals_in, results),
+        },
+    )
     return lowering(ctx, *operands, **encoded(attributes))
 
 

@@ -34,13 +34,13 @@ def export_disabled_checks() -> list[jax.export.DisabledSafetyCheck]:
 def require_kernels(op_name: str, platform: str) -> None:
     if platform == "cuda" and not _native.cuda_handlers:
         raise RuntimeError(
-            f"jax_gpuops.{op_name} cannot run on a GPU, because this is a CPU-only build. "
+            f"jax_gpuops ({op_name}) cannot run on a GPU, because this is a CPU-only build. "
             "Reinstall jax_gpuops on Linux without JAX_GPUOPS_CPU_ONLY set, or put the arrays on "
             "a CPU device."
         )
     if platform not in ("cpu", "cuda"):
         raise NotImplementedError(
-            f"jax_gpuops.{op_name} has kernels for CUDA and the CPU, but not for {platform}. "
+            f"jax_gpuops ({op_name}) has kernels for CUDA and the CPU, but not for {platform}. "
             "Put the arrays on a CPU device, or use jax.numpy."
         )
 

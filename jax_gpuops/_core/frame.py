@@ -56,6 +56,11 @@ class Frame:
         """The shape with extent 1 in `axes`. These count from the end, so `vmap` leaves them be."""
         return tuple(1 if i - self.rank in axes else n for i, n in enumerate(self.shape))
 
+    def reduced_frame(self, axes: Sequence[int]) -> Self:
+        """The frame of the results of a reduction along `axes`."""
+        kept = tuple(() if i - self.rank in axes else own for i, own in enumerate(self.mesh_axes))
+        return dataclasses.replace(self, shape=self.reduced(axes), mesh_axes=kept)
+
     def spans(self, shape: Shape) -> list[bool]:
         return [own == extent for own, extent in zip(shape, self.shape, strict=False)]
 

@@ -24,11 +24,13 @@ class Grid:
     frame: Frame
     # The number of devices over which XLA may shard as it sees fit.
     auto_devices: int
+    # The dimensions that the kernel must see whole, counted from the end.
+    whole: tuple[int, ...] = ()
 
     @property
     def shape(self) -> Shape:
         """The cells in each dimension. No shard ever holds both real cells and padding."""
-        pairs = zip(self.frame.shape, self.frame.shards, strict=True)
+        pairs = zip(self.frame.reduced(self.whole), self.frame.shards, strict=True)
         return tuple(shards * self._auto_cells(extent // shards) for extent, shards in pairs)
 
     def _auto_cells(self, extent: int) -> int:
@@ -74,6 +76,8 @@ class Grid:
             spread,
             [self._laid_out(aval) for aval in results],
             self.frame.shape,
+            # Explicit shardings are pinned, so only an Auto one could split a whole dimension.
+            self.whole if self.auto_devices > 1 else (),
             kernel_attributes(self.frame, [*types, *results], params),
         )
         pairs = zip(outputs, results, strict=True)

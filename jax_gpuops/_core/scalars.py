@@ -4,6 +4,7 @@ import struct
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jax_gpuops._core.arguments import Array, as_array, check_dtype, native_dtype
@@ -50,6 +51,22 @@ def as_bound(name: str, value: Any, shape: tuple[int, ...]) -> Bound:
 def as_predicate(x: Any, center: Any, radius: Any) -> tuple[Array, Bound, Bound]:
     x = as_array("x", x)
     return x, as_bound("center", center, x.shape), as_bound("radius", radius, x.shape)
+
+
+def as_floats(name: str, value: Any) -> Array:
+    """Returns float64 on the host for known numbers, and float32 or float64 for traced ones."""
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value)):
+        traced = as_array(name, jnp.asarray(value))
+        return traced.astype(jnp.promote_types(traced.dtype, np.float32))
+    array = np.asarray(value)
+    check_dtype(name, native_dtype(array))
+    return array.astype(np.float64)
+
+
+def packed_floats(floats: Array) -> Array:
+    """Flattens what `as_floats` gave. Host values travel as the halves of their float64s."""
+    flat = floats.reshape(-1)
+    return flat.view(np.uint32).reshape(-1, 2) if isinstance(flat, np.ndarray) else flat
 
 
 def aligned(bound: Bound, rank: int) -> jax.Array:

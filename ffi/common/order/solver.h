@@ -1,0 +1,185 @@
+// Answers a question about a slice that is too long to sort, by passes over it.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+
+#include "common/order/clipper.h"
+#include "common/order/quantile.h"
+#include "common/order/search.h"
+
+namespace gpuops {
+
+// A narrow window that a sample expects some ranks in. One pass counts the keys below and inside
+// it, which proves whether they are, and copies those inside to a small *store*. The search then
+// reads the store instead of the slice. A wrong guess or a full store only costs time.
+struct Bracket {
+  uint64_t low;
+  uint64_t high;
+  int64_t below;
+  int64_t inside;
+  bool is_stored;
+
+  GPUOPS_SHARED bool holds(Ranks ranks) const {
+    return ranks.first >= below && ranks.first + ranks.gap < below + inside;
+  }
+};
+
+// How many keys to sample from a slice, if a store can hold that many. Zero means not to.
+inline int64_t sample_size(int64_t length, int64_t store_capacity) {
+  constexpr int64_t kFewest = 4096;
+  const int64_t wanted = std::max(length / 1024, std::min(length / 64, 8 * kFewest));
+  const int64_t size = std::min({wanted, store_capacity, 256 * kFewest});
+  return size < kFewest ? 0 : size;
+}
+
+// What a team knows about its slice. It looks for up to kGroup quantiles at once.
+template <int kGroup>
+struct Notes {
+  static constexpr int kMostBrackets = kGroup;
+
+  Clipper clipper;
+  double fractions[kGroup];
+  Bracket brackets[kGroup];
+  Search searches[2 * kGroup];
+  int64_t below_last_key;
+};
+
+// All the threads of a *team* run this in step. A Team has:
+//   notes()                       its Notes, which only the body of `each` may change
+//   each(count, body)             runs body(0) to body(count - 1), once for the team's notes
+//   answers()                     whether this copy of the notes is the one to write results
+//   sample_size(), draw_sample()  puts a sample in store 0, and sets below_last_key from it
+//   survey(view, count)           completes that many brackets, and sets below_last_key
+//   windows(), refine(view, searches, count)  takes up to windows() searches one pass further
+//   moments(view)
+template <class Team>
+class Solver {
+ public:
+  GPUOPS_KERNEL Solver(Team& team, const Question& question, int64_t slice)
+      : team_(team), notes_(team.notes()), question_(question), slice_(slice) {}
+
+  // Afterwards the notes' clipper tells what a sigma clip keeps.
+  GPUOPS_KERNEL void solve() { question_.statistic == Statistic::kQuantile ? quantiles() : clip(); }
+
+ private:
+  // A bracket reaches this many standard errors to each side, and so fails once in 2000 times.
+  static constexpr double kReach = 3.5;
+
+  GPUOPS_KERNEL void quantiles() {
+    constexpr int64_t kGroup = Team::OwnNotes::kMostBrackets;
+    const View view = View::by_value();
+    for (int64_t first = 0; first < question_.q.count(); first += kGroup) {
+      const auto count = static_cast<int>(std::min(question_.q.count() - first, int64_t{kGroup}));
+      const auto quantile = [&](int i) {
+        return Quantile(question_, slice_, first + i, notes_.below_last_key);
+      };
+      team_.each(count, [&](int i) {
+        notes_.fractions[i] = Quantile::fraction(question_, slice_, first + i);
+        notes_.brackets[i] = {};
+      });
+      if (team_.sample_size() > 0) {
+        bracket(view, count, question_.scale.type().is_float());
+      } else if (first == 0 && question_.scale.type().is_float()) {
+        team_.survey(view, 0);
+      }
+      team_.each(count, [&](int i) {
+        const Quantile own = quantile(i);
+        notes_.searches[i] = own.exists() ? search_for(view, own.ranks(), i) : Search::found(0);
+      });
+      search(view, count);
+      team_.each(team_.answers() ? count : 0, [&](int i) {
+        quantile(i).answer(notes_.searches[i].low, notes_.searches[i].high);
+      });
+    }
+  }
+
+  GPUOPS_KERNEL void clip() {
+    Clipper& clipper = notes_.clipper;
+    team_.each(1, [&](int) {
+      clipper.start(question_);
+      notes_.brackets[0] = {};
+    });
+    while (clipper.step() != Clipper::Step::kDone) {
+      const View view = clipper.view();
+      const bool sums = clipper.step() == Clipper::Step::kMoments;
+      Moments moments{};
+      if (sums) {
+        moments = team_.moments(view);
+      } else {
+        find(view, clipper.ranks());
+      }
+      team_.each(1, [&](int) {
+        if (sums) {
+          clipper.take(question_, moments);
+        } else {
+          clipper.take(question_, notes_.searches[0].low, notes_.searches[0].high);
+        }
+        if (view.by_deviation) notes_.brackets[0] = {};
+        if (clipper.step() == Clipper::Step::kBounds) clipper.move_bounds(question_, slice_);
+        if (clipper.step() == Clipper::Step::kDone && team_.answers()) {
+          clipper.answer(question_, slice_);
+        }
+      });
+    }
+  }
+
+  // The median moves little between rounds, so one bracket often serves them all.
+  GPUOPS_KERNEL void find(const View& view, Ranks ranks) {
+    if (team_.sample_size() > 0 && (view.by_deviation || !notes_.brackets[0].holds(ranks))) {
+      team_.each(1, [&](int) {
+        notes_.fractions[0] = static_cast<double>(ranks.first) / question_.length;
+      });
+      bracket(view, 1, false);
+    }
+    team_.each(1, [&](int) { notes_.searches[0] = search_for(view, ranks, 0); });
+    search(view, 1);
+  }
+
+  // Brackets the notes' fractions, which are of all keys or of those below the last.
+  GPUOPS_KERNEL void bracket(const View& view, int count, bool of_numbers) {
+    team_.draw_sample();
+    team_.each(2 * count, [&](int i) {
+      const auto size = static_cast<double>(of_numbers ? notes_.below_last_key : team_.sample_size());
+      const double given = notes_.fractions[i / 2];
+      const double fraction = given > 0 ? std::min(given, 1.0) : 0;
+      const double reach = kReach * std::sqrt(size * fraction * (1 - fraction)) + 2;
+      const double rank = fraction * size + (i % 2 == 0 ? -reach : reach);
+      const uint64_t last = view.last_key(question_.scale);
+      notes_.searches[i] = rank < 0 ? Search::found(0)
+                           : rank >= size
+                               ? Search::found(last - of_numbers)
+                               : Search::within(0, last, {static_cast<int64_t>(rank), 0}, 0);
+    });
+    search(view, 2 * count);
+    team_.each(count, [&](int i) {
+      notes_.brackets[i] = {notes_.searches[2 * i].low, notes_.searches[2 * i + 1].low, 0, 0, false};
+    });
+    team_.survey(view, count);
+  }
+
+  GPUOPS_KERNEL Search search_for(const View& view, Ranks ranks, int index) const {
+    const Bracket& guess = notes_.brackets[index];
+    if (!guess.holds(ranks)) return Search::within(0, view.last_key(question_.scale), ranks);
+    return Search::within(guess.low, guess.high, {ranks.first - guess.below, ranks.gap},
+                          guess.is_stored ? index : int{Search::kWholeSlice});
+  }
+
+  GPUOPS_KERNEL void search(const View& view, int count) {
+    for (int first = 0; first < count;) {
+      if (notes_.searches[first].is_done()) {
+        ++first;
+      } else {
+        team_.refine(view, notes_.searches + first, std::min(count - first, team_.windows()));
+      }
+    }
+  }
+
+  Team& team_;
+  typename Team::OwnNotes& notes_;
+  const Question& question_;
+  int64_t slice_;
+};
+
+}  // namespace gpuops

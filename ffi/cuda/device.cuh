@@ -1,0 +1,40 @@
+// Facts about the device that XLA has made current. Asking is cheap, so nothing is cached.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <cstdint>
+
+#include "common/error.h"
+#include "cuda/status.h"
+
+namespace gpuops::cuda {
+
+inline int device_attribute(cudaDeviceAttr attribute) {
+  int device = 0;
+  int value = 0;
+  check(cudaGetDevice(&device));
+  check(cudaDeviceGetAttribute(&value, attribute, device));
+  return value;
+}
+
+// Lets a kernel that has no static shared memory use all there is, and returns how much that is.
+// The value is always the same, so calls on several threads cannot disturb each other.
+template <class Kernel>
+size_t allow_most_shared_memory(Kernel kernel) {
+  const int bytes = device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin);
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes));
+  return bytes;
+}
+
+// How many blocks of a kernel can run at once.
+template <class Kernel>
+int64_t resident_blocks(Kernel kernel, int threads, size_t shared_bytes) {
+  int per_multiprocessor = 0;
+  check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&per_multiprocessor, kernel, threads,
+                                                      shared_bytes));
+  require(per_multiprocessor > 0, "this GPU has too little shared memory");
+  return int64_t{per_multiprocessor} * device_attribute(cudaDevAttrMultiProcessorCount);
+}
+
+}  // namespace gpuops::cuda

@@ -1,0 +1,111 @@
+#include "ops/relay.h"
+
+#include <algorithm>
+
+#include "cuda/order/crew.cuh"
+#include "cuda/order/tallies.cuh"
+
+namespace gpuops {
+namespace cuda {
+namespace {
+
+constexpr int kBlock = 256;
+constexpr int64_t kLeastPerBlock = 32768;
+constexpr int64_t kEnoughBlocks = 1024;
+
+// Which relay and part a block has. Blocks that read the same elements run side by side.
+struct Assignment {
+  int64_t slice;
+  int64_t index;
+  Seat seat;
+
+  __device__ Assignment(const RelayPass& op, int parts) {
+    const auto tasks = static_cast<uint32_t>(op.tasks_per_slice);
+    const auto slices = static_cast<uint32_t>(op.slices.count);
+    index = blockIdx.x % tasks;
+    slice = blockIdx.x / tasks % slices;
+    seat = {static_cast<int>(threadIdx.x), kBlock, static_cast<int>(blockIdx.x / tasks / slices), parts};
+  }
+};
+
+template <class Key>
+__global__ void __launch_bounds__(kBlock, 4) tally(const __grid_constant__ Tally op, int parts) {
+  __shared__ uint32_t bins[2 << Tally::kMostBinBits];
+  __shared__ Crew::Memory crew_memory;
+  const Crew crew(kBlock, crew_memory);
+  const Assignment own(op, parts);
+  const Relay& relay = op.relay(own.slice, own.index);
+  if (relay.is_done()) return;
+  const SliceReader<Key> reader(op.slices, own.slice, &op.shard);
+  const View view = relay.view();
+  double* result = op.tally(own.slice, own.index);
+
+  if (relay.wants_moments()) {
+    const Moments sums = crew.sum(own_moments(op.slices.scale, view, reader, own.seat));
+    if (threadIdx.x == 0) reinterpret_cast<Moments*>(result)[own.seat.part] = sums;
+    return;
+  }
+  const int histograms = relay.histograms();
+  const int used = histograms * op.shape.bins();
+  for (int bin = threadIdx.x; bin < used; bin += kBlock) bins[bin] = 0;
+  __syncthreads();
+  uint32_t numbers = 0;
+  reader.for_each_batch(own.seat, [&](const auto& batch, int64_t) {
+    numbers += below_last_key(op.slices.scale, batch);
+#pragma unroll 1
+    for (int i = 0; i < histograms; ++i) {
+      add_to_bins(op.slices.scale, view, batch, relay.search(i), op.shape.bin_bits,
+                  bins + i * op.shape.bins());
+    }
+  });
+  numbers = crew.sum(numbers);
+  // Whole numbers add up exactly, in any order.
+  if (threadIdx.x == 0) atomicAdd(result + op.shape.count_word(), static_cast<double>(numbers));
+  for (int bin = threadIdx.x; bin < used; bin += kBlock) {
+    if (bins[bin] != 0) atomicAdd(result + bin, static_cast<double>(bins[bin]));
+  }
+}
+
+template <class Key>
+__global__ void __launch_bounds__(kBlock)
+    write_clip_mask(const __grid_constant__ ClipMask op, int parts) {
+  const Assignment own(op, parts);
+  SliceReader<Key>(op.slices, own.slice)
+      .write_mask(own.seat, op.relay(own.slice, 0).view().kept, op.mask);
+}
+
+__global__ void __launch_bounds__(kWarp) advance_relays(const __grid_constant__ Advance op) {
+  const int64_t task = int64_t{blockIdx.x} * kWarp + threadIdx.x;
+  if (task < op.tasks) op.advance(task);
+}
+
+template <class Op>
+void launch_pass(void (*kernel)(Op, int), const Op& op, int64_t most_parts, CudaStream stream) {
+  const int64_t tasks = op.slices.count * op.tasks_per_slice;
+  const int64_t parts = std::min({ceil_div(op.slices.length, kLeastPerBlock), most_parts,
+                                  ceil_div(kEnoughBlocks, op.slices.count)});
+  require(op.slices.length / parts <= INT32_MAX, "a slice is too long for its histograms");
+  launch(kernel, {tasks * parts, kBlock}, stream, op, static_cast<int>(parts));
+}
+
+}  // namespace
+}  // namespace cuda
+
+void Tally::run(CudaStream stream) const {
+  cuda::clear(tallies, tally_bytes, stream);
+  with_key_type(slices.scale.type(), [&]<class Key>(Key) {
+    cuda::launch_pass(cuda::tally<Key>, *this, shape.most_parts(), stream);
+  });
+}
+
+void ClipMask::run(CudaStream stream) const {
+  with_key_type(slices.scale.type(), [&]<class Key>(Key) {
+    cuda::launch_pass(cuda::write_clip_mask<Key>, *this, cuda::kEnoughBlocks, stream);
+  });
+}
+
+void Advance::run(CudaStream stream) const {
+  cuda::launch(cuda::advance_relays, {ceil_div<int64_t>(tasks, cuda::kWarp), cuda::kWarp}, stream, *this);
+}
+
+}  // namespace gpuops

@@ -1,0 +1,87 @@
+// A thread sorts its slice in registers, and keeps it in shared memory, which can be indexed.
+#include <array>
+#include <utility>
+
+#include "common/order/sorted.h"
+#include "cuda/launch.cuh"
+#include "cuda/order/reader.cuh"
+#include "cuda/order/regimes.h"
+
+namespace gpuops::cuda {
+namespace {
+
+constexpr int kSorters = 128;
+
+template <int kLength>
+struct Network {
+  static constexpr int kSize = [] {
+    int size = 0;
+    for_each_comparator(kLength, [&](int, int) { ++size; });
+    return size;
+  }();
+
+  static constexpr auto kComparators = [] {
+    std::array<std::pair<int, int>, kSize> comparators;
+    int size = 0;
+    for_each_comparator(kLength, [&](int i, int j) { comparators[size++] = {i, j}; });
+    return comparators;
+  }();
+
+  template <int kIndex>
+  static constexpr int kFirst = kComparators[kIndex].first;
+  template <int kIndex>
+  static constexpr int kSecond = kComparators[kIndex].second;
+};
+
+template <class Key>
+__device__ __forceinline__ void exchange(Key& first, Key& second) {
+  const Key smaller = min(first, second);
+  second = max(first, second);
+  first = smaller;
+}
+
+template <int kLength, class Key, int... kIndices>
+__device__ void sort_padded(Key* column, int length, std::integer_sequence<int, kIndices...>) {
+  using Own = Network<kLength>;
+  Key keys[kLength];
+#pragma unroll
+  for (int i = 0; i < kLength; ++i) keys[i] = i < length ? column[i * kSorters] : ~Key{0};
+  (exchange(keys[Own::template kFirst<kIndices>], keys[Own::template kSecond<kIndices>]), ...);
+#pragma unroll
+  for (int i = 0; i < kLength; ++i) {
+    if (i < length) column[i * kSorters] = keys[i];
+  }
+}
+
+// Uses the smallest network that is large enough.
+template <class Key, int kLength = 4>
+__device__ void sort(Key* column, int length) {
+  if constexpr (kLength * sizeof(Key) < kSortedBytes) {
+    if (length > kLength) return sort<Key, 2 * kLength>(column, length);
+  }
+  sort_padded<kLength>(column, length, std::make_integer_sequence<int, Network<kLength>::kSize>());
+}
+
+template <class Key>
+__global__ void __launch_bounds__(kSorters, 6) solve(const __grid_constant__ Statistics op) {
+  const int64_t slice = int64_t{blockIdx.x} * kSorters + threadIdx.x;
+  if (slice >= op.slices.count) return;
+  Key* column = dynamic_shared<Key>() + threadIdx.x;
+  const Seat alone{0, 1};
+  SliceReader<Key>(op.slices, slice).stage(alone, column, kSorters);
+  sort(column, static_cast<int>(op.slices.length));
+  const KeyRange kept = SortedSlice<Key, kSorters>(op.question, slice, column).solve();
+  // The slice is still in the cache, in its own order.
+  if (op.mask != nullptr) SliceReader<Key>(op.slices, slice).write_mask(alone, kept, op.mask);
+}
+
+}  // namespace
+
+void solve_short(const Statistics& op, CudaStream stream) {
+  with_key_type(op.slices.scale.type(), [&]<class Key>(Key) {
+    const int64_t blocks = ceil_div<int64_t>(op.slices.count, kSorters);
+    launch(solve<Key>, {blocks, kSorters, kSorters * op.slices.length * sizeof(Key)}, stream, op);
+  });
+}
+
+}  // namespace gpuops::cuda

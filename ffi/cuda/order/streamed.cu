@@ -1,0 +1,78 @@
+// The blocks that fit on the GPU at once form teams, and each team takes one slice after another.
+// All passes run in this one launch, so the host never needs to know how many there will be.
+#include <algorithm>
+#include <limits>
+
+#include "cuda/device.cuh"
+#include "cuda/order/regimes.h"
+#include "cuda/order/team.cuh"
+
+namespace gpuops::cuda {
+namespace {
+
+constexpr int kBlock = Crew::kLargest;
+constexpr int kBins = kBinsPerThread * kBlock;
+// Fewer elements than this do not repay a block's waiting for the others.
+constexpr int64_t kLeastPerBlock = 32768;
+
+template <class Key>
+using StreamingTeam = Team<Key, true>;
+
+template <class Key>
+__global__ void __launch_bounds__(kBlock, 2)
+    solve(const __grid_constant__ Statistics op, Mates::Plan plan, Room<Key> room, int windows) {
+  auto* memory = dynamic_shared<typename StreamingTeam<Key>::Memory>();
+  Mates mates(plan);
+  room.keys += int64_t{blockIdx.x} * room.capacity;
+#pragma unroll 1
+  for (int64_t slice = blockIdx.x / plan.blocks; slice < op.slices.count;
+       slice += gridDim.x / plan.blocks) {
+    StreamingTeam<Key> team(op.slices.scale, {op.slices, slice}, kBlock, *memory,
+                            reinterpret_cast<uint32_t*>(memory + 1), windows, &mates, room);
+    Solver(team, op.question, slice).solve();
+    if (op.mask == nullptr) continue;
+    SliceReader<Key>(op.slices, slice).write_mask(team.seat(), team.notes().clipper.kept(), op.mask);
+  }
+}
+
+template <class Key>
+void launch_teams(const Statistics& op, CudaStream stream) {
+  const int64_t length = op.slices.length;
+  // Each end of each bracket is a search.
+  const int windows = std::min<int64_t>(2 * op.question.tasks_per_slice(), StreamingTeam<Key>::kGroup);
+  const size_t shared_bytes =
+      sizeof(typename StreamingTeam<Key>::Memory) + windows * kBins * sizeof(uint32_t);
+  allow_most_shared_memory(solve<Key>);
+  const int64_t resident = resident_blocks(solve<Key>, kBlock, shared_bytes);
+  const int64_t teams = std::min(op.slices.count, resident);
+
+  Workspace workspace = op.workspace;
+  Mates::Plan plan;
+  plan.wide = length > std::numeric_limits<int32_t>::max();
+  plan.board_bytes = Board::bytes(windows * kBins, plan.wide);
+  const int64_t board_units = teams * plan.bytes_per_team() / sizeof(uint4);
+  if (board_units <= workspace.room_for<uint4>()) {
+    plan.blocks = std::min({resident / teams, ceil_div(length, kLeastPerBlock), int64_t{kBlock}});
+  }
+  require(length / plan.blocks <= std::numeric_limits<int32_t>::max(),
+          "a slice is too long for this GPU's multiprocessors");
+  if (plan.blocks > 1) {
+    plan.memory = reinterpret_cast<std::byte*>(workspace.take<uint4>(board_units));
+    clear(plan.memory, board_units * sizeof(uint4), stream);
+  }
+
+  const int64_t blocks = teams * plan.blocks;
+  Room<Key> room;
+  room.capacity = std::min(workspace.room_for<Key>() / blocks, length / plan.blocks);
+  room.keys = workspace.take<Key>(blocks * room.capacity);
+  room.sample_share = sample_size(length, int64_t{room.capacity} * plan.blocks) / plan.blocks;
+  launch(solve<Key>, {blocks, kBlock, shared_bytes, plan.blocks > 1}, stream, op, plan, room, windows);
+}
+
+}  // namespace
+
+void solve_streamed(const Statistics& op, CudaStream stream) {
+  with_key_type(op.slices.scale.type(), [&]<class Key>(Key) { launch_teams<Key>(op, stream); });
+}
+
+}  // namespace gpuops::cuda

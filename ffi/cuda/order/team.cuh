@@ -1,0 +1,288 @@
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+
+#include "common/order/solver.h"
+#include "cuda/order/crew.cuh"
+#include "cuda/order/mates.cuh"
+#include "cuda/order/reader.cuh"
+#include "cuda/order/tallies.cuh"
+
+namespace gpuops::cuda {
+
+// A histogram has this many bins for each thread of the crew.
+inline constexpr int kBinsPerThread = 4;
+
+// A block's own memory for its sample, and then for its stores.
+template <class Key>
+struct Room {
+  Key* keys = nullptr;
+  int capacity = 0;
+  int sample_share = 0;
+};
+
+// The Solver's team on a GPU. Either it is one crew, and its slice is staged in shared memory, or
+// it is one or more whole blocks that stream the slice from device memory. Each of those keeps its
+// own copy of the notes and its own part of each store.
+//
+// The passes are not inlined, so each first copies what its loop needs to registers.
+template <class Key, bool kStreams>
+class Team {
+ public:
+  static constexpr int kGroup = kStreams ? 8 : 1;
+  using OwnNotes = Notes<kGroup>;
+  using Source = std::conditional_t<kStreams, SliceReader<Key>, KeyArray<Key>>;
+
+  struct alignas(16) Memory {
+    OwnNotes notes;
+    Crew::Memory crew;
+    Sides sides[kGroup];
+    Search::Place places[kGroup];
+    int second_bins[kGroup];
+    uint32_t below[kGroup];
+    uint32_t stored[kGroup];
+    int store_capacity;
+  };
+
+  // `bins` has room for `windows` histograms.
+  __device__ Team(const Scale& scale, const Source& source, int crew_size, Memory& memory,
+                  uint32_t* bins, int windows, Mates* mates = nullptr, Room<Key> room = {})
+      : scale_(scale),
+        source_(source),
+        crew_(crew_size, memory.crew),
+        memory_(memory),
+        bins_(bins),
+        windows_(windows),
+        mates_(mates),
+        room_(room) {}
+
+  __device__ OwnNotes& notes() const { return memory_.notes; }
+  __device__ bool answers() const { return seat().part == 0; }
+  __device__ int windows() const { return kStreams ? windows_ : 1; }
+  __device__ int64_t sample_size() const { return kStreams ? room_.sample_share * seat().parts : 0; }
+
+  __device__ Seat seat() const {
+    if constexpr (kStreams) return {crew_.rank(), crew_.size(), mates_->place(), mates_->count()};
+    return {crew_.rank(), crew_.size()};
+  }
+
+  template <class Body>
+  __device__ void each(int count, Body body) const {
+    crew_.sync();
+    if (crew_.rank() < count) body(crew_.rank());
+    crew_.sync();
+  }
+
+  __device__ void draw_sample() const {
+    if constexpr (kStreams) {
+      const int share = room_.sample_share;
+      const int64_t stretch = source_.length() / sample_size();
+      uint32_t numbers = 0;
+      each(1, [&](int) { memory_.stored[0] = memory_.store_capacity = share; });
+#pragma unroll 2
+      for (int i = crew_.rank(); i < share; i += crew_.size()) {
+        const Key key = source_.key(sampled_index(seat().part * share + i, stretch));
+        room_.keys[i] = key;
+        numbers += key != scale_.last_key();
+      }
+      pool_counts(numbers, 0);
+    }
+  }
+
+  __device__ __noinline__ void survey(const View& given, int count) const {
+    const Scale scale = scale_;
+    const View view = given;
+    const Source source = source_;
+    const int capacity = count == 0 ? 0 : room_.capacity / count;
+    if constexpr (kStreams) {
+      each(count, [&](int i) {
+        memory_.below[i] = memory_.stored[i] = 0;
+        if (i == 0) memory_.store_capacity = capacity;
+      });
+    }
+    Memory& memory = shared(memory_);
+    const Seat own = seat();
+    uint32_t numbers = 0;
+    source.for_each_batch(own, [&](const auto& batch, int64_t first) {
+      numbers += below_last_key(scale, batch);
+      if constexpr (kStreams) {
+#pragma unroll 1
+        for (int i = 0; i < count; ++i) {
+          const Bracket& bracket = memory.notes.brackets[i];
+          const Sorting lanes = sort_lanes(scale, view, batch, {bracket.low, bracket.high});
+          const uint32_t below = __reduce_add_sync(kWholeWarp, __popc(lanes.below));
+          if (lane_index() == 0) atomicAdd(memory.below + i, below);
+          if (lanes.inside == 0) continue;
+          const uint32_t slot = atomicAdd(memory.stored + i, __popc(lanes.inside));
+          if (slot + __popc(lanes.inside) > capacity) continue;
+          // Registers cannot be indexed, so the few keys inside are read again, from the cache.
+          Key* store = room_.keys + i * capacity + slot;
+#pragma unroll 1
+          for (uint32_t left = lanes.inside; left != 0; left &= left - 1) {
+            *store++ = source.key(first + (__ffs(left) - 1) * own.threads);
+          }
+        }
+      }
+    });
+    pool_counts(numbers, count);
+  }
+
+  __device__ __noinline__ void refine(const View& given, Search* given_searches, int given_count) const {
+    const Scale scale = scale_;
+    const View view = given;
+    const Source source = source_;
+    const int count = kStreams ? given_count : 1;
+    const int bin_bits = __ffs(kBinsPerThread * crew_.size()) - 1;
+    Memory& memory = shared(memory_);
+    Search* searches = &shared(*given_searches);
+    uint32_t* bins = &shared(*bins_);
+    for (int i = 0; i < count; ++i) own_bins(i) = {};
+    each(count, [&](int i) { memory.sides[i] = {}; });
+
+    const auto tally = [&](const auto& batch, int i) {
+      if (searches[i].stage == Search::Stage::kSplit) {
+        add_to_sides(scale, view, batch, searches[i], memory.sides[i]);
+      } else {
+        add_to_bins(scale, view, batch, searches[i], bin_bits, bins + (i << bin_bits));
+      }
+    };
+    uint32_t of_whole = kStreams ? 0 : 1;
+    if constexpr (kStreams) {
+#pragma unroll 1
+      for (int i = 0; i < count; ++i) {
+        if (searches[i].is_done()) continue;
+        if (searches[i].store == Search::kWholeSlice) {
+          of_whole |= 1 << i;
+        } else {
+          store(searches[i].store).for_each_batch(seat(), [&](auto& b, int) { tally(b, i); });
+        }
+      }
+    }
+    if (of_whole != 0) {
+      source.for_each_batch(seat(), [&](const auto& batch, int64_t) {
+#pragma unroll 1
+        for (uint32_t left = of_whole; left != 0; left &= left - 1) tally(batch, __ffs(left) - 1);
+      });
+    }
+    crew_.sync();
+    conclude(searches, count, bin_bits);
+  }
+
+  __device__ __noinline__ Moments moments(const View& given) const {
+    const Scale scale = scale_;
+    const View view = given;
+    const Source source = source_;
+    Moments sums = crew_.sum(own_moments(scale, view, source, seat()));
+    if (!has_mates()) return sums;
+    const Board board = mates_->board();
+    if (crew_.rank() == 0) *reinterpret_cast<Moments*>(board.moments(mates_->place())) = sums;
+    mates_->meet();
+    sums = {};
+    if (crew_.rank() < mates_->count()) {
+      const double* words = board.moments(crew_.rank());
+      sums = {__ldcg(words), __ldcg(words + 1), __ldcg(words + 2), __ldcg(words + 3)};
+    }
+    return crew_.sum(sums);
+  }
+
+ private:
+  __device__ bool has_mates() const { return kStreams && mates_->count() > 1; }
+
+  __device__ uint4& own_bins(int window) const {
+    static_assert(kBinsPerThread == 4);
+    return reinterpret_cast<uint4*>(bins_)[window * crew_.size() + crew_.rank()];
+  }
+
+  __device__ KeyArray<Key> store(int index) const {
+    return {room_.keys + index * memory_.store_capacity, static_cast<int>(memory_.stored[index]),
+            static_cast<Key>(scale_.last_key())};
+  }
+
+  // Sets the notes' below_last_key and that many brackets from the whole team's counts.
+  __device__ __noinline__ void pool_counts(uint32_t own_numbers, int count) const {
+    Word numbers = crew_.sum(own_numbers);
+    const int i = crew_.rank();
+    Word counts[3] = {};
+    if (kStreams && i < count) {
+      const uint32_t stored = memory_.stored[i];
+      counts[0] = memory_.below[i];
+      counts[1] = stored;
+      counts[2] = stored > static_cast<uint32_t>(memory_.store_capacity);
+    }
+    if (has_mates()) {
+      const Board board = mates_->board();
+      if (i == 0) atomicAdd(board.word(3 * kGroup), numbers);
+      for (int k = 0; k < 3 && i < count; ++k) atomicAdd(board.word(3 * i + k), counts[k]);
+      mates_->meet();
+      if (i == 0) numbers = board.read(3 * kGroup);
+      for (int k = 0; k < 3 && i < count; ++k) counts[k] = board.read(3 * i + k);
+    }
+    each(max(count, 1), [&](int) {
+      if (i == 0) notes().below_last_key = numbers;
+      if (i == count) return;
+      Bracket& bracket = notes().brackets[i];
+      bracket = {bracket.low, bracket.high, static_cast<int64_t>(counts[0]),
+                 static_cast<int64_t>(counts[1]), counts[2] == 0};
+    });
+  }
+
+  // Moves each search on by what the whole team has found.
+  __device__ void conclude(Search* searches, int count, int bin_bits) const {
+    using Count = std::conditional_t<kStreams, uint64_t, uint32_t>;
+    const int own = crew_.rank();
+    const auto first_bin = [&](int window) { return (window << bin_bits) + own * kBinsPerThread; };
+    const Board board = has_mates() ? mates_->board() : Board(nullptr, false);
+    if (has_mates()) {
+#pragma unroll 2
+      for (int bin = own; bin < count << bin_bits; bin += crew_.size()) {
+        if (bins_[bin] != 0) board.add_to_bin(bin, bins_[bin]);
+      }
+      if (own < count && searches[own].stage == Search::Stage::kSplit) {
+        atomicMax(board.word(2 * own), memory_.sides[own].before);
+        atomicMax(board.word(2 * own + 1), memory_.sides[own].complement_after);
+      }
+      mates_->meet();
+      if (own < count) memory_.sides[own] = {board.read(2 * own), board.read(2 * own + 1)};
+    }
+#pragma unroll 1
+    for (int i = 0; i < count; ++i) {
+      if (searches[i].stage != Search::Stage::kCount) continue;
+      const uint4 local = own_bins(i);
+      Count sizes[] = {local.x, local.y, local.z, local.w};
+      if (has_mates()) {
+#pragma unroll
+        for (int k = 0; k < kBinsPerThread; ++k) sizes[k] = board.bin(first_bin(i) + k);
+      }
+      Count before = crew_.sum_before(sizes[0] + sizes[1] + sizes[2] + sizes[3]);
+      const auto rank = static_cast<Count>(searches[i].ranks.first);
+      const Count second = rank + searches[i].ranks.gap;
+#pragma unroll
+      for (int k = 0; k < kBinsPerThread; before += sizes[k++]) {
+        const int bin = first_bin(0) + k;
+        if (rank - before < sizes[k]) {
+          memory_.places[i] = {bin, static_cast<int64_t>(before), static_cast<int64_t>(sizes[k])};
+        }
+        if (second - before < sizes[k]) memory_.second_bins[i] = bin;
+      }
+    }
+    each(count, [&](int i) {
+      if (searches[i].stage == Search::Stage::kSplit) {
+        searches[i].split(memory_.sides[i].before, ~memory_.sides[i].complement_after);
+      } else if (!searches[i].is_done()) {
+        searches[i].narrow(bin_bits, memory_.places[i], memory_.second_bins[i], true);
+      }
+    });
+  }
+
+  Scale scale_;
+  Source source_;
+  Crew crew_;
+  Memory& memory_;
+  uint32_t* bins_;
+  int windows_;
+  Mates* mates_;
+  Room<Key> room_;
+};
+
+}  // namespace gpuops::cuda

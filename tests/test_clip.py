@@ -1,0 +1,157 @@
+"""The values that sigma_clip gives, beside astropy's and beside a sort's."""
+
+import pathlib
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as hnp
+
+import oracles
+import samples
+from checks import assert_clips_alike, assert_matches
+from jax_gpuops import mad_std, sigma_clip
+
+NAN, INF = float("nan"), float("inf")
+RULES = [
+    {},
+    {"sigma": 2, "cenfunc": "mean", "maxiters": None},
+    {"sigma_lower": 1.5, "sigma_upper": 4, "stdfunc": "mad_std", "maxiters": 3},
+    {"sigma": 2.5, "cenfunc": "mean", "stdfunc": "mad_std", "maxiters": 1},
+]
+each_rule = pytest.mark.parametrize("rule", RULES, ids=str)
+
+
+def check(x, **options):
+    assert_clips_alike(sigma_clip(x, **options), oracles.sigma_clip(x, **options))
+
+
+def fits_image(name):
+    from astropy.io import fits
+
+    package = pathlib.Path(fits.__file__).parents[2]
+    return fits.getdata(next(package.rglob(name)), memmap=False)
+
+
+@pytest.mark.astropy
+def test_m13():
+    clipped = sigma_clip(fits_image("m13.fits"))
+    assert clipped.mask.sum() == 13_829
+    np.testing.assert_allclose([clipped.lower, clipped.upper], [79.24763, 160.75237], 2e-7)
+
+
+@pytest.mark.astropy
+@pytest.mark.filterwarnings("ignore:Input data contains invalid values")
+@each_rule
+@pytest.mark.parametrize("axis", [None, 0, 1])
+@pytest.mark.parametrize("name", ["m13.fits", "sip-wcs.fits", "o4sp040b0_raw.fits"])
+def test_astropy_agrees_on_real_images(name, axis, rule):
+    from astropy import stats
+
+    image = fits_image(name)
+    exact = image.astype(np.float64)
+    masked, lower, upper = stats.sigma_clip(exact, **rule, axis=axis, return_bounds=True)
+    clipped = sigma_clip(image, **rule, axis=axis)
+    np.testing.assert_array_equal(clipped.mask, masked.mask)
+    np.testing.assert_allclose([clipped.lower, clipped.upper], [lower, upper], 2e-7)
+    np.testing.assert_allclose(clipped.std, masked.std(axis), 2e-7)
+    np.testing.assert_allclose(mad_std(image, axis), stats.mad_std(exact, axis), 2e-7)
+
+
+def test_edges():
+    assert_matches(sigma_clip(np.full(4, 7)), (np.zeros(4, bool), *np.float32([7, 7, 7, 7, 0]), 4))
+    assert_matches(sigma_clip(np.float32([NAN, INF])), (np.ones(2, bool), *np.float32([NAN] * 5), 0))
+    assert sigma_clip(np.array([0, 2]), 1).mask.tolist() == [False, False]
+
+
+def test_a_rejected_value_can_return():
+    clipped = sigma_clip(np.array([0, 8, 8, 12, 14, 17, 18]), 2, stdfunc="mad_std")
+    assert (clipped.mask.any(), clipped.mean, clipped.count) == (False, 11, 7)
+
+
+@pytest.mark.parametrize("length", [8, 1000, 2**22])
+def test_a_mean_far_larger_than_the_spread(length):
+    clipped = sigma_clip(np.resize(np.float32([999, 1001]), length), 1)
+    assert (clipped.mean, clipped.std, clipped.count) == (1000, 1, length)
+    with jax.enable_x64(True):
+        noise = samples.normal(length, np.float64).round(3)
+        np.testing.assert_allclose(sigma_clip(1e12 + noise, 9).std, (1e12 + noise - 1e12).std(), 1e-12)
+        constant = sigma_clip(np.full(length, 1e200 / 3))
+        assert (constant.mean, constant.std, constant.count) == (1e200 / 3, 0, length)
+
+
+@pytest.mark.usefixtures("x64")
+def test_int64_is_judged_as_float64():
+    x = np.array([2**63 - 1, 2**63 - 2, 2**63 - 3])
+    assert sigma_clip(x).mask.tolist() == [False] * 3
+
+
+@given(st.data(), samples.shapes(), st.sampled_from(samples.DTYPES), st.sampled_from(RULES))
+def test_any_dtypes_shapes_and_axes(data, shape, dtype, rule):
+    x = data.draw(hnp.arrays(np.int8, shape, elements=st.integers(0, 99))).astype(dtype)
+    # Irrational multiples leave no element within rounding of a bound.
+    rule = rule | {"sigma_lower": 2**0.5 / 1.1, "sigma_upper": np.pi / 2}
+    with jax.enable_x64(True):
+        check(x, axis=data.draw(samples.axes(x.ndim)), **rule)
+
+
+@pytest.mark.usefixtures("x64")
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("length", samples.LENGTHS)
+def test_each_length_along_each_axis(length, dtype):
+    x = samples.normal((length, 2 if length > 4097 else 11), dtype) ** 3
+    x[::7, 1], x[1::9, 1] = NAN, -INF
+    check(x, axis=0, sigma=2.1)
+    check(x.T.copy(), axis=1, **RULES[2])
+
+
+@pytest.mark.vectorized
+@pytest.mark.parametrize("dtype", [np.float16, np.uint8, np.int16, np.int32])
+def test_narrow_dtypes_at_each_scale(dtype):
+    for length in (21, 3001, 300_001):
+        x = abs(samples.normal(length, scale=4) ** 2).clip(0, 255).astype(dtype)
+        x[::10] = 255
+        check(x)
+        check(x, **RULES[2])
+
+
+@each_rule
+@pytest.mark.parametrize("name", samples.DISTRIBUTIONS)
+def test_difficult_data(name, rule):
+    check(samples.distributed(name, 2**19 + 2), **rule)
+
+
+def test_the_bounds_reproduce_the_mask_and_reruns_agree():
+    x = samples.normal((3, 2**19)) ** 3
+    clipped = jax.device_get(sigma_clip(x, axis=1))
+    outside = (x < clipped.lower[:, None]) | (x > clipped.upper[:, None])
+    np.testing.assert_array_equal(clipped.mask, outside)
+    with jax.enable_x64(True):
+        wide = x.astype(np.float64) / 3
+        assert_matches(sigma_clip(wide), sigma_clip(wide))
+
+
+def test_vmap_over_sigma():
+    x, sigmas = samples.normal((40, 3)) ** 3, np.float32([1.5, 3])
+    clipped = jax.vmap(lambda sigma: sigma_clip(x, sigma_upper=sigma, axis=0))(sigmas)
+    for member, sigma in enumerate(sigmas):
+        own = [field[member] for field in clipped]
+        assert_clips_alike(own, oracles.sigma_clip(x, sigma_upper=sigma, axis=0))
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"sigma": -1}, ValueError, "sigma must not be negative"),
+        ({"sigma_upper": [1, 2]}, ValueError, "sigma_upper must be a scalar"),
+        ({"maxiters": 0}, ValueError, "maxiters must be at least 1, or None"),
+        ({"maxiters": 2.5}, TypeError, "maxiters must be None or an integer"),
+        ({"cenfunc": np.mean}, ValueError, "cenfunc must be one of 'median', 'mean'"),
+        ({"stdfunc": "var"}, ValueError, "stdfunc must be one of 'std', 'mad_std'"),
+    ],
+)
+def test_bad_arguments(options, error, message):
+    with pytest.raises(error, match=message):
+        sigma_clip(np.ones(3), **options)

@@ -1,0 +1,239 @@
+"""The values that the quantiles and mad_std give."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import oracles
+import samples
+from checks import assert_matches, temporary_bytes
+from jax_gpuops import (
+    export_disabled_checks,
+    mad_std,
+    median,
+    nanmedian,
+    nanpercentile,
+    nanquantile,
+    percentile,
+    quantile,
+)
+
+NAN, INF = float("nan"), float("inf")
+METHODS = ["linear", "lower", "higher", "midpoint", "nearest"]
+FRACTIONS = [0, 0.03, 0.5, 0.77, 1]
+
+
+@pytest.mark.parametrize(
+    ("a", "q", "method", "expected"),
+    [
+        ([1, 2, INF], 0.5, "linear", 2),
+        ([1, 2, INF], 0.75, "linear", INF),
+        ([-INF, 2], 0.75, "linear", -INF),
+        ([INF, INF], 0.3, "linear", INF),
+        ([-INF, INF], 0.5, "linear", NAN),
+        ([-(2.0**127), 2.0**127], 0.75, "linear", 2.0**126),
+        ([10, 20, 30, 40, 50], 0.375, "nearest", 30),
+        ([10, 20, 30, 40, 50], 0.125, "nearest", 10),
+        ([10, 20, 30, 40, 50], 0.3, "midpoint", 25),
+        ([2.0**-149, 3 * 2.0**-149], 0.5, "linear", 2.0**-148),
+        ([1, -NAN, 3], 0, "lower", NAN),
+        ([], 0.5, "higher", NAN),
+    ],
+)
+def test_edges(a, q, method, expected):
+    assert_matches(quantile(np.float32(a), q, method=method), np.float32(expected))
+
+
+@pytest.mark.usefixtures("x64")
+def test_float64_does_not_overflow_and_int64_stays_exact():
+    assert median(np.array([1.7e308, 1.7e308 / 2])) == 1.7e308 * 0.75
+    assert quantile(np.array([-1.6e308, 1.6e308]), 0.75) == pytest.approx(0.8e308, rel=1e-15)
+    assert quantile(2**62 + np.arange(5), 0.75, method="lower").item() == 2**62 + 3
+
+
+def test_ranks_beyond_float32():
+    assert median(np.repeat(np.float32([0, 1]), 2**23 + 1)) == 0.5
+    assert quantile(np.arange(2**24), 0.999, method="lower") == 16760437
+    assert percentile(np.arange(2**24), 99.9, method="lower") == 16760437
+
+
+def test_nans_of_either_sign_are_ignored():
+    a = np.float32([[NAN, 4, -NAN, 2], [NAN] * 4])
+    assert_matches(nanmedian(a, 1), np.float32([3, NAN]))
+    assert_matches(nanpercentile(a, [0, 100]), np.float32([2, 4]))
+
+
+@pytest.mark.usefixtures("x64")
+@pytest.mark.parametrize("method", METHODS)
+def test_numpy_agrees_on_ordinary_data(method):
+    a, q = samples.normal((7, 5, 12), np.float64), np.linspace(0, 100, 23)
+    expected = np.percentile(a, q, (0, 2), method=method)
+    np.testing.assert_allclose(percentile(a, q, (0, 2), method=method), expected, 1e-15, 1e-16)
+
+
+@pytest.mark.parametrize("dtype", samples.DTYPES, ids=str)
+@pytest.mark.parametrize("x64", [False, True])
+def test_shapes_and_dtypes_are_those_of_jnp(dtype, x64):
+    with jax.enable_x64(x64):
+        a = np.zeros((2, 3, 4), dtype)
+        for q, axis, keepdims in ((0.5, None, True), (np.ones(1), (0, -1), False), (np.ones(3), 1, True)):
+            ours, theirs = (
+                jax.eval_shape(lambda a, f=f, q=q, x=axis, k=keepdims: f(a, q, x, keepdims=k), a)
+                for f in (quantile, jnp.quantile)
+            )
+            assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+
+
+@st.composite
+def reductions(draw):
+    a = draw(samples.arrays(draw(st.sampled_from(samples.DTYPES)), draw(samples.shapes())))
+    flags = {"keepdims": draw(st.booleans()), "ignore_nan": draw(st.booleans())}
+    return a, {"axis": draw(samples.axes(a.ndim)), **flags}
+
+
+@settings(max_examples=150)
+@given(reductions(), st.floats(0, 1) | st.lists(st.floats(0, 1), max_size=3), st.sampled_from(METHODS))
+def test_any_dtypes_shapes_and_bits(reduction, q, method):
+    a, options = reduction
+    method = method if a.size else "linear"
+    expected = oracles.quantile(a, q, method=method, **options)
+    with jax.enable_x64(True):
+        op = nanquantile if options.pop("ignore_nan") else quantile
+        assert_matches(op(a, q, method=method, **options), expected)
+
+
+@given(reductions())
+def test_mad_std_of_any_dtypes_shapes_and_bits(reduction):
+    a, options = reduction
+    with jax.enable_x64(True):
+        assert_matches(mad_std(a, **options), oracles.mad_std(a, **options))
+
+
+def check_all(a, axis=None, q=FRACTIONS):
+    actual = jax.jit(
+        lambda a: [nanquantile(a, q, axis), nanmedian(a, axis), mad_std(a, axis, ignore_nan=True)]
+    )(a)
+    expected = [oracles.nanquantile(a, each, axis) for each in (q, 0.5)]
+    assert_matches(actual, [*expected, oracles.mad_std(a, axis, ignore_nan=True)])
+
+
+@pytest.mark.usefixtures("x64")
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("length", samples.LENGTHS)
+def test_each_length_along_each_axis(length, dtype):
+    a = samples.normal((length, 3 if length > 16385 else 19), dtype)
+    a[::7, 1] = NAN
+    check_all(a, 0)
+    check_all(a.T.copy(), 1)
+
+
+@pytest.mark.vectorized
+@pytest.mark.usefixtures("x64")
+@pytest.mark.parametrize("dtype", samples.DTYPES, ids=str)
+def test_any_bits_at_each_scale(dtype):
+    bits = np.random.default_rng(0).permutation(samples.any_bits(dtype, 300_000))
+    for length in (21, 3001, 300_001):
+        check_all(np.resize(bits, length))
+
+
+@pytest.mark.parametrize("length", [1000, 2**20 + 2])
+@pytest.mark.parametrize("name", samples.DISTRIBUTIONS)
+def test_difficult_data(name, length):
+    check_all(samples.distributed(name, length))
+
+
+def test_a_sample_that_misleads():
+    """Only a few elements are numbers, so the sample holds too few of them to bracket anything."""
+    a = np.full(2**20, NAN, np.float32)
+    a[5::100_000] = samples.normal(11)
+    check_all(a)
+
+
+def test_many_quantiles():
+    check_all(samples.normal(2**19), q=np.linspace(0, 1, 19))
+
+
+@pytest.mark.parametrize("shape", [(5, 3, 7), (30, 3, 41), (401, 3, 701)], ids=str)
+def test_axes_that_are_not_adjacent(shape):
+    check_all(samples.normal(shape), (0, 2))
+
+
+@pytest.mark.parametrize("shape", [(70_000, 5), (70_000, 67), (300, 17_000)], ids=str)
+def test_very_many_slices(shape):
+    a = samples.normal(shape)
+    expected = np.median(a.astype(np.float64), 1).astype(np.float32)
+    assert_matches([median(a, 1), median(a.T.copy(), 0)], [expected] * 2)
+
+
+def test_a_traced_q():
+    def traced(a, q, **options):
+        return jax.jit(lambda a, q: quantile(a, q, **options))(a, np.float32(q)).tolist()
+
+    a = np.arange(5)
+    np.testing.assert_array_equal(traced(a, [0.125, 1.5, -1, NAN]), [0.5, NAN, NAN, NAN])
+    assert traced(a, [-1, 1.5], method="lower") == [0, 4]
+    assert jax.jit(lambda q: quantile(a, [q, 1.0]))(0).tolist() == [0, 4]
+
+
+def test_gradients():
+    def gradient(op, a, *arguments):
+        return jax.grad(op)(np.float32(a), *arguments).tolist()
+
+    assert gradient(quantile, [9, 1, 5], 0.625) == [0.25, 0, 0.75]
+    assert gradient(median, [2, 7, 2, 2, 2, 1, 9]) == [0.25, 0, 0.25, 0.25, 0.25, 0, 0]
+    assert gradient(median, [0.0, -0.0, 1]) == [0.5, 0.5, 0]
+    assert gradient(median, [1e-40, 2e-40, 3e-40]) == [0, 1, 0]
+    assert gradient(nanmedian, [NAN, 1, 3]) == [0, 0.5, 0.5]
+    assert gradient(median, [NAN, 1, 3]) == [0, 0, 0]
+    assert jax.grad(percentile, 1)(np.array([0, 100, 400]), 75.0) == 6
+
+
+@pytest.mark.parametrize("dtype", [np.float16, jnp.bfloat16])
+def test_gradients_of_narrow_floats(dtype):
+    a = np.array([1, 2, 4, 9, 20], dtype)
+    assert_matches(jax.grad(median)(a), np.array([0, 0, 1, 0, 0], dtype))
+    assert_matches(jax.grad(mad_std)(a), (np.array([-1, 0, 1, 0, 0]) * 1.4826).astype(dtype))
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((2**26,), None), ((16, 2**22), 0), ((2**20, 64), 0), ((64, 2**20), 1)]
+)
+def test_temporary_memory(shape, axis):
+    a = jax.ShapeDtypeStruct(shape, np.float32)
+    assert temporary_bytes(lambda a: median(a, axis), a) <= 0.05 * 4 * a.size
+
+
+def test_export_with_symbolic_shapes():
+    shape = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n, 3"), np.float32)
+    export = jax.export.export(jax.jit(median), disabled_checks=export_disabled_checks())
+    a = samples.normal((9000, 3))
+    assert_matches(export(shape).call(a), oracles.median(a))
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda a: quantile(a, 1.5), ValueError, "q must lie between 0 and 1, but is 1.5"),
+        (lambda a: quantile(a, jnp.array([0, NAN])), ValueError, "between 0 and 1"),
+        (lambda a: percentile(a, -1), ValueError, "between 0 and 100"),
+        (lambda a: quantile(a, np.eye(2)), ValueError, "q must be a scalar or have one dimension"),
+        (lambda a: quantile(a, "half"), TypeError, "q must have dtype"),
+        (lambda a: quantile(a, 0, method="hazen"), ValueError, "method must be one of 'linear'"),
+        (lambda a: quantile(a[:0], 0, method="lower"), ValueError, "a has empty slices"),
+        (lambda a: median(a, 1), ValueError, "axis 1 is out of range"),
+        (lambda a: mad_std(a > 0), TypeError, "a must have dtype"),
+    ],
+)
+def test_bad_arguments(call, error, message):
+    with pytest.raises(error, match=message):
+        call(np.arange(3))
+
+
+@pytest.mark.large
+def test_more_than_2_to_the_32_elements():
+    a = np.full(2**32 + 8, 9, np.int8)
+    a[: 2**31 + 4] = 2
+    assert median(a) == 5.5

@@ -10,12 +10,13 @@ import sys
 os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.5")
 
 import harness
+import host_jobs
 import list_jobs
 import mask_jobs
 import order_jobs
 import report
 
-SUITES = (mask_jobs.jobs, list_jobs.jobs, order_jobs.jobs, order_jobs.sweep)
+SUITES = (mask_jobs.jobs, list_jobs.jobs, order_jobs.jobs, order_jobs.sweep, host_jobs.jobs)
 
 
 def measure(name: str, job: harness.Job, bandwidth: float, peers: bool) -> report.Row:

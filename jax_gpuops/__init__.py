@@ -1,5 +1,6 @@
 """Exact, sharding-aware outlier ops for JAX that run at memory speed."""
 
+from jax_gpuops import distributed, host, placement
 from jax_gpuops._add import add_vectors
 from jax_gpuops._clip import SigmaClip, mad_std, sigma_clip
 from jax_gpuops._quantile import median, nanmedian, nanpercentile, nanquantile, percentile, quantile
@@ -13,6 +14,9 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Outliers",
+    "distributed",
+    "host",
+    "placement",
     "SigmaClip",
     "mad_std",
     "sigma_clip",

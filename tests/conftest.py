@@ -21,7 +21,9 @@ pytest.register_assert_rewrite("checks")
 
 import jax  # noqa: E402
 
+from fake_driver import FakeDriver  # noqa: E402
 from jax_gpuops import _native  # noqa: E402
+from jax_gpuops._system import driver, pinned  # noqa: E402
 
 ranks.join()
 
@@ -42,11 +44,18 @@ def pytest_collection_modifyitems(config, items):
         "sharded": jax.device_count() % 4 != 0,
         "large": not config.getoption("large"),
         "astropy": config.getoption("no_astropy"),
+        "gpu": jax.default_backend() != "gpu",
+        "two_gpus": config.getoption("no_skips") and len(driver.get().gpus()) < 2,
         "cuda_build": not _native.cuda_handlers,
     }
     dropped = [item for item in items if any(left_out.get(m.name) for m in item.iter_markers())]
     config.hook.pytest_deselected(items=dropped)
     items[:] = [item for item in items if item not in dropped]
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("two_gpus") and len(driver.get().gpus()) < 2:
+        pytest.skip("needs two physical GPUs")
 
 
 def fail_if_skipped(config, report):
@@ -64,6 +73,14 @@ def pytest_runtest_makereport(item):
 @pytest.hookimpl(wrapper=True)
 def pytest_make_collect_report(collector):
     return fail_if_skipped(collector.config, (yield))
+
+
+@pytest.fixture
+def fake(monkeypatch):
+    """Call this with FakeDriver's arguments to put one in the driver's place."""
+    monkeypatch.setattr(driver, "get", driver.get)
+    monkeypatch.setattr(pinned, "_idle", type(pinned._idle)())
+    return lambda **layout: FakeDriver(**layout).install()
 
 
 @pytest.fixture

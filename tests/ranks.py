@@ -9,6 +9,8 @@ import tempfile
 import time
 
 TIMEOUT = 900
+# For a child that imports the tests' helpers.
+PYTHONPATH = os.pathsep.join([os.path.dirname(__file__), os.environ.get("PYTHONPATH", "")]).rstrip(os.pathsep)
 
 
 def run_python(*arguments, check=True, **environment):
@@ -26,6 +28,13 @@ def run_python(*arguments, check=True, **environment):
 
 def launch(count, arguments, **environment):
     """Runs `count` ranks on loopback, and returns their outputs once all have succeeded."""
+    statuses, outputs = launch_and_watch(count, arguments, **environment)
+    assert statuses == [0] * count, "\n".join(output[-6000:] for output in outputs)
+    return outputs
+
+
+def launch_and_watch(count, arguments, **environment):
+    """Returns the ranks' statuses, with None for one that had to be ended, and their outputs."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{probe.getsockname()[1]}"
@@ -49,9 +58,7 @@ def launch(count, arguments, **environment):
         statuses = _wait(processes)
         for log in logs:
             log.seek(0)
-        outputs = [log.read() for log in logs]
-    assert statuses == [0] * count, "\n".join(output[-6000:] for output in outputs)
-    return outputs
+        return statuses, [log.read() for log in logs]
 
 
 def _wait(processes):

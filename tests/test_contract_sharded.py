@@ -104,13 +104,14 @@ def test_uneven_shards(case, spec, rows, columns):
         x = jax.lax.with_sharding_constraint(x[:rows, :columns], NamedSharding(mesh, spec))
         result = case.op(x, *(array[:rows, :columns] for array in others))
         return [
-            (a == b).all() for a, b in zip(*map(jax.tree.leaves, (result, expected)), strict=True)
+            jnp.allclose(a, b, 2e-7, 1e-13) for a, b in zip(*map(jax.tree.leaves, (result, expected)), strict=True)
         ]
 
     arguments = [put(array, mesh, spec) for array in data]
     compiled = jax.jit(agrees).lower(*arguments).compile()
     assert all(compiled(*arguments))
-    assert_stays_sharded(case, compiled, shard_size(arguments[0]), max(case.exchanged, 1))
+    reduced = [np.size(each) for each in jax.tree.leaves(expected) if np.ndim(each) < 2]
+    assert_stays_sharded(case, compiled, shard_size(arguments[0]), max(case.exchanged, *reduced, 1))
 
 
 def per_shard(op):

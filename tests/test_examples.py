@@ -28,6 +28,13 @@ def test_find_bad_gradients():
     assert last < first / 2
 
 
+def test_one_process_per_gpu():
+    example = ROOT / "examples/one_process_per_gpu.py"
+    output = ranks.run_python(example, "--processes", 3, "--share", XLA_FLAGS="").stdout
+    kind = jax.devices()[0].device_kind
+    assert all(f"rank {rank} on {kind}: 30 rejected in all, median 0.50" in output for rank in range(3))
+
+
 def test_benchmark_writes_its_reports(tmp_path):
     arguments = "--only", "eager|^add", "--output", tmp_path
     ranks.run_python(ROOT / "benchmarks/run.py", *arguments, JAX_PLATFORMS="cpu")

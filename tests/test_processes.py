@@ -42,7 +42,7 @@ def test_a_second_process_hits_the_compilation_cache(tmp_path):
         process = ranks.run_python(
             "-c",
             CACHE_SCRIPT,
-            PYTHONPATH=str(TESTS),
+            PYTHONPATH=ranks.PYTHONPATH,
             JAX_COMPILATION_CACHE_DIR=str(tmp_path),
             JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0",
             JAX_PERSISTENT_CACHE_MIN_ENTRY_SIZE_BYTES="-1",

@@ -9,7 +9,7 @@ namespace gpuops {
 namespace cuda {
 namespace {
 
-constexpr int64_t kTilesPerBlock = 4;
+constexpr int64_t kTilesPerBlock = 8;
 constexpr int kSharedCounters = 2048 + 1;
 
 // The counters of one block's span: one for each run if those fit, else one for each result.

@@ -55,10 +55,20 @@ __device__ T* dynamic_shared() {
   return reinterpret_cast<T*>(shared_memory);
 }
 
-// Tells the compiler where an object lies, which it cannot see in a function that is not inlined.
+// A pointer into that memory. Unlike a plain one, it can pass through a function that is not inlined
+// and still give the fast instructions for shared memory.
 template <class T>
-__device__ T& shared(T& object) {
-  return *static_cast<T*>(__cvta_shared_to_generic(__cvta_generic_to_shared(&object)));
-}
+class SharedPointer {
+ public:
+  __device__ SharedPointer(T* pointer)
+      : offset_(reinterpret_cast<const char*>(pointer) - dynamic_shared<char>()) {}
+
+  __device__ T* get() const { return reinterpret_cast<T*>(dynamic_shared<char>() + offset_); }
+  __device__ T* operator->() const { return get(); }
+  __device__ T& operator[](int index) const { return get()[index]; }
+
+ private:
+  uint32_t offset_;
+};
 
 }  // namespace gpuops::cuda

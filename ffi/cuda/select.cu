@@ -19,7 +19,7 @@ struct Marks {
   using OfPack = std::conditional_t<sizeof(Bits) == 1, uint16_t, uint8_t>;
   using Scan = cub::BlockScan<uint32_t, kThreads, cub::BLOCK_SCAN_WARP_SCANS>;
 
-  static constexpr int kWordsPerThread = 4;
+  static constexpr int kWordsPerThread = 8;
   static constexpr int kWords = kThreads * kWordsPerThread;
   static constexpr int kPacksPerWord = sizeof(uint32_t) / sizeof(OfPack);
   static constexpr int kTiles = kWords * kPacksPerWord / (kThreads * kPacks);
@@ -36,9 +36,15 @@ struct Marks {
   __device__ uint32_t index(int packs) {
     __syncthreads();
     const int first = threadIdx.x * kWordsPerThread;
-    const uint4 own =
-        first * kPacksPerWord < packs ? *reinterpret_cast<uint4*>(words + first) : uint4{};
-    uint32_t counts[] = {popcount(own.x), popcount(own.y), popcount(own.z), popcount(own.w)};
+    uint32_t counts[kWordsPerThread];
+#pragma unroll
+    for (int i = 0; i < kWordsPerThread; i += 4) {
+      const uint4 own = (first + i) * kPacksPerWord < packs ? reinterpret_cast<uint4&>(words[first + i]) : uint4{};
+      counts[i] = popcount(own.x);
+      counts[i + 1] = popcount(own.y);
+      counts[i + 2] = popcount(own.z);
+      counts[i + 3] = popcount(own.w);
+    }
     uint32_t total;
     Scan(scan).ExclusiveSum(counts, counts, total);
 #pragma unroll

@@ -46,8 +46,13 @@ def native_dtype(array: NDArray[Any] | np.generic) -> np.dtype[Any]:
 
 
 def _from_host(name: str, array: NDArray[Any], or_bool: bool) -> NDArray[Any]:
+    check_dtype(name, native_dtype(array), or_bool)
+    return array.astype(device_dtype(name, array), copy=False)
+
+
+def device_dtype(name: str, array: NDArray[Any]) -> np.dtype[Any]:
+    """The dtype that JAX gives a host array, provided that no integer would wrap."""
     native = native_dtype(array)
-    check_dtype(name, native, or_bool)
     dtype = jax.dtypes.canonicalize_dtype(native)
     if dtype != native and dtype in INTEGER_DTYPES and array.size:
         limits = np.iinfo(dtype)
@@ -56,7 +61,7 @@ def _from_host(name: str, array: NDArray[Any], or_bool: bool) -> NDArray[Any]:
                 f"{name} holds {native} values that do not fit in {dtype}; turn on "
                 "jax_enable_x64 to keep all 64 bits"
             )
-    return array.astype(dtype, copy=False)
+    return np.dtype(dtype)
 
 
 def as_flag(name: str, value: Any) -> bool:

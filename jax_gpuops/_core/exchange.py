@@ -30,24 +30,27 @@ def on_whole_slices(
     if not moving:
         return call(dataclasses.replace(grid, whole=axes), *operands)
 
-    shape, mesh_axes = list(frame.shape), list(frame.reduced_frame(axes).mesh_axes)
-    per_shard = [n // shards for n, shards in zip(frame.reduced(axes), frame.shards, strict=True)]
+    kept = frame.reduced_frame(axes)
+    shape, mesh_axes = list(frame.shape), list(kept.mesh_axes)
+    per_shard = [n // shards for n, shards in zip(kept.shape, kept.shards, strict=True)]
     ways = frame.shards_along(moving)
     target = max(range(frame.rank), key=lambda i: (per_shard[i] % ways == 0, per_shard[i]))
     if per_shard[target] > 1:
         mesh_axes[target] += moving
         shape[target] += -per_shard[target] % ways * frame.shards[target]
-    moved = dataclasses.replace(frame, shape=tuple(shape), mesh_axes=tuple(mesh_axes))
+    # Padding and moving are pinned as two steps, or XLA would gather to do both at once.
+    grown = dataclasses.replace(frame, shape=tuple(shape))
+    moved = dataclasses.replace(grown, mesh_axes=tuple(mesh_axes))
 
     def padded(array: jax.Array) -> jax.Array:
         widths = [(0, 0)] * array.ndim
         if frame.spans(array.shape)[target]:
             widths[target] = 0, shape[target] - frame.shape[target]
-        return _sharded_like(moved, jnp.pad(array, widths))
+        return _sharded_like(moved, _sharded_like(grown, jnp.pad(array, widths)))
 
     results = call(Grid(moved, grid.auto_devices, axes), *map(padded, operands))
-    kept = (slice(None),) * target + (slice(frame.shape[target]),)
-    return [_sharded_like(moved, result)[kept] for result in results]
+    unpadded = (slice(None),) * target + (slice(frame.shape[target]),)
+    return [_sharded_like(grown, _sharded_like(moved, result))[unpadded] for result in results]
 
 
 def _sharded_like(frame: Frame, array: jax.Array) -> jax.Array:

@@ -36,6 +36,7 @@ class Scale {
   }
 
   GPUOPS_SHARED DType type() const { return type_; }
+  GPUOPS_SHARED bool is_float32() const { return type_.bytes == 4 && type_.is_float(); }
   GPUOPS_SHARED uint64_t last_key() const { return last_key_; }
 
   template <class Key>
@@ -77,8 +78,6 @@ class Scale {
   }
 
  private:
-  GPUOPS_SHARED bool is_float32() const { return type_.bytes == 4 && type_.is_float(); }
-
   GPUOPS_OUTLINED static double any_value(DType type, uint64_t key) {
     return with_width(type, [&]<class Bits>(Bits) { return value_as<Bits>(type, key); });
   }
@@ -132,8 +131,12 @@ struct View {
   }
 
   // Doubles that are not negative sort as their bits do. What is not kept sorts last.
+  template <class Key>
+  GPUOPS_SHARED uint64_t deviation_of(Key key, double value) const {
+    return keeps(key) ? std::bit_cast<uint64_t>(std::fabs(value - center)) : ~uint64_t{0};
+  }
   GPUOPS_SHARED uint64_t deviation(const Scale& scale, uint64_t key) const {
-    return keeps(key) ? std::bit_cast<uint64_t>(std::fabs(scale.value(key) - center)) : ~uint64_t{0};
+    return deviation_of(key, scale.value(key));
   }
 };
 

@@ -39,9 +39,7 @@ class Crew {
     return size_ == kWarp ? value : sum_of_warps(value, size_ / kWarp);
   }
 
-  __device__ __noinline__ Moments sum(Moments own) const {
-    return {sum(own.below), sum(own.count), sum(own.sum), sum(own.squares)};
-  }
+  __device__ Moments sum(Moments own) const { return sum_each(*this, own); }
 
   // The total of the threads of lower rank.
   template <class T>
@@ -56,6 +54,10 @@ class Crew {
   }
 
  private:
+  __device__ __noinline__ static Moments sum_each(Crew crew, Moments own) {
+    return {crew.sum(own.below), crew.sum(own.count), crew.sum(own.sum), crew.sum(own.squares)};
+  }
+
   // Adds up what the last lanes of the first `warps` hold.
   template <class T>
   __device__ T sum_of_warps(T value, int warps) const {
@@ -70,7 +72,7 @@ class Crew {
   }
 
   int size_;
-  Memory* memory_;
+  SharedPointer<Memory> memory_;
 };
 
 }  // namespace gpuops::cuda

@@ -4,6 +4,7 @@
 
 #include "common/order/slices.h"
 #include "common/shard.h"
+#include "cuda/launch.cuh"
 
 namespace gpuops::cuda {
 
@@ -11,6 +12,7 @@ namespace gpuops::cuda {
 template <class Key, int kCount>
 struct KeyBatch {
   static constexpr int kLanes = kCount;
+  static constexpr uint32_t kAll = (1 << kCount) - 1;
 
   Key keys[kCount];
   uint32_t present;
@@ -24,15 +26,14 @@ struct Seat {
   int threads;
   int part = 0;
   int parts = 1;
-
-  // Calls `visit(first)` for each tile of this part. All its threads make the same calls.
-  template <class Index, class Visit>
-  __device__ void for_each_tile(Index length, int lanes, Visit visit) const {
-    const Index tile = threads * lanes;
-#pragma unroll 1
-    for (Index start = part * tile; start < length; start += parts * tile) visit(start + thread);
-  }
 };
+
+// Scale::key for float32, in two integer instructions, which are what limits a pass. Adding -0
+// changes no number, and turns every NaN into 0x7fffffff.
+__device__ inline uint32_t float32_key(uint32_t bits) {
+  asm("add.rn.f32 %0, %0, 0f80000000;" : "+r"(bits));
+  return Format<uint32_t>(kFloat32).to_key(bits);
+}
 
 // Reads one slice where it lies. Each load is one element, so any stride and alignment will do.
 template <class Key>
@@ -42,55 +43,49 @@ class SliceReader {
 
   __device__ SliceReader(const Slices& slices, int64_t slice, const Shard* shard = nullptr)
       : slices_(&slices),
-        scale_(slices.scale),
-        length_(slices.length),
-        step_(slices.element.step()),
         slice_(slice),
         start_(slices.start.offset(slice)),
-        uneven_(shard != nullptr && shard->is_uneven() ? shard : nullptr),
-        is_linear_(slices.element.is_linear()) {}
+        uneven_(shard != nullptr && shard->is_uneven() ? shard : nullptr) {}
 
-  __device__ int64_t length() const { return length_; }
+  __device__ int64_t length() const { return slices_->length; }
 
   __device__ Key key(int64_t index) const {
-    return scale_.key(slices_->bits_at<Key>(start_ + offset(index)));
+    return slices_->scale.key(slices_->bits_at<Key>(start_ + slices_->element.offset(index)));
   }
 
-  __device__ Batch load(int64_t first, int stride) const {
-    Batch batch{{}, (1 << Batch::kLanes) - 1};
-    if (is_linear_ && uneven_ == nullptr && is_whole(first, stride)) {
-      if (sizeof(Key) == 8 || scale_.type().bytes == 4) {
-        load_whole<Key>(first, stride, batch);
-      } else if (scale_.type().bytes == 2) {
-        load_whole<uint16_t>(first, stride, batch);
-      } else {
-        load_whole<uint8_t>(first, stride, batch);
-      }
-#pragma unroll
-      for (Key& key : batch.keys) key = scale_.key(key);
-      return batch;
-    }
-    batch.present = 0;
-#pragma unroll
-    for (int lane = 0; lane < Batch::kLanes && first + lane * stride < length_; ++lane) {
-      batch.keys[lane] = slices_->bits_at<Key>(start_ + offset(first + lane * stride));
-      batch.present |= 1 << lane;
-    }
-    if (uneven_ != nullptr) {
-      batch.present = real_lanes(*slices_, slice_, *uneven_, first, stride, batch.present);
-    }
-#pragma unroll
-    for (int lane = 0; lane < Batch::kLanes; ++lane) {
-      batch.keys[lane] = batch.has(lane) ? scale_.key(batch.keys[lane]) : scale_.last_key();
-    }
-    return batch;
-  }
-
-  // Calls `visit(batch, first)`, where `first` is the index of the batch's first lane.
+  // Calls `visit(batch, first)`, where lane i has the element at `first + i * seat.threads`. All the
+  // threads of a part make the same calls.
   template <class Visit>
   __device__ void for_each_batch(Seat seat, Visit visit) const {
-    seat.for_each_tile(length_, Batch::kLanes,
-                       [&](int64_t first) { visit(load(first, seat.threads), first); });
+    const int64_t tile = seat.threads * Batch::kLanes;
+    for_each_batch_from(seat.part * tile, seat, visit);
+  }
+
+  // Calls `visit(batch, key_of_lane)`, whose second argument takes a lane that is not a constant.
+  // Contiguous float32 gets a loop of its own, since any more instructions would slow it down.
+  template <bool kOwnLoop = true, class Visit>
+  __device__ void for_each_batch_quickly(Seat seat, Visit visit) const {
+    const int tile = seat.threads * Batch::kLanes;
+    int64_t start = int64_t{seat.part} * tile;
+    if constexpr (kOwnLoop && sizeof(Key) == 4) {
+      if (slices_->scale.is_float32() && slices_->element.is_identity() && uneven_ == nullptr) {
+        const auto* elements = static_cast<const uint32_t*>(slices_->data) + start_ + seat.thread;
+        const int64_t last_start = length() - tile;
+#pragma unroll 1
+        for (; start <= last_start; start += seat.parts * tile) {
+          const auto key_of_lane = [first = elements + start, seat](int lane) {
+            return float32_key(__ldg(first + lane * seat.threads));
+          };
+          Batch batch{{}, Batch::kAll};
+#pragma unroll
+          for (int lane = 0; lane < Batch::kLanes; ++lane) batch.keys[lane] = key_of_lane(lane);
+          visit(batch, key_of_lane);
+        }
+      }
+    }
+    for_each_batch_from(start, seat, [&](const Batch& batch, int64_t first) {
+      visit(batch, [&](int lane) { return key(first + lane * seat.threads); });
+    });
   }
 
   // Copies the keys to shared memory, `pitch` apart.
@@ -105,76 +100,125 @@ class SliceReader {
 
   __device__ void write_mask(Seat seat, KeyRange kept, uint8_t* mask) const {
     const View view{false, kept, 0};
+    const Indexer& element = slices_->element;
     uint8_t* flags = mask + slices_->frame_start.offset(slice_);
     for_each_batch(seat, [&](const Batch& batch, int64_t first) {
+      uint32_t outside = 0;
 #pragma unroll
-      for (int lane = 0; lane < Batch::kLanes && batch.has(lane); ++lane) {
-        flags[offset(first + lane * seat.threads)] = !view.keeps(batch.keys[lane]);
+      for (int lane = 0; lane < Batch::kLanes; ++lane) outside |= !view.keeps(batch.keys[lane]) << lane;
+      if (element.is_linear() && batch.present == Batch::kAll) {
+        uint8_t* flag = flags + first * element.step();
+        const int64_t distance = seat.threads * element.step();
+#pragma unroll
+        for (int lane = 0; lane < Batch::kLanes; ++lane, flag += distance) *flag = outside >> lane & 1;
+        return;
+      }
+#pragma unroll 1
+      for (int lane = 0; batch.has(lane); ++lane) {
+        flags[element.offset(first + lane * seat.threads)] = outside >> lane & 1;
       }
     });
   }
 
  private:
-  __device__ bool is_whole(int64_t first, int stride) const {
-    return first + (Batch::kLanes - 1) * stride < length_;
-  }
-
-  __device__ int64_t offset(int64_t index) const {
-    return is_linear_ ? index * step_ : slices_->element.offset(index);
-  }
-
-  template <class Bits>
-  __device__ void load_whole(int64_t first, int stride, Batch& batch) const {
-    const Bits* element = static_cast<const Bits*>(slices_->data) + start_ + first * step_;
-    const int64_t distance = stride * step_;
-#pragma unroll
-    for (int lane = 0; lane < Batch::kLanes; ++lane, element += distance) {
-      batch.keys[lane] = __ldg(element);
-    }
-  }
-
-  __device__ __noinline__ static uint32_t real_lanes(const Slices& slices, int64_t slice,
-                                                     const Shard& shard, int64_t first, int stride,
-                                                     uint32_t lanes) {
-    const int64_t start = slices.frame_start.offset(slice);
+  template <class Visit>
+  __device__ void for_each_batch_from(int64_t start, Seat seat, Visit visit) const {
 #pragma unroll 1
-    for (int lane = 0; lanes >> lane != 0; ++lane) {
-      if (shard.is_padding(start + slices.element.offset(first + lane * stride))) lanes ^= 1 << lane;
+    for (; start < length(); start += int64_t{seat.parts} * seat.threads * Batch::kLanes) {
+      visit(load(start + seat.thread, seat.threads), start + seat.thread);
     }
-    return lanes;
+  }
+
+  // `stride` is a power of two.
+  __device__ Batch load(int64_t first, int stride) const {
+    const int64_t left = (length() - first + stride - 1) >> (__ffs(stride) - 1);
+    const int count = left < Batch::kLanes ? max(static_cast<int>(left), 0) : Batch::kLanes;
+    if (!slices_->element.is_linear() || uneven_ != nullptr) {
+      return load_irregular(*this, first, stride, count);
+    }
+    const Scale scale = slices_->scale;
+    const auto any_key = [&](Key bits) { return scale.key(bits); };
+    if constexpr (sizeof(Key) == 4) {
+      if (scale.is_float32()) return load_linear<uint32_t>(first, stride, count, float32_key);
+      if (scale.type().bytes == 2) return load_linear<uint16_t>(first, stride, count, any_key);
+      if (scale.type().bytes == 1) return load_linear<uint8_t>(first, stride, count, any_key);
+    }
+    return load_linear<Key>(first, stride, count, any_key);
+  }
+
+  template <class Bits, class ToKey>
+  __device__ Batch load_linear(int64_t first, int stride, int count, ToKey to_key) const {
+    const int64_t step = slices_->element.step();
+    const Bits* element = static_cast<const Bits*>(slices_->data) + start_ + first * step;
+    const auto last_key = static_cast<Key>(slices_->scale.last_key());
+    Batch batch{{}, (1u << count) - 1};
+#pragma unroll
+    for (int lane = 0; lane < Batch::kLanes; ++lane, element += stride * step) {
+      if (lane < count) batch.keys[lane] = __ldg(element);
+    }
+#pragma unroll
+    for (int lane = 0; lane < Batch::kLanes; ++lane) {
+      const Key key = to_key(batch.keys[lane]);
+      batch.keys[lane] = lane < count ? key : last_key;
+    }
+    return batch;
+  }
+
+  // For axes that are not adjacent, and for shards with padding.
+  __device__ __noinline__ static Batch load_irregular(SliceReader self, int64_t first, int stride,
+                                                      int count) {
+    const Slices& slices = *self.slices_;
+    const int64_t frame_start = slices.frame_start.offset(self.slice_);
+    Batch batch{{}, 0};
+#pragma unroll 4
+    for (int lane = 0; lane < Batch::kLanes; ++lane) {
+      const int64_t offset = slices.element.offset(first + lane * stride);
+      const bool real = lane < count && !(self.uneven_ && self.uneven_->is_padding(frame_start + offset));
+      batch.keys[lane] = real ? slices.scale.key(slices.bits_at<Key>(self.start_ + offset))
+                              : slices.scale.last_key();
+      batch.present |= real << lane;
+    }
+    return batch;
   }
 
   const Slices* slices_;
-  Scale scale_;
-  int64_t length_;
-  int64_t step_;
   int64_t slice_;
   int64_t start_;
   const Shard* uneven_;
-  bool is_linear_;
 };
 
-// Keys that one block has copied: a staged slice, a sample or a store.
+// Keys that one block has copied: a staged slice, a sample or a store. Their order does not matter.
 template <class Key>
 struct KeyArray {
-  using Batch = KeyBatch<Key, 8>;
+  static constexpr int kPerLoad = sizeof(uint4) / sizeof(Key);
+  using Batch = KeyBatch<Key, 2 * kPerLoad>;
 
+  // Aligned to a load, and readable up to the next such boundary.
   const Key* keys;
   int length;
   Key last_key;
 
-  template <class Visit>
-  __device__ void for_each_batch(Seat seat, Visit visit) const {
-    Seat{seat.thread, seat.threads}.for_each_tile(length, Batch::kLanes, [&](int first) {
-      Batch batch{{}, 0};
+  template <bool = true, class Visit>
+  __device__ void for_each_batch_quickly(Seat seat, Visit visit) const {
+    const int half = seat.threads * kPerLoad;
+#pragma unroll 1
+    for (int start = 0; start < length; start += 2 * half) {
+      const int first = start + seat.thread * kPerLoad;
+      uint4 loads[2] = {};
+      if (first < length) loads[0] = *reinterpret_cast<const uint4*>(keys + first);
+      if (first + half < length) loads[1] = *reinterpret_cast<const uint4*>(keys + first + half);
+      Batch batch{{}, Batch::kAll};
+      memcpy(batch.keys, loads, sizeof(loads));
+      if (start + 2 * half > length) {
 #pragma unroll
-      for (int lane = 0; lane < Batch::kLanes; ++lane) {
-        const int index = first + lane * seat.threads;
-        batch.keys[lane] = index < length ? keys[index] : last_key;
-        batch.present |= uint32_t{index < length} << lane;
+        for (int lane = 0; lane < Batch::kLanes; ++lane) {
+          if (first + lane / kPerLoad * half + lane % kPerLoad < length) continue;
+          batch.keys[lane] = last_key;
+          batch.present ^= 1 << lane;
+        }
       }
-      visit(batch, first);
-    });
+      visit(batch, nullptr);
+    }
   }
 };
 

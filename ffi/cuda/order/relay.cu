@@ -28,41 +28,60 @@ struct Assignment {
   }
 };
 
+struct TallyMemory {
+  uint32_t bins[2 << Tally::kMostBinBits];
+  Search searches[2];
+  Crew::Memory crew;
+};
+
+// Returns how many of this thread's keys lie below the last.
+template <class Key, class Order>
+__device__ __noinline__ uint32_t count_bins(SliceReader<Key> reader, Seat seat, Order order,
+                                            Key last_key, int histograms, int bin_bits) {
+  TallyMemory& memory = *dynamic_shared<TallyMemory>();
+  seat.threads = kBlock;
+  uint32_t numbers = 0;
+  for_each_batch_in(order, reader, seat, [&](const auto& batch, auto) {
+    numbers += below_last_key(batch, last_key);
+    const auto& ordered = order(batch);
+#pragma unroll 1
+    for (int i = 0; i < histograms; ++i) {
+      add_to_bins(ordered, memory.searches[i], bin_bits, memory.bins + (i << bin_bits));
+    }
+  });
+  return numbers;
+}
+
 template <class Key>
 __global__ void __launch_bounds__(kBlock, 4) tally(const __grid_constant__ Tally op, int parts) {
-  __shared__ uint32_t bins[2 << Tally::kMostBinBits];
-  __shared__ Crew::Memory crew_memory;
-  const Crew crew(kBlock, crew_memory);
+  TallyMemory& memory = *dynamic_shared<TallyMemory>();
+  const Crew crew(kBlock, memory.crew);
   const Assignment own(op, parts);
   const Relay& relay = op.relay(own.slice, own.index);
   if (relay.is_done()) return;
   const SliceReader<Key> reader(op.slices, own.slice, &op.shard);
-  const View view = relay.view();
+  const Scale& scale = op.slices.scale;
   double* result = op.tally(own.slice, own.index);
 
   if (relay.wants_moments()) {
-    const Moments sums = crew.sum(own_moments(op.slices.scale, view, reader, own.seat));
+    const Moments sums = crew.sum(own_moments(scale, relay.view(), reader, own.seat));
     if (threadIdx.x == 0) reinterpret_cast<Moments*>(result)[own.seat.part] = sums;
     return;
   }
-  const int histograms = relay.histograms();
-  const int used = histograms * op.shape.bins();
-  for (int bin = threadIdx.x; bin < used; bin += kBlock) bins[bin] = 0;
+  const int used = relay.histograms() * op.shape.bins();
+  for (int bin = threadIdx.x; bin < used; bin += kBlock) memory.bins[bin] = 0;
+  if (threadIdx.x < 2) memory.searches[threadIdx.x] = relay.search(threadIdx.x);
   __syncthreads();
   uint32_t numbers = 0;
-  reader.for_each_batch(own.seat, [&](const auto& batch, int64_t) {
-    numbers += below_last_key(op.slices.scale, batch);
-#pragma unroll 1
-    for (int i = 0; i < histograms; ++i) {
-      add_to_bins(op.slices.scale, view, batch, relay.search(i), op.shape.bin_bits,
-                  bins + i * op.shape.bins());
-    }
+  with_order(scale, relay.view(), [&](auto order) {
+    numbers = count_bins<Key>(reader, own.seat, order, scale.last_key(), relay.histograms(),
+                              op.shape.bin_bits);
   });
   numbers = crew.sum(numbers);
   // Whole numbers add up exactly, in any order.
   if (threadIdx.x == 0) atomicAdd(result + op.shape.count_word(), static_cast<double>(numbers));
   for (int bin = threadIdx.x; bin < used; bin += kBlock) {
-    if (bins[bin] != 0) atomicAdd(result + bin, static_cast<double>(bins[bin]));
+    if (memory.bins[bin] != 0) atomicAdd(result + bin, static_cast<double>(memory.bins[bin]));
   }
 }
 
@@ -85,7 +104,7 @@ void launch_pass(void (*kernel)(Op, int), const Op& op, int64_t most_parts, Cuda
   const int64_t parts = std::min({ceil_div(op.slices.length, kLeastPerBlock), most_parts,
                                   ceil_div(kEnoughBlocks, op.slices.count)});
   require(op.slices.length / parts <= INT32_MAX, "a slice is too long for its histograms");
-  launch(kernel, {tasks * parts, kBlock}, stream, op, static_cast<int>(parts));
+  launch(kernel, {tasks * parts, kBlock, sizeof(TallyMemory)}, stream, op, static_cast<int>(parts));
 }
 
 }  // namespace

@@ -63,8 +63,10 @@ void launch_teams(const Statistics& op, CudaStream stream) {
 
   const int64_t blocks = teams * plan.blocks;
   Room<Key> room;
-  room.capacity = std::min(workspace.room_for<Key>() / blocks, length / plan.blocks);
-  room.keys = workspace.take<Key>(blocks * room.capacity);
+  constexpr int kPerLoad = KeyArray<Key>::kPerLoad;
+  const int64_t loads = std::min(workspace.room_for<uint4>() / blocks, length / plan.blocks / kPerLoad);
+  room.capacity = loads * kPerLoad;
+  room.keys = reinterpret_cast<Key*>(workspace.take<uint4>(blocks * loads));
   room.sample_share = sample_size(length, int64_t{room.capacity} * plan.blocks) / plan.blocks;
   launch(solve<Key>, {blocks, kBlock, shared_bytes, plan.blocks > 1}, stream, op, plan, room, windows);
 }

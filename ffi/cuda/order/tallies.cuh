@@ -20,37 +20,77 @@ __device__ inline uint64_t warp_max(uint64_t value) {
   return uint64_t{high} << 32 | warp_max(value >> 32 == high ? static_cast<uint32_t>(value) : 0u);
 }
 
-// Calls `body(ordered)`, where `ordered(lane)` is the key that the view orders that lane by.
-template <class Batch, class Body>
-__device__ void in_view_order(const Scale& scale, const View& view, const Batch& batch, Body body) {
-  if (!view.by_deviation) return body([&](int lane) { return batch.keys[lane]; });
-  body([&](int lane) {
-    return batch.has(lane) ? view.deviation(scale, batch.keys[lane]) : ~uint64_t{0};
-  });
+// The two orders of a View, as types, so that the common one shares no registers with the other.
+struct ByValue {
+  template <class Batch>
+  __device__ const Batch& operator()(const Batch& batch) const {
+    return batch;
+  }
+};
+
+struct ByDeviation {
+  Scale scale;
+  View view;
+
+  template <class Batch>
+  __device__ auto operator()(const Batch& batch) const {
+    KeyBatch<uint64_t, Batch::kLanes> deviations{{}, batch.present};
+    scale.with_values([&](auto value) {
+#pragma unroll
+      for (int lane = 0; lane < Batch::kLanes; ++lane) {
+        const auto key = batch.keys[lane];
+        const uint64_t deviation = view.deviation_of(key, value(key));
+        deviations.keys[lane] = batch.has(lane) ? deviation : ~uint64_t{0};
+      }
+    });
+    return deviations;
+  }
+};
+
+template <class Body>
+__device__ void with_order(const Scale& scale, const View& view, Body body) {
+  view.by_deviation ? body(ByDeviation{scale, view}) : body(ByValue{});
 }
 
-template <class Batch>
-__device__ int below_last_key(const Scale& scale, const Batch& batch) {
-  int count = 0;
-#pragma unroll
-  for (const auto key : batch.keys) count += key != static_cast<decltype(key)>(scale.last_key());
-  return count;
+// Deviations are bound by arithmetic, so a second copy of their loop would gain nothing.
+template <class Order, class Source, class Visit>
+__device__ void for_each_batch_in(Order, const Source& source, Seat seat, Visit visit) {
+  source.template for_each_batch_quickly<std::is_same_v<Order, ByValue>>(seat, visit);
 }
 
-template <class Batch>
-__device__ void add_to_bins(const Scale& scale, const View& view, const Batch& batch,
-                            const Search& search, int bin_bits, uint32_t* bins) {
-  const int shift = search.shift(bin_bits);
-  in_view_order(scale, view, batch, [&](auto ordered) {
-    using Ordered = decltype(ordered(0));
-    const auto low = static_cast<Ordered>(search.low);
-    const auto span = static_cast<Ordered>(search.high - search.low);
+// A bit for each lane whose key exceeds `limit`.
+template <class Key, int kLanes>
+__device__ uint32_t lanes_above(const KeyBatch<Key, kLanes>& batch, Key limit) {
+  uint32_t lanes = 0;
 #pragma unroll
-    for (int lane = 0; lane < Batch::kLanes; ++lane) {
-      const Ordered offset = ordered(lane) - low;
-      if (offset <= span) atomicAdd(bins + (offset >> shift), 1);
+  for (int lane = kLanes - 1; lane >= 0; --lane) {
+    if constexpr (sizeof(Key) == 4) {
+      // Shifting the carry in takes two instructions, on different pipes. A comparison takes three.
+      asm("{ .reg .u32 sum; add.cc.u32 sum, %1, %2; addc.u32 %0, %0, %0; }"
+          : "+r"(lanes)
+          : "r"(batch.keys[lane]), "r"(~limit));
+    } else {
+      lanes = 2 * lanes + (batch.keys[lane] > limit);
     }
-  });
+  }
+  return lanes;
+}
+
+template <class Key, int kLanes>
+__device__ int below_last_key(const KeyBatch<Key, kLanes>& batch, Key last_key) {
+  return kLanes - __popc(lanes_above<Key>(batch, last_key - 1));
+}
+
+template <class Key, int kLanes>
+__device__ void add_to_bins(const KeyBatch<Key, kLanes>& batch, const Search& search, int bin_bits,
+                            uint32_t* bins) {
+  const int shift = search.shift(bin_bits);
+  const auto low = static_cast<Key>(search.low);
+  const auto span = static_cast<Key>(search.high - search.low);
+#pragma unroll
+  for (const Key key : batch.keys) {
+    if (key - low <= span) atomicAdd(bins + ((key - low) >> shift), 1);
+  }
 }
 
 // The largest key up to a search's split, and the complement of the smallest after it. Both start
@@ -61,26 +101,21 @@ struct Sides {
 };
 
 // The whole warp must call this.
-template <class Batch>
-__device__ void add_to_sides(const Scale& scale, const View& view, const Batch& batch,
-                             const Search& search, Sides& sides) {
-  in_view_order(scale, view, batch, [&](auto ordered) {
-    using Ordered = decltype(ordered(0));
-    const auto split = static_cast<Ordered>(search.high);
-    Ordered before = 0;
-    Ordered after = ~Ordered{0};
+template <class Key, int kLanes>
+__device__ void add_to_sides(const KeyBatch<Key, kLanes>& batch, const Search& search, Sides& sides) {
+  // Counted down from the split, the key before it is the smallest, and the key after it the largest.
+  const auto split = static_cast<Key>(search.high);
+  Key least = ~Key{0};
+  Key most = 0;
 #pragma unroll
-    for (int lane = 0; lane < Batch::kLanes; ++lane) {
-      const Ordered key = ordered(lane);
-      if (key <= split) before = max(before, key);
-      if (key > split) after = min(after, key);
-    }
-    before = warp_max(before);
-    after = ~warp_max(static_cast<Ordered>(~after));
-    if (lane_index() < 2) {
-      atomicMax(&sides.before + lane_index(), lane_index() == 0 ? Word{before} : ~Word{after});
-    }
-  });
+  for (const Key key : batch.keys) {
+    least = min(least, split - key);
+    most = max(most, split - key);
+  }
+  const Key before = split - ~warp_max(static_cast<Key>(~least));
+  const Key after = split - warp_max(most);
+  if (lane_index() == 0 && before <= split) atomicMax(&sides.before, Word{before});
+  if (lane_index() == 0 && after > split) atomicMax(&sides.complement_after, ~Word{after});
 }
 
 // A bit for each lane that lies below a range, and for each that lies inside it.
@@ -89,43 +124,31 @@ struct Sorting {
   uint32_t inside;
 };
 
-template <class Batch>
-__device__ Sorting sort_lanes(const Scale& scale, const View& view, const Batch& batch,
-                              KeyRange range) {
-  uint32_t below = 0;
-  uint32_t up_to = 0;
-  in_view_order(scale, view, batch, [&](auto ordered) {
-    using Ordered = decltype(ordered(0));
-#pragma unroll
-    for (int lane = 0; lane < Batch::kLanes; ++lane) {
-      const Ordered key = ordered(lane);
-      if (key < static_cast<Ordered>(range.low)) below |= 1 << lane;
-      if (key <= static_cast<Ordered>(range.high)) up_to |= 1 << lane;
-    }
-  });
-  return {below & batch.present, up_to & ~below & batch.present};
+template <class Key, int kLanes>
+__device__ Sorting sort_lanes(const KeyBatch<Key, kLanes>& batch, KeyRange range) {
+  const auto low = static_cast<Key>(range.low);
+  const uint32_t below = ~lanes_above<Key>(batch, low - 1) & (low == 0 ? 0 : batch.present);
+  return {below, ~(lanes_above<Key>(batch, range.high) | below) & batch.present};
 }
 
 // This thread's share of the moments.
 template <class Source>
-__device__ Moments own_moments(const Scale& scale, View view, const Source& source, Seat seat) {
-  view.by_deviation = false;
+__device__ Moments own_moments(Scale scale, View view, const Source& source, Seat seat) {
   uint32_t below = 0;
   uint32_t count = 0;
   double sum = 0;
   double squares = 0;
-  source.for_each_batch(seat, [&]<class Batch>(const Batch& batch, int64_t) {
-    const Sorting lanes = sort_lanes(scale, view, batch, view.kept);
+  source.for_each_batch_quickly(seat, [&]<class Batch>(const Batch& batch, auto) {
+    const Sorting lanes = sort_lanes(batch, view.kept);
     below += __popc(lanes.below);
     count += __popc(lanes.inside);
     scale.with_values([&](auto value) {
 #pragma unroll
       for (int lane = 0; lane < Batch::kLanes; ++lane) {
-        const double offset = value(batch.keys[lane]) - view.center;
-        if (lanes.inside >> lane & 1) {
-          sum += offset;
-          squares += offset * offset;
-        }
+        const double element = value(batch.keys[lane]);
+        const double offset = lanes.inside >> lane & 1 ? element - view.center : 0;
+        sum += offset;
+        squares += offset * offset;
       }
     });
   });

@@ -25,8 +25,6 @@ struct Room {
 // The Solver's team on a GPU. Either it is one crew, and its slice is staged in shared memory, or
 // it is one or more whole blocks that stream the slice from device memory. Each of those keeps its
 // own copy of the notes and its own part of each store.
-//
-// The passes are not inlined, so each first copies what its loop needs to registers.
 template <class Key, bool kStreams>
 class Team {
  public:
@@ -51,19 +49,21 @@ class Team {
       : scale_(scale),
         source_(source),
         crew_(crew_size, memory.crew),
-        memory_(memory),
+        memory_(&memory),
         bins_(bins),
         windows_(windows),
         mates_(mates),
         room_(room) {}
 
-  __device__ OwnNotes& notes() const { return memory_.notes; }
+  __device__ OwnNotes& notes() const { return memory_->notes; }
   __device__ bool answers() const { return seat().part == 0; }
   __device__ int windows() const { return kStreams ? windows_ : 1; }
   __device__ int64_t sample_size() const { return kStreams ? room_.sample_share * seat().parts : 0; }
 
   __device__ Seat seat() const {
-    if constexpr (kStreams) return {crew_.rank(), crew_.size(), mates_->place(), mates_->count()};
+    if constexpr (kStreams) {
+ return {static_cast<int>(threadIdx.x), Crew::kLargest, mates_->place(), mates_->count()};
+}
     return {crew_.rank(), crew_.size()};
   }
 
@@ -79,101 +79,53 @@ class Team {
       const int share = room_.sample_share;
       const int64_t stretch = source_.length() / sample_size();
       uint32_t numbers = 0;
-      each(1, [&](int) { memory_.stored[0] = memory_.store_capacity = share; });
+      each(1, [&](int) { memory_->stored[0] = memory_->store_capacity = share; });
 #pragma unroll 2
       for (int i = crew_.rank(); i < share; i += crew_.size()) {
         const Key key = source_.key(sampled_index(seat().part * share + i, stretch));
         room_.keys[i] = key;
         numbers += key != scale_.last_key();
       }
-      pool_counts(numbers, 0);
+      run([&] { pool_counts(numbers, 0); });
     }
   }
 
-  __device__ __noinline__ void survey(const View& given, int count) const {
-    const Scale scale = scale_;
-    const View view = given;
-    const Source source = source_;
-    const int capacity = count == 0 ? 0 : room_.capacity / count;
+  __device__ void survey(const View& view, int count) const {
+    // Stores start on the boundaries of loads.
+    const int capacity = count == 0 ? 0 : room_.capacity / count & -KeyArray<Key>::kPerLoad;
     if constexpr (kStreams) {
       each(count, [&](int i) {
-        memory_.below[i] = memory_.stored[i] = 0;
-        if (i == 0) memory_.store_capacity = capacity;
+        memory_->below[i] = memory_->stored[i] = 0;
+        if (i == 0) memory_->store_capacity = capacity;
       });
     }
-    Memory& memory = shared(memory_);
-    const Seat own = seat();
     uint32_t numbers = 0;
-    source.for_each_batch(own, [&](const auto& batch, int64_t first) {
-      numbers += below_last_key(scale, batch);
-      if constexpr (kStreams) {
-#pragma unroll 1
-        for (int i = 0; i < count; ++i) {
-          const Bracket& bracket = memory.notes.brackets[i];
-          const Sorting lanes = sort_lanes(scale, view, batch, {bracket.low, bracket.high});
-          const uint32_t below = __reduce_add_sync(kWholeWarp, __popc(lanes.below));
-          if (lane_index() == 0) atomicAdd(memory.below + i, below);
-          if (lanes.inside == 0) continue;
-          const uint32_t slot = atomicAdd(memory.stored + i, __popc(lanes.inside));
-          if (slot + __popc(lanes.inside) > capacity) continue;
-          // Registers cannot be indexed, so the few keys inside are read again, from the cache.
-          Key* store = room_.keys + i * capacity + slot;
-#pragma unroll 1
-          for (uint32_t left = lanes.inside; left != 0; left &= left - 1) {
-            *store++ = source.key(first + (__ffs(left) - 1) * own.threads);
-          }
-        }
-      }
-    });
-    pool_counts(numbers, count);
-  }
-
-  __device__ __noinline__ void refine(const View& given, Search* given_searches, int given_count) const {
-    const Scale scale = scale_;
-    const View view = given;
-    const Source source = source_;
-    const int count = kStreams ? given_count : 1;
-    const int bin_bits = __ffs(kBinsPerThread * crew_.size()) - 1;
-    Memory& memory = shared(memory_);
-    Search* searches = &shared(*given_searches);
-    uint32_t* bins = &shared(*bins_);
-    for (int i = 0; i < count; ++i) own_bins(i) = {};
-    each(count, [&](int i) { memory.sides[i] = {}; });
-
-    const auto tally = [&](const auto& batch, int i) {
-      if (searches[i].stage == Search::Stage::kSplit) {
-        add_to_sides(scale, view, batch, searches[i], memory.sides[i]);
-      } else {
-        add_to_bins(scale, view, batch, searches[i], bin_bits, bins + (i << bin_bits));
-      }
-    };
-    uint32_t of_whole = kStreams ? 0 : 1;
-    if constexpr (kStreams) {
-#pragma unroll 1
-      for (int i = 0; i < count; ++i) {
-        if (searches[i].is_done()) continue;
-        if (searches[i].store == Search::kWholeSlice) {
-          of_whole |= 1 << i;
-        } else {
-          store(searches[i].store).for_each_batch(seat(), [&](auto& b, int) { tally(b, i); });
-        }
-      }
-    }
-    if (of_whole != 0) {
-      source.for_each_batch(seat(), [&](const auto& batch, int64_t) {
-#pragma unroll 1
-        for (uint32_t left = of_whole; left != 0; left &= left - 1) tally(batch, __ffs(left) - 1);
+    with_order(scale_, kStreams ? view : View::by_value(), [&](auto order) {
+      numbers = run([order, count, capacity, source = source_, own = seat(), memory = memory_,
+                     stores = room_.keys, last_key = last_key()] {
+        return fill_stores(order, source, own, *memory.get(), count, stores, capacity, last_key);
       });
-    }
-    crew_.sync();
-    conclude(searches, count, bin_bits);
+    });
+    run([&] { pool_counts(numbers, count); });
   }
 
-  __device__ __noinline__ Moments moments(const View& given) const {
-    const Scale scale = scale_;
-    const View view = given;
-    const Source source = source_;
-    Moments sums = crew_.sum(own_moments(scale, view, source, seat()));
+  __device__ void refine(const View& view, Search* searches, int given_count) const {
+    const int count = kStreams ? given_count : 1;
+    for (int i = 0; i < count; ++i) own_bins(i) = {};
+    each(count, [&](int i) { memory_->sides[i] = {}; });
+    with_order(scale_, view, [&](auto order) {
+      run([order, count, team = *this, own = seat(), searches = SharedPointer(searches)] {
+        team.tally(order, own, searches.get(), count);
+      });
+    });
+    crew_.sync();
+    run([count, team = *this, searches = SharedPointer(searches)] { team.conclude(searches.get(), count); });
+  }
+
+  __device__ Moments moments(const View& view) const {
+    Moments sums = crew_.sum(run([view, scale = scale_, source = source_, own = seat()] {
+      return own_moments(scale, view, source, fixed(own));
+    }));
     if (!has_mates()) return sums;
     const Board board = mates_->board();
     if (crew_.rank() == 0) *reinterpret_cast<Moments*>(board.moments(mates_->place())) = sums;
@@ -187,28 +139,112 @@ class Team {
   }
 
  private:
+  // A streaming team's steps are too large to inline, and each loop needs all the registers.
+  template <class Step>
+  __device__ static auto run(Step step) {
+    if constexpr (kStreams) {
+      return outlined(step);
+    } else {
+      return step();
+    }
+  }
+
+  template <class Step>
+  __device__ __noinline__ static auto outlined(Step step) {
+    return step();
+  }
+
+  // Lets the compiler see again what is constant about a seat.
+  __device__ static Seat fixed(Seat seat) {
+    return kStreams ? Seat{static_cast<int>(threadIdx.x), Crew::kLargest, seat.part, seat.parts} : seat;
+  }
+
+  // Returns how many of this thread's keys lie below the last.
+  template <class Order>
+  __device__ static uint32_t fill_stores(Order order, Source source, Seat seat, Memory& memory,
+                                         int count, Key* stores, int capacity, Key last_key) {
+    uint32_t numbers = 0;
+    for_each_batch_in(order, source, fixed(seat), [&](const auto& batch, auto key_of_lane) {
+      numbers += below_last_key(batch, last_key);
+      if constexpr (kStreams) {
+        const auto& ordered = order(batch);
+#pragma unroll 1
+        for (int i = 0; i < count; ++i) {
+          const Bracket& bracket = memory.notes.brackets[i];
+          const Sorting lanes = sort_lanes(ordered, {bracket.low, bracket.high});
+          const uint32_t below = __reduce_add_sync(kWholeWarp, __popc(lanes.below));
+          if (lane_index() == 0) atomicAdd(memory.below + i, below);
+          if (lanes.inside == 0) continue;
+          const uint32_t slot = atomicAdd(memory.stored + i, __popc(lanes.inside));
+          if (slot + __popc(lanes.inside) > capacity) continue;
+          // Registers cannot be indexed, so the few keys inside are read again, from the cache.
+          Key* store = stores + (i * capacity + slot);
+#pragma unroll 1
+          for (uint32_t left = lanes.inside; left != 0; left &= left - 1) {
+            *store++ = key_of_lane(__ffs(left) - 1);
+          }
+        }
+      }
+    });
+    return numbers;
+  }
+
+  // Reads the slice once for all the searches that need it, and each store for its own.
+  template <class Order>
+  __device__ void tally(Order order, Seat seat, const Search* searches, int count) const {
+    const int bits = bin_bits();
+    const auto add = [&](const auto& ordered, int i) {
+      if (searches[i].stage == Search::Stage::kSplit) {
+        add_to_sides(ordered, searches[i], memory_->sides[i]);
+      } else {
+        add_to_bins(ordered, searches[i], bits, bins_.get() + (i << bits));
+      }
+    };
+    uint32_t of_whole = kStreams ? 0 : 1;
+#pragma unroll 1
+    for (int i = 0; kStreams && i < count; ++i) {
+      if (searches[i].is_done()) continue;
+      if (searches[i].store == Search::kWholeSlice) {
+        of_whole |= 1 << i;
+      } else {
+        for_each_batch_in(order, store(searches[i].store), fixed(seat),
+                          [&](const auto& batch, auto) { add(order(batch), i); });
+      }
+    }
+    if (of_whole == 0) return;
+    for_each_batch_in(order, source_, fixed(seat), [&](const auto& batch, auto) {
+      const auto& ordered = order(batch);
+#pragma unroll 1
+      for (uint32_t left = of_whole; left != 0; left &= left - 1) add(ordered, __ffs(left) - 1);
+    });
+  }
+
+  __device__ int bin_bits() const {
+    return __ffs(kBinsPerThread * (kStreams ? Crew::kLargest : crew_.size())) - 1;
+  }
+  __device__ Key last_key() const { return static_cast<Key>(scale_.last_key()); }
   __device__ bool has_mates() const { return kStreams && mates_->count() > 1; }
 
   __device__ uint4& own_bins(int window) const {
     static_assert(kBinsPerThread == 4);
-    return reinterpret_cast<uint4*>(bins_)[window * crew_.size() + crew_.rank()];
+    return reinterpret_cast<uint4*>(bins_.get())[window * crew_.size() + crew_.rank()];
   }
 
   __device__ KeyArray<Key> store(int index) const {
-    return {room_.keys + index * memory_.store_capacity, static_cast<int>(memory_.stored[index]),
-            static_cast<Key>(scale_.last_key())};
+    return {room_.keys + index * memory_->store_capacity, static_cast<int>(memory_->stored[index]),
+            last_key()};
   }
 
   // Sets the notes' below_last_key and that many brackets from the whole team's counts.
-  __device__ __noinline__ void pool_counts(uint32_t own_numbers, int count) const {
+  __device__ void pool_counts(uint32_t own_numbers, int count) const {
     Word numbers = crew_.sum(own_numbers);
     const int i = crew_.rank();
     Word counts[3] = {};
     if (kStreams && i < count) {
-      const uint32_t stored = memory_.stored[i];
-      counts[0] = memory_.below[i];
+      const uint32_t stored = memory_->stored[i];
+      counts[0] = memory_->below[i];
       counts[1] = stored;
-      counts[2] = stored > static_cast<uint32_t>(memory_.store_capacity);
+      counts[2] = stored > static_cast<uint32_t>(memory_->store_capacity);
     }
     if (has_mates()) {
       const Board board = mates_->board();
@@ -228,7 +264,8 @@ class Team {
   }
 
   // Moves each search on by what the whole team has found.
-  __device__ void conclude(Search* searches, int count, int bin_bits) const {
+  __device__ void conclude(Search* searches, int count) const {
+    const int bin_bits = this->bin_bits();
     using Count = std::conditional_t<kStreams, uint64_t, uint32_t>;
     const int own = crew_.rank();
     const auto first_bin = [&](int window) { return (window << bin_bits) + own * kBinsPerThread; };
@@ -239,11 +276,11 @@ class Team {
         if (bins_[bin] != 0) board.add_to_bin(bin, bins_[bin]);
       }
       if (own < count && searches[own].stage == Search::Stage::kSplit) {
-        atomicMax(board.word(2 * own), memory_.sides[own].before);
-        atomicMax(board.word(2 * own + 1), memory_.sides[own].complement_after);
+        atomicMax(board.word(2 * own), memory_->sides[own].before);
+        atomicMax(board.word(2 * own + 1), memory_->sides[own].complement_after);
       }
       mates_->meet();
-      if (own < count) memory_.sides[own] = {board.read(2 * own), board.read(2 * own + 1)};
+      if (own < count) memory_->sides[own] = {board.read(2 * own), board.read(2 * own + 1)};
     }
 #pragma unroll 1
     for (int i = 0; i < count; ++i) {
@@ -261,16 +298,16 @@ class Team {
       for (int k = 0; k < kBinsPerThread; before += sizes[k++]) {
         const int bin = first_bin(0) + k;
         if (rank - before < sizes[k]) {
-          memory_.places[i] = {bin, static_cast<int64_t>(before), static_cast<int64_t>(sizes[k])};
+          memory_->places[i] = {bin, static_cast<int64_t>(before), static_cast<int64_t>(sizes[k])};
         }
-        if (second - before < sizes[k]) memory_.second_bins[i] = bin;
+        if (second - before < sizes[k]) memory_->second_bins[i] = bin;
       }
     }
     each(count, [&](int i) {
       if (searches[i].stage == Search::Stage::kSplit) {
-        searches[i].split(memory_.sides[i].before, ~memory_.sides[i].complement_after);
+        searches[i].split(memory_->sides[i].before, ~memory_->sides[i].complement_after);
       } else if (!searches[i].is_done()) {
-        searches[i].narrow(bin_bits, memory_.places[i], memory_.second_bins[i], true);
+        searches[i].narrow(bin_bits, memory_->places[i], memory_->second_bins[i], true);
       }
     });
   }
@@ -278,8 +315,8 @@ class Team {
   Scale scale_;
   Source source_;
   Crew crew_;
-  Memory& memory_;
-  uint32_t* bins_;
+  SharedPointer<Memory> memory_;
+  SharedPointer<uint32_t> bins_;
   int windows_;
   Mates* mates_;
   Room<Key> room_;

@@ -1,0 +1,120 @@
+"""Checks an installation, and says how to cure what is wrong with it."""
+
+import collections
+import os
+import platform
+from typing import Any
+
+import jax
+import jaxlib.version
+import numpy as np
+
+import jax_gpuops
+from jax_gpuops import _native
+from jax_gpuops._system import driver
+from jax_gpuops._system.text import mebibytes, table
+
+# A CUDA context alone takes less than this.
+_CONTEXT_BYTES = 2**30
+
+
+def examine() -> dict[str, Any]:
+    """The findings, as plain data. This starts JAX's back end."""
+    system = driver.get()
+    # Before this process has contexts of its own.
+    running, gpus = system.processes(), system.gpus()
+    cuda = system.cuda_version()
+    problems = []
+    if system.problem:
+        problems.append(
+            f"The NVIDIA driver does not start: {system.problem}. If it was upgraded, reboot; "
+            "otherwise reinstall it."
+        )
+    devices = _try_devices(problems)
+    platforms = jax.config.jax_platforms  # type: ignore[attr-defined]
+    wants_gpus = not platforms or "cuda" in platforms or "gpu" in platforms
+    if gpus and wants_gpus and not any(device["platform"] == "gpu" for device in devices):
+        problems.append(
+            "There is a GPU, but JAX does not use it. Install JAX's CUDA plugin with "
+            "`pip install 'jax[cuda13]'`, or with 'jax[cuda12]' for a driver older than 580."
+        )
+    return {
+        "versions": {
+            "jax_gpuops": jax_gpuops.__version__,
+            "jax": jax.__version__,
+            "jaxlib": jaxlib.version.__version__,
+            "python": platform.python_version(),
+        },
+        "back_ends": ["cpu", "cuda"] if _native.cuda_handlers else ["cpu"],
+        "architectures": _native.cuda_architectures.split(),
+        "driver": cuda and {"release": system.release(), "cuda": f"{cuda[0]}.{cuda[1]}"},
+        "gpus": [vars(gpu) for gpu in gpus],
+        "processes": {uuid: [vars(each) for each in own] for uuid, own in running.items()},
+        "devices": devices,
+        "warnings": _stray_contexts(running),
+        "problems": problems,
+    }
+
+
+def _try_devices(problems: list[str]) -> list[dict[str, Any]]:
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    try:
+        devices = jax.local_devices()
+    except (RuntimeError, AssertionError) as error:
+        problems.append(f"JAX does not start. Check JAX_PLATFORMS and JAX's plugins. {error}")
+        return []
+    results = []
+    for device in devices:
+        try:
+            mask = jax_gpuops.notnear_center(jax.device_put(np.arange(5.0), device), 2, 1)
+            works = mask.tolist() == [True, False, False, False, True]
+            failure = "The result is wrong. Reinstall jax_gpuops, and test the hardware."
+        except (RuntimeError, ValueError) as error:
+            works, failure = False, str(error)
+        if not works:
+            problems.append(f"The kernel fails on {device}. {failure}")
+        facts = {"device": str(device), "platform": device.platform, "kind": device.device_kind}
+        results.append(facts | {"works": works})
+    return results
+
+
+def _stray_contexts(running: dict[str, list[driver.Process]]) -> list[str]:
+    """A bare context on one GPU beside real work on another, which is most often GPU 0's fate."""
+    by_pid: dict[int, dict[int, int]] = collections.defaultdict(dict)
+    for index, processes in enumerate(running.values()):
+        for each in processes:
+            if each.memory_bytes is not None:
+                by_pid[each.pid][index] = each.memory_bytes
+    return [
+        f"Process {pid} holds {mebibytes(size)} on GPU {index} beside {mebibytes(max(sizes.values()))} "
+        f"on GPU {max(sizes, key=sizes.__getitem__)}, as nvidia-smi numbers them. That looks like a "
+        "stray context: have it call jax_gpuops.distributed.initialize before anything uses CUDA."
+        for pid, sizes in by_pid.items()
+        for index, size in sizes.items()
+        if size < _CONTEXT_BYTES and 2 * size < max(sizes.values())
+    ]
+
+
+def describe(findings: dict[str, Any]) -> str:
+    facts = findings["driver"]
+    rows = [
+        *findings["versions"].items(),
+        ("back ends", ", ".join(findings["back_ends"])),
+        ("architectures", " ".join(findings["architectures"]) or "none"),
+        ("driver", f"{facts['release'] or 'unknown'}, CUDA {facts['cuda']}" if facts else "none"),
+        *((f"GPU {gpu['ordinal']}", f"{gpu['name']}, {gpu['uuid']}") for gpu in findings["gpus"]),
+    ]
+    if not findings["gpus"]:
+        rows.append(("GPU", "none is visible, so only the CPU kernels are checked"))
+    rows += [
+        (f"process {each['pid']}", f"{mebibytes(each['memory_bytes'])} on {uuid}")
+        for uuid, processes in findings["processes"].items()
+        for each in processes
+    ]
+    rows += [
+        (f"kernel on {device['device']}", "works" if device["works"] else "FAILS")
+        for device in findings["devices"]
+    ]
+    notes = [f"Warning: {text}" for text in findings["warnings"]]
+    notes += [f"Problem: {text}" for text in findings["problems"]] or ["No problem was found."]
+    return "\n".join([table(rows), "", *notes])

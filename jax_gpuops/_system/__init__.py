@@ -1,0 +1,1 @@
+"""What lies outside JAX: the CUDA driver, NVML, launchers and pinned memory."""

@@ -1,0 +1,177 @@
+"""The one door to the CUDA driver and NVML. Tests put a fake behind it."""
+
+import contextlib
+import ctypes
+import dataclasses
+import functools
+import os
+import uuid
+from collections.abc import Iterator
+from typing import Any
+
+_OUT_OF_MEMORY = 2
+_NO_DEVICE = 100
+_PORTABLE = 1
+# Linux gives its first PID namespace this inode.
+_HOST_PID_NAMESPACE = 0xEFFFFFFC
+
+
+@dataclasses.dataclass(frozen=True)
+class Gpu:
+    # CUDA's number for it in this process, after CUDA_VISIBLE_DEVICES. NVML's may differ.
+    ordinal: int
+    uuid: str
+    name: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Process:
+    """A process that holds memory on a GPU. None means unknown."""
+
+    pid: int
+    memory_bytes: int | None
+
+
+class Driver:
+    """Only `allocate`, `free`, `is_pinned` and the copies use a context, on the GPU they name."""
+
+    def __init__(self) -> None:
+        # Why a driver that is installed cannot be used.
+        self.problem: str | None = None
+        self._contexts: dict[int, ctypes.c_void_p] = {}
+        self._cuda: Any = None
+        with contextlib.suppress(OSError):
+            self._cuda = ctypes.CDLL("libcuda.so.1")
+        status = self._cuda.cuInit(0) if self._cuda else _NO_DEVICE
+        self._has_gpus = status == 0
+        if status not in (0, _NO_DEVICE):
+            self.problem = self._describe(status)
+
+    def cuda_version(self) -> tuple[int, int] | None:
+        """The newest CUDA that the driver supports."""
+        if not self._cuda:
+            return None
+        major, rest = divmod(self._get("cuDriverGetVersion"), 1000)
+        return major, rest // 10
+
+    def release(self) -> str | None:
+        with _nvml() as nvml:
+            return str(nvml.nvmlSystemGetDriverVersion()) if nvml else None
+        return None
+
+    def gpus(self) -> list[Gpu]:
+        return list(map(self._gpu, range(self._get("cuDeviceGetCount") if self._has_gpus else 0)))
+
+    def ordinal_of(self, device: Any) -> int | None:
+        """None for a JAX device that is not a CUDA GPU."""
+        is_cuda = device.platform == "gpu" and self._has_gpus
+        return int(device.local_hardware_id) if is_cuda else None
+
+    def has_primary_context(self, ordinal: int) -> bool | None:
+        flags, active = ctypes.c_uint(), ctypes.c_int()
+        status = self._cuda.cuDevicePrimaryCtxGetState(
+            self._get("cuDeviceGet", ordinal), ctypes.byref(flags), ctypes.byref(active)
+        )
+        return None if status else bool(active.value)
+
+    def processes(self) -> dict[str, list[Process]]:
+        """By UUID, for each GPU that NVML can tell about, visible to CUDA or not."""
+        found = {}
+        with _nvml() as nvml:
+            for index in range(nvml.nvmlDeviceGetCount() if nvml else 0):
+                with contextlib.suppress(nvml.NVMLError):
+                    handle = nvml.nvmlDeviceGetHandleByIndex(index)
+                    running = nvml.nvmlDeviceGetComputeRunningProcesses(handle)
+                    own = [Process(each.pid, each.usedGpuMemory) for each in running]
+                    found[nvml.nvmlDeviceGetUUID(handle)] = own
+        return found
+
+    def has_host_pids(self) -> bool:
+        """Inside a container, NVML may list PIDs that mean nothing here."""
+        with contextlib.suppress(OSError):
+            return os.stat("/proc/self/ns/pid").st_ino == _HOST_PID_NAMESPACE
+        return False
+
+    def allocate(self, ordinal: int, size: int) -> int:
+        """Returns the address of host memory that is pinned for every GPU."""
+        address = ctypes.c_void_p()
+        with self._current(ordinal):
+            self._call("cuMemHostAlloc", ctypes.byref(address), ctypes.c_size_t(size), _PORTABLE)
+        return int(address.value or 0)
+
+    def free(self, ordinal: int, address: int) -> None:
+        # This runs in finalizers, also in forked children, where nobody could handle an error.
+        with contextlib.suppress(RuntimeError), self._current(ordinal):
+            self._call("cuMemFreeHost", ctypes.c_void_p(address))
+
+    def is_pinned(self, ordinal: int, address: int) -> bool:
+        with self._current(ordinal):
+            flags = ctypes.byref(ctypes.c_uint())
+            return not self._cuda.cuMemHostGetFlags(flags, ctypes.c_void_p(address))
+
+    def copy(self, ordinal: int, target: int, source: int, size: int) -> None:
+        """Copies between pinned and device memory on this thread's own stream, and waits."""
+        with self._current(ordinal):
+            addresses = ctypes.c_uint64(target), ctypes.c_uint64(source)
+            self._call("cuMemcpyAsync_ptsz", *addresses, ctypes.c_size_t(size), None)
+            self._call("cuStreamSynchronize_ptsz", None)
+
+    def _gpu(self, ordinal: int) -> Gpu:
+        device = self._get("cuDeviceGet", ordinal)
+        name, identity = ctypes.create_string_buffer(256), ctypes.create_string_buffer(16)
+        self._call("cuDeviceGetName", name, len(name), device)
+        self._call("cuDeviceGetUuid_v2", identity, device)
+        return Gpu(ordinal, f"GPU-{uuid.UUID(bytes=identity.raw)}", name.value.decode())
+
+    @contextlib.contextmanager
+    def _current(self, ordinal: int) -> Iterator[None]:
+        """The runtime API would make a context on GPU 0 for a new thread. This names the GPU."""
+        if ordinal not in self._contexts:
+            context = ctypes.c_void_p()
+            device = self._get("cuDeviceGet", ordinal)
+            # Never released, so that pinned memory outlives JAX's own hold on the context.
+            self._call("cuDevicePrimaryCtxRetain", ctypes.byref(context), device)
+            self._contexts[ordinal] = context
+        self._call("cuCtxPushCurrent_v2", self._contexts[ordinal])
+        try:
+            yield
+        finally:
+            self._call("cuCtxPopCurrent_v2", ctypes.byref(ctypes.c_void_p()))
+
+    def _get(self, function: str, *arguments: Any) -> int:
+        result = ctypes.c_int()
+        self._call(function, ctypes.byref(result), *arguments)
+        return result.value
+
+    def _call(self, function: str, *arguments: Any) -> None:
+        if status := getattr(self._cuda, function)(*arguments):
+            error = MemoryError if status == _OUT_OF_MEMORY else RuntimeError
+            raise error(f"{function} failed: {self._describe(status)}")
+
+    def _describe(self, status: int) -> str:
+        text = ctypes.c_char_p()
+        self._cuda.cuGetErrorString(status, ctypes.byref(text))
+        return f"{(text.value or b'unknown error').decode()} (CUDA status {status})"
+
+
+@contextlib.contextmanager
+def _nvml() -> Iterator[Any]:
+    """Gives NVML's bindings, or None if it cannot start. An NVML error just ends the block."""
+    import pynvml
+
+    try:
+        pynvml.nvmlInit()
+    except pynvml.NVMLError:
+        yield None
+        return
+    try:
+        with contextlib.suppress(pynvml.NVMLError):
+            yield pynvml
+    finally:
+        pynvml.nvmlShutdown()
+
+
+@functools.cache
+def get() -> Driver:
+    """The first call initialises the driver, which makes no context."""
+    return Driver()

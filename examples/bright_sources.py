@@ -36,14 +36,14 @@ def main() -> None:
     output = parser.parse_args().output
 
     image = load_image(row_multiple=jax.device_count())
-    center = float(np.median(image))
-    radius = 5 * 1.4826 * float(np.median(np.abs(image - center)))
-    exact = image.astype(np.float64)
-    expected = (exact < center - radius) | (exact > center + radius)
-
     mesh = jax.make_mesh((jax.device_count(),), ("rows",))
     rows = PartitionSpec("rows")
     sharded = jax.device_put(image, NamedSharding(mesh, rows))
+
+    background = jax_gpuops.sigma_clip(sharded)
+    center, radius = float(background.median), 5 * float(background.std)
+    exact = image.astype(np.float64)
+    expected = (exact < center - radius) | (exact > center + radius)
 
     def find_sources(pixels: jax.Array) -> jax.Array:
         return jax_gpuops.notnear_center(pixels, center, radius)
@@ -58,6 +58,12 @@ def main() -> None:
         for shard in mask.addressable_shards:
             first, end, _ = shard.index[0].indices(len(image))
             print(f"  rows {first}-{end - 1} on {shard.device} ({shard.device.device_kind})")
+
+    (ys, xs), values, count = jax_gpuops.notnear_select(sharded, center, radius)
+    np.testing.assert_array_equal([ys, xs], np.nonzero(expected))
+    print(f"Listed all {count}. The brightest:")
+    for value, y, x in sorted(zip(*jax.device_get([values, ys, xs]), strict=True))[:-4:-1]:
+        print(f"  {value:.3f} in row {y}, column {x}")
 
     save_picture(image, np.asarray(mask), output)
     print(f"Saved {output}")

@@ -15,6 +15,7 @@
 #include "ops/count.h"
 #include "ops/mask.h"
 #include "ops/relay.h"
+#include "ops/sample.h"
 #include "ops/select.h"
 #include "ops/statistics.h"
 #include "ops/tree_count.h"
@@ -138,8 +139,10 @@ XLA_FFI_Error* cpu_handler(XLA_FFI_CallFrame* frame) {
 template <class Op>
 XLA_FFI_Error* cuda_handler(XLA_FFI_CallFrame* frame) {
   constexpr auto run = [](const Call& call, CudaStream stream) { Op(call).run(stream); };
-  static const ffi::Ffi* handler = bind<ffi::PlatformStream<CudaStream>, CudaStream>(
-      {Op::kName, run}, {ffi::Traits::kCmdBufferCompatible});
+  constexpr auto bind_cuda = bind<ffi::PlatformStream<CudaStream>, CudaStream>;
+  constexpr bool kStaysOut = requires { Op::kStaysOutOfGraphs; };
+  static const ffi::Ffi* handler =
+      kStaysOut ? bind_cuda({Op::kName, run}, {}) : bind_cuda({Op::kName, run}, {ffi::Traits::kCmdBufferCompatible});
   return handler->Call(frame);
 }
 
@@ -156,7 +159,7 @@ Handlers handlers_of() {
 
 std::vector<Handlers> all_handlers() {
   return {handlers_of<Add>(), handlers_of<Mask>(), handlers_of<Count>(), handlers_of<Select>(),
-          handlers_of<TreeCount>(), handlers_of<Statistics>(), handlers_of<Tally>(), handlers_of<Advance>(), handlers_of<ClipMask>()};
+          handlers_of<TreeCount>(), handlers_of<Statistics>(), handlers_of<Tally>(), handlers_of<Advance>(), handlers_of<ClipMask>(), handlers_of<Sample>(), handlers_of<SampleTexture>()};
 }
 
 std::vector<int> ffi_version() { return {XLA_FFI_API_MAJOR, XLA_FFI_API_MINOR}; }

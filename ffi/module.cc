@@ -5,11 +5,13 @@
 
 #include "handlers.h"
 #include "ops/relay.h"
+#include "ops/sample.h"
 #include "ops/select.h"
 #include "ops/statistics.h"
 
 #ifdef GPUOPS_WITH_CUDA
 #include "cuda/status.h"
+#include "cuda/textures.h"
 #endif
 
 namespace nb = nanobind;
@@ -30,8 +32,14 @@ NB_MODULE(_native, module) {
   module.attr("mad_to_std") = gpuops::Clipper::kMadToStd;
   module.attr("most_bin_bits") = gpuops::Tally::kMostBinBits;
   module.attr("relay_bytes") = sizeof(gpuops::Relay);
+  module.attr("longest_image_side") = gpuops::Sample::kLongestSide;
+  module.attr("largest_texture") = nb::make_tuple(gpuops::SampleTexture::kTallest, gpuops::SampleTexture::kWidest);
+  module.attr("texture_alignment") = gpuops::SampleTexture::kAlignment;
   module.attr("cuda_architectures") = GPUOPS_CUDA_ARCHITECTURES;
 #ifdef GPUOPS_WITH_CUDA
   module.def("explain_cuda_status", &gpuops::cuda::explain);
+  module.def("live_texture_count", &gpuops::cuda::live_texture_count);
+#else
+  module.def("live_texture_count", [] { return 0; });
 #endif
 }

@@ -7,6 +7,7 @@ from jax_gpuops._quantile import median, nanmedian, nanpercentile, nanquantile, 
 from jax_gpuops._core.extension import export_disabled_checks
 from jax_gpuops._count import notnear_count
 from jax_gpuops._mask import notnear_center
+from jax_gpuops._sample import map_coordinates
 from jax_gpuops._select import Outliers, flatnonzero, nonzero, notnear_select
 from jax_gpuops._tree import tree_notnear_count
 
@@ -14,6 +15,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Outliers",
+    "map_coordinates",
     "distributed",
     "host",
     "placement",

@@ -44,11 +44,13 @@ def _sizes(text):
 
 
 def kernel_inputs(compiled):
-    """The number of elements in the first operand of each kernel call, on one device."""
-    calls = re.findall(
-        r'target="jax_gpuops_\w+", operand_layout_constraints=(.*)', compiled.as_text()
-    )
-    return [_sizes(operands)[0] for operands in calls]
+    """The number of elements in the data operand of each kernel call, on one device."""
+    pattern = r'target="jax_gpuops_(\w+)", operand_layout_constraints=(.*)'
+    return [
+        # The fill value and the image come before the coordinates.
+        _sizes(operands)[2 if name.startswith("map_coordinates") else 0]
+        for name, operands in re.findall(pattern, compiled.as_text())
+    ]
 
 
 def _collective_results(compiled, kinds):
@@ -70,5 +72,5 @@ def temporary_bytes(function, *arguments):
 
 def assert_never_gathered(compiled, shard_size, exchanged=0, kinds=COLLECTIVES):
     """No kernel sees more than a shard, and no collective moves more than `exchanged` elements."""
-    assert max(kernel_inputs(compiled)) <= shard_size, "a kernel sees too much"
+    assert max(kernel_inputs(compiled), default=0) <= shard_size, "a kernel sees too much"
     assert max(collective_sizes(compiled, kinds), default=0) <= exchanged, "too much is exchanged"

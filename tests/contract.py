@@ -8,6 +8,7 @@ import jax
 import numpy as np
 import pytest
 
+import checks
 import jax_gpuops
 import oracles
 import samples
@@ -31,6 +32,12 @@ class Case:
     # Whether its slices are so short that they are moved, as test_statistics_sharded.py checks.
     moves_slices: bool = False
     stops_gradients: bool = False
+    # For an op that rounds in float32, where its oracle does not.
+    tolerance: float = 0
+
+    def assert_matches(self, actual, expected):
+        compare = functools.partial(np.testing.assert_allclose, rtol=0, atol=self.tolerance)
+        checks.assert_matches(actual, expected, compare if self.tolerance else np.testing.assert_array_equal)
 
     def arguments(self, rows=6, columns=10, seed=0):
         return [
@@ -71,6 +78,13 @@ def of_both(name, call, **options):
     return Case(name, op, oracle, **options)
 
 
+IMAGE = samples.normal((7, 9), scale=9).round()
+
+
+def sample(op, y, x):
+    return op(IMAGE.astype(y.dtype), [4 * y, 4 * x], 1, "mirror")
+
+
 LISTED = 3 * DEVICES
 CANDIDATES = DEVICES * LISTED
 HISTOGRAMS = 4097
@@ -93,6 +107,7 @@ CASES = [
     of_both("median", lambda op, x: op(x), exchanged=HISTOGRAMS),
     of_both("nanpercentile", lambda op, x: op(x, [9, 80], 0), moves_slices=True),
     of_both("quantile", lambda op, x, q: op(x, abs(q[0, 0]) % 1, method="lower"), spans=("rc", ""), exchanged=HISTOGRAMS),
+    of_both("map_coordinates", sample, spans=("rc", "c"), elementwise=True, tolerance=1e-5),
     of_both("mad_std", lambda op, x: op(x), exchanged=HISTOGRAMS),
     of_both("sigma_clip", lambda op, x: op(x, 1.5), exchanged=HISTOGRAMS, stops_gradients=True),
     dataclasses.replace(

@@ -10,7 +10,7 @@ import pytest
 
 import jax_gpuops
 import samples
-from checks import assert_matches, kernel_inputs
+from checks import kernel_inputs
 from contract import batch_of, each_case, stack
 
 pytestmark = each_case
@@ -69,7 +69,7 @@ CONTEXTS = {
 @pytest.mark.parametrize("context", CONTEXTS)
 def test_context(case, context):
     arguments = case.arguments()
-    assert_matches(CONTEXTS[context](case.op, *arguments), case.oracle(*arguments))
+    case.assert_matches(CONTEXTS[context](case.op, *arguments), case.oracle(*arguments))
 
 
 @pytest.mark.parametrize(
@@ -90,7 +90,7 @@ def test_scan(case, options):
     compiled = jax.jit(scan).lower(*arguments).compile(options)
     for shift in range(3):
         rolled = jax.tree.map(lambda a, shift=shift: np.roll(a, shift, 0), (arguments, expected))
-        assert_matches(compiled(*rolled[0]), rolled[1])
+        case.assert_matches(compiled(*rolled[0]), rolled[1])
 
 
 def test_cuda_graph_replay(case):
@@ -99,7 +99,7 @@ def test_cuda_graph_replay(case):
     )
     for seed in range(4):
         arguments = case.arguments(seed=seed)
-        assert_matches(compiled(*arguments), case.oracle(*arguments))
+        case.assert_matches(compiled(*arguments), case.oracle(*arguments))
 
 
 def test_derivatives(case):
@@ -131,7 +131,7 @@ def test_vmap_over_any_arguments_is_one_call(case, axis):
         arguments = [np.moveaxis(a, 0, axis) if a.ndim == 3 else a for a in arguments]
         batched = jax.jit(jax.vmap(case.op, [axis if m else None for m in mapped]))
         compiled = batched.lower(*arguments).compile()
-        assert_matches(compiled(*arguments), expected)
+        case.assert_matches(compiled(*arguments), expected)
         assert len(kernel_inputs(compiled)) == calls
         assert " while(" not in compiled.as_text()
 
@@ -150,20 +150,20 @@ def test_nested_vmap(case):
         xs = samples.normal((2, 3, *first.shape))
         actual = jax.vmap(jax.vmap(case.op))(xs)
         expected = [[case.oracle(x) for x in row] for row in xs]
-    assert_matches(actual, stack([stack(row) for row in expected]))
+    case.assert_matches(actual, stack([stack(row) for row in expected]))
 
 
 @pytest.mark.parametrize("size", [0, 1])
 def test_vmap_over_a_tiny_batch(case, size):
     arguments, expected = jax.tree.map(lambda leaf: leaf[:size], batch_of(case, 1))
-    assert_matches(jax.vmap(case.op)(*arguments), expected)
+    case.assert_matches(jax.vmap(case.op)(*arguments), expected)
 
 
 def test_result_stays_on_a_committed_device(case):
     arguments = case.arguments()
     for device in (jax.devices()[-1], jax.devices("cpu")[-1]):
         result = case.op(jax.device_put(arguments[0], device), *arguments[1:])
-        assert_matches(result, case.oracle(*arguments))
+        case.assert_matches(result, case.oracle(*arguments))
         assert all(leaf.devices() == {device} for leaf in jax.tree.leaves(result))
 
 
@@ -173,7 +173,7 @@ def test_four_threads(case):
         for repeat in range(10):
             arguments = case.arguments(seed=10 * thread + repeat)
             result = case.op(*jax.device_put(arguments, device))
-            assert_matches(result, case.oracle(*arguments))
+            case.assert_matches(result, case.oracle(*arguments))
             assert all(leaf.devices() == {device} for leaf in jax.tree.leaves(result))
 
     with concurrent.futures.ThreadPoolExecutor(4) as pool:

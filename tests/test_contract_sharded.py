@@ -11,7 +11,7 @@ from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import jax_gpuops
-from checks import assert_matches, assert_never_gathered, collective_sizes
+from checks import assert_never_gathered, collective_sizes
 from contract import DEVICES, SHAPE, batch_of, each_case, stack
 from meshes import line, plane, put, shard_size, spec_for
 
@@ -26,7 +26,7 @@ def assert_stays_sharded(case, compiled, largest_shard, exchanged):
 def check(case, function, arguments, expected, batch=1, unavoidable=0):
     compiled = jax.jit(function).lower(*arguments).compile()
     result = compiled(*arguments)
-    assert_matches(result, expected)
+    case.assert_matches(result, expected)
     largest_shard = max(map(shard_size, arguments))
     assert_stays_sharded(case, compiled, largest_shard, max(batch * case.exchanged, unavoidable))
     return result
@@ -65,7 +65,7 @@ def test_eager_on_permuted_devices_with_other_arguments_on_the_host(case, kind):
     x, *others = case.arguments(**SHAPE)
     sharded = put(x, plane(kind, permuted=True), P("a", "b"))
     result = case.op(sharded, *others)
-    assert_matches(result, case.oracle(x, *others))
+    case.assert_matches(result, case.oracle(x, *others))
     if case.elementwise:
         assert result.sharding.is_equivalent_to(sharded.sharding, 2)
 
@@ -80,7 +80,7 @@ def test_replicated(case, kind):
 def test_empty(case, kind):
     data = case.arguments(SHAPE["rows"], 0)
     result = jax.jit(case.op)(*(put(array, plane(kind), P("a")) for array in data))
-    assert_matches(result, case.oracle(*data))
+    case.assert_matches(result, case.oracle(*data))
 
 
 @pytest.mark.parametrize(
@@ -104,7 +104,7 @@ def test_uneven_shards(case, spec, rows, columns):
         x = jax.lax.with_sharding_constraint(x[:rows, :columns], NamedSharding(mesh, spec))
         result = case.op(x, *(array[:rows, :columns] for array in others))
         return [
-            jnp.allclose(a, b, 2e-7, 1e-13) for a, b in zip(*map(jax.tree.leaves, (result, expected)), strict=True)
+            jnp.allclose(a, b, 2e-7, case.tolerance + 1e-13) for a, b in zip(*map(jax.tree.leaves, (result, expected)), strict=True)
         ]
 
     arguments = [put(array, mesh, spec) for array in data]
@@ -159,7 +159,7 @@ def test_shard_map_knows_that_the_result_varies(case):
     result = jax.shard_map(body, mesh=mesh, in_specs=P("a"), out_specs=P("a"))(
         put(batch, mesh, P("a"))
     )
-    assert_matches(result, expected)
+    case.assert_matches(result, expected)
 
 
 def test_vmap_inside_shard_map(case):
@@ -188,7 +188,7 @@ def test_vmap_over_a_sharded_axis(case, kind, mapped_argument):
     compiled = (
         jax.jit(jax.vmap(case.op, [0 if m else None for m in mapped])).lower(*arguments).compile()
     )
-    assert_matches(compiled(*arguments), expected)
+    case.assert_matches(compiled(*arguments), expected)
     assert_stays_sharded(case, compiled, 4 * math.prod(SHAPE.values()) // DEVICES, 4 * case.exchanged)
 
 
@@ -196,7 +196,7 @@ def test_pmap(case):
     local = jax.local_device_count()
     arguments, expected = batch_of(case, local)
     result = jax.pmap(case.op)(*arguments)
-    assert_matches(jax.tree.map(lambda leaf: jnp.asarray(np.asarray(leaf)), result), expected)
+    case.assert_matches(jax.tree.map(lambda leaf: jnp.asarray(np.asarray(leaf)), result), expected)
     assert all(leaf.devices() == set(jax.local_devices()) for leaf in jax.tree.leaves(result))
 
 

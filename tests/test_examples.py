@@ -2,6 +2,7 @@
 
 import json
 import pathlib
+import re
 
 import jax
 
@@ -33,6 +34,21 @@ def test_one_process_per_gpu():
     output = ranks.run_python(example, "--processes", 3, "--share", XLA_FLAGS="").stdout
     kind = jax.devices()[0].device_kind
     assert all(f"rank {rank} on {kind}: 30 rejected in all, median 0.50" in output for rank in range(3))
+
+
+def test_stack_frames(tmp_path):
+    picture = tmp_path / "stack.png"
+    example = ROOT / "examples/stack_frames.py"
+    output = ranks.run_python(example, "--side", 128, "--output", picture).stdout
+    rejected, matching = map(float, re.findall(r"([\d.]+)%", output))
+    assert rejected > 95
+    assert matching > 99
+    assert picture.read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_readme_runs():
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    assert re.findall(r"\d+", ranks.run_python("-c", code).stdout) == ["2", "3", "700", "5", "9"]
 
 
 def test_benchmark_writes_its_reports(tmp_path):

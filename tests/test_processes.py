@@ -25,14 +25,14 @@ def test_sharded_tests_pass_as_several_processes():
 CACHE_SCRIPT = """
 import collections, jax
 from jax.sharding import PartitionSpec
-import checks, contract, meshes
+import contract, meshes
 
 events = collections.Counter()
 jax.monitoring.register_event_listener(lambda name, **_: events.update([name.split("/")[-1]]))
 for case in contract.CASES:
     data = case.arguments(rows=8 * jax.device_count())
     arguments = [meshes.put(a, meshes.line("auto"), PartitionSpec("a")) for a in data]
-    checks.assert_matches(jax.jit(case.op)(*arguments), case.oracle(*data))
+    case.assert_matches(jax.jit(case.op)(*arguments), case.oracle(*data))
 print(events["cache_hits"], events["cache_misses"])
 """
 

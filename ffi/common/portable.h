@@ -9,7 +9,7 @@
 #define GPUOPS_KERNEL __device__ __forceinline__
 #else
 #define GPUOPS_SHARED inline
-#define GPUOPS_OUTLINED inline
+#define GPUOPS_OUTLINED __attribute__((noinline))
 #define GPUOPS_KERNEL inline
 #endif
 

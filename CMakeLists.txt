@@ -38,6 +38,7 @@ if(NOT XLA_INCLUDE_DIR)
   message(FATAL_ERROR "The XLA FFI headers were not found. Install jaxlib for ${Python_EXECUTABLE}.")
 endif()
 
+set(architectures "")
 if(NOT JAX_GPUOPS_CPU_ONLY)
   include(cmake/Cuda.cmake)
 endif()
@@ -50,7 +51,6 @@ target_include_directories(kernels SYSTEM PRIVATE "${XLA_INCLUDE_DIR}")
 target_compile_options(kernels PRIVATE
   "$<$<COMPILE_LANG_AND_ID:CXX,GNU,Clang,AppleClang>:-Wall;-Wextra;-ffp-contract=off;-fno-trapping-math>")
 
-set(architectures "")
 if(NOT JAX_GPUOPS_CPU_ONLY)
   file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS ffi/cuda/*.cc ffi/cuda/*.cu)
   target_sources(kernels PRIVATE ${cuda_sources})
@@ -58,8 +58,8 @@ if(NOT JAX_GPUOPS_CPU_ONLY)
   target_compile_definitions(kernels PUBLIC GPUOPS_WITH_CUDA)
   target_compile_options(kernels PRIVATE
     "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;--expt-relaxed-constexpr;-Xcompiler=-Wall,-Wextra>")
-  list(JOIN CMAKE_CUDA_ARCHITECTURES " " architectures)
 endif()
+list(JOIN architectures " " architectures)
 target_compile_definitions(kernels PUBLIC GPUOPS_CUDA_ARCHITECTURES="${architectures}")
 
 nanobind_add_module(_native STABLE_ABI NB_SUPPRESS_WARNINGS ffi/module.cc)

@@ -46,7 +46,11 @@ def _lies_between_its_neighbors(value: jax.Array, x: jax.Array, q: float, axis: 
 
 
 def median(shape: tuple[int, ...], axis: int, kind: str = "float32", all_peers: bool = True) -> Job:
-    x = jax.jit(DISTRIBUTIONS[kind])(normal(shape)) if kind in DISTRIBUTIONS else normal(shape, kind)
+    x = (
+        jax.jit(DISTRIBUTIONS[kind])(normal(shape))
+        if kind in DISTRIBUTIONS
+        else normal(shape, kind)
+    )
     contenders = {
         OURS: jitted(lambda x: jax_gpuops.median(x, axis), x),
         "jnp": jitted(lambda x: jnp.median(x, axis), x),
@@ -107,11 +111,17 @@ def jobs() -> Iterator[tuple[str, Callable[[], Job]]]:
     large, size = scaled(28), scaled(26)
     yield f"median, float32, {size_label(large)}", functools.partial(median, (large,), 0)
     for kind in ("bfloat16", *DISTRIBUTIONS):
-        yield f"median, {kind}, {size_label(large)}", functools.partial(median, (large,), 0, kind, False)
+        yield (
+            f"median, {kind}, {size_label(large)}",
+            functools.partial(median, (large,), 0, kind, False),
+        )
     yield f"five quantiles, {size_label(large)}", functools.partial(five_quantiles, large)
     shapes = [((n, size // n), 0) for n in (16, 64, 4096)]
     for shape, axis in (*shapes, ((size // 4096, 4096), 1), ((64, size // 64), 1)):
-        yield f"median along axis {axis}, {size_label(*shape)}", functools.partial(median, shape, axis)
+        yield (
+            f"median along axis {axis}, {size_label(*shape)}",
+            functools.partial(median, shape, axis),
+        )
     clipped = max(size, 2**24)
     for shape in ((clipped,), (16, clipped // 16)):
         yield f"sigma clip along axis 0, {size_label(*shape)}", functools.partial(sigma_clip, shape)

@@ -17,7 +17,14 @@ import order_jobs
 import report
 import sample_jobs
 
-SUITES = (mask_jobs.jobs, list_jobs.jobs, order_jobs.jobs, order_jobs.sweep, host_jobs.jobs, sample_jobs.jobs)
+SUITES = (
+    mask_jobs.jobs,
+    list_jobs.jobs,
+    order_jobs.jobs,
+    order_jobs.sweep,
+    host_jobs.jobs,
+    sample_jobs.jobs,
+)
 
 
 def measure(name: str, job: harness.Job, bandwidth: float, peers: bool) -> report.Row:

@@ -10,7 +10,18 @@ import jax.numpy as jnp
 from jax.scipy import ndimage
 
 import jax_gpuops
-from harness import OURS, Job, jitted, normal, on_gpu, optional, scaled, size_label, with_cupy, with_torch
+from harness import (
+    OURS,
+    Job,
+    jitted,
+    normal,
+    on_gpu,
+    optional,
+    scaled,
+    size_label,
+    with_cupy,
+    with_torch,
+)
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -26,7 +37,9 @@ def rotate(side: int, hardware_filter: bool) -> Job:
     grid = jnp.moveaxis(coordinates[::-1], 0, -1)[None] * (2 / (side - 1)) - 1
 
     def in_cupy(_: Any, *arrays: Any) -> Any:
-        return optional("cupyx.scipy.ndimage").map_coordinates(*arrays, order=1, mode="grid-constant")
+        return optional("cupyx.scipy.ndimage").map_coordinates(
+            *arrays, order=1, mode="grid-constant"
+        )
 
     def in_torch(torch: Any, *tensors: Any) -> Any:
         return torch.nn.functional.grid_sample(*tensors, align_corners=True)
@@ -46,4 +59,7 @@ def jobs() -> Iterator[tuple[str, Callable[[], Job]]]:
     side = math.isqrt(scaled(26))
     yield f"rotation, {size_label(side, side)}", functools.partial(rotate, side, False)
     if on_gpu():
-        yield f"rotation, hardware filter, {size_label(side, side)}", functools.partial(rotate, side, True)
+        yield (
+            f"rotation, hardware filter, {size_label(side, side)}",
+            functools.partial(rotate, side, True),
+        )

@@ -27,11 +27,16 @@ set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
 set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
 enable_language(CUDA)
 
-# The last of each list also gets PTX, for later GPUs. Blackwell needs CUDA 12.8.
+# The kernels use nothing newer than sm_80, so its PTX serves every GPU, later ones included. Making
+# that only once nearly halves the build. Blackwell needs CUDA 12.8.
+set(architectures ${CMAKE_CUDA_ARCHITECTURES})
 if(default_architectures)
-  set(supported 80-real 90-real 100-real 120)
+  set(architectures sm_80 sm_90 sm_100 sm_120 compute_80)
   if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.8)
-    set(supported 80-real 90)
+    list(REMOVE_ITEM architectures sm_100 sm_120)
   endif()
-  set(CMAKE_CUDA_ARCHITECTURES "${supported}" CACHE STRING "CUDA architectures" FORCE)
+  set(CMAKE_CUDA_ARCHITECTURES OFF CACHE STRING "CUDA architectures" FORCE)
+  foreach(code IN LISTS architectures)
+    string(APPEND CMAKE_CUDA_FLAGS " -gencode=arch=compute_80,code=${code}")
+  endforeach()
 endif()

@@ -109,7 +109,8 @@ def main() -> None:
 
     share = recovered_share(jax_gpuops.host.to_host(mask), hits, offsets)
     print(f"{share:.1%} of the hits were rejected; {agreement:.1%} of the pixels match plain JAX's")
-    print(f"{ours:.2f} ms, and {theirs:.2f} ms in plain JAX, on {mesh.size} × {mesh.devices[0].device_kind}")
+    hardware = f"{mesh.size} × {mesh.devices[0].device_kind}"
+    print(f"{ours:.2f} ms, and {theirs:.2f} ms in plain JAX, on {hardware}")
     panels = {"one frame": exposures[0], "plain mean": mean, "clipped mean": clipped}
     save_picture(panels, options.output)
     print(f"Saved {options.output}")

@@ -142,7 +142,8 @@ XLA_FFI_Error* cuda_handler(XLA_FFI_CallFrame* frame) {
   constexpr auto bind_cuda = bind<ffi::PlatformStream<CudaStream>, CudaStream>;
   constexpr bool kStaysOut = requires { Op::kStaysOutOfGraphs; };
   static const ffi::Ffi* handler =
-      kStaysOut ? bind_cuda({Op::kName, run}, {}) : bind_cuda({Op::kName, run}, {ffi::Traits::kCmdBufferCompatible});
+      kStaysOut ? bind_cuda({Op::kName, run}, {})
+                : bind_cuda({Op::kName, run}, {ffi::Traits::kCmdBufferCompatible});
   return handler->Call(frame);
 }
 
@@ -158,8 +159,10 @@ Handlers handlers_of() {
 }  // namespace
 
 std::vector<Handlers> all_handlers() {
-  return {handlers_of<Add>(), handlers_of<Mask>(), handlers_of<Count>(), handlers_of<Select>(),
-          handlers_of<TreeCount>(), handlers_of<Statistics>(), handlers_of<Tally>(), handlers_of<Advance>(), handlers_of<ClipMask>(), handlers_of<Sample>(), handlers_of<SampleTexture>()};
+  return {handlers_of<Add>(),    handlers_of<Mask>(),         handlers_of<Count>(),
+          handlers_of<Select>(), handlers_of<TreeCount>(),    handlers_of<Statistics>(),
+          handlers_of<Tally>(),  handlers_of<Advance>(),      handlers_of<ClipMask>(),
+          handlers_of<Sample>(), handlers_of<SampleTexture>()};
 }
 
 std::vector<int> ffi_version() { return {XLA_FFI_API_MAJOR, XLA_FFI_API_MINOR}; }

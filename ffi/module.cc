@@ -33,7 +33,8 @@ NB_MODULE(_native, module) {
   module.attr("most_bin_bits") = gpuops::Tally::kMostBinBits;
   module.attr("relay_bytes") = sizeof(gpuops::Relay);
   module.attr("longest_image_side") = gpuops::Sample::kLongestSide;
-  module.attr("largest_texture") = nb::make_tuple(gpuops::SampleTexture::kTallest, gpuops::SampleTexture::kWidest);
+  module.attr("largest_texture") =
+      nb::make_tuple(gpuops::SampleTexture::kTallest, gpuops::SampleTexture::kWidest);
   module.attr("texture_alignment") = gpuops::SampleTexture::kAlignment;
   module.attr("cuda_architectures") = GPUOPS_CUDA_ARCHITECTURES;
 #ifdef GPUOPS_WITH_CUDA

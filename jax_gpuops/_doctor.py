@@ -86,9 +86,10 @@ def _stray_contexts(running: dict[str, list[driver.Process]]) -> list[str]:
             if each.memory_bytes is not None:
                 by_pid[each.pid][index] = each.memory_bytes
     return [
-        f"Process {pid} holds {mebibytes(size)} on GPU {index} beside {mebibytes(max(sizes.values()))} "
-        f"on GPU {max(sizes, key=sizes.__getitem__)}, as nvidia-smi numbers them. That looks like a "
-        "stray context: have it call jax_gpuops.distributed.initialize before anything uses CUDA."
+        f"Process {pid} holds {mebibytes(size)} on GPU {index} beside "
+        f"{mebibytes(max(sizes.values()))} on GPU {max(sizes, key=sizes.__getitem__)}, as "
+        "nvidia-smi numbers them. That looks like a stray context: have it call "
+        "jax_gpuops.distributed.initialize before anything uses CUDA."
         for pid, sizes in by_pid.items()
         for index, size in sizes.items()
         if size < _CONTEXT_BYTES and 2 * size < max(sizes.values())

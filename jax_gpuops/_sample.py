@@ -54,7 +54,9 @@ def _mapped_gather(maps: int, operands: Sequence[jax.Array], params: dict[str, A
         fill, image, *coordinates = operands
         image = image.reshape(image.shape[-2:])
         y, x = coordinates[0][0], coordinates[-1][-1]
-        return sample_by_gather(fill.reshape(()), image, y, x, params["order"], MODES[params["mode"]])[None]
+        return sample_by_gather(
+            fill.reshape(()), image, y, x, params["order"], MODES[params["mode"]]
+        )[None]
     size = max(map(len, operands))
     axes = [0 if len(each) == size else None for each in operands]
     members = [each if len(each) == size else each[0] for each in operands]
@@ -101,7 +103,9 @@ def _map_coordinates(
 ) -> jax.Array:
     if isinstance(coordinates, list):
         rank = max(each.ndim for each in coordinates)
-        coordinates = [jax.lax.expand_dims(each, range(1 + rank - each.ndim)) for each in coordinates]
+        coordinates = [
+            jax.lax.expand_dims(each, range(1 + rank - each.ndim)) for each in coordinates
+        ]
     else:
         coordinates = [coordinates]
     is_wide = any(each.dtype == np.float64 for each in (image, *coordinates))
@@ -121,19 +125,23 @@ def _as_image(value: Any) -> Array:
         )
     if not jnp.issubdtype(image.dtype, jnp.floating) and image.dtype not in _INTEGER_PIXELS:
         raise TypeError(
-            f"input must hold floats, uint8, uint16 or int16, not {image.dtype}; convert it, or use "
-            f"{_ALTERNATIVE}"
+            f"input must hold floats, uint8, uint16 or int16, not {image.dtype}; convert it, or "
+            f"use {_ALTERNATIVE}"
         )
     if any(isinstance(n, int) and not 0 < n <= _native.longest_image_side for n in image.shape):
         raise ValueError(
-            f"input must have 1 to {_native.longest_image_side} pixels on each side, not {image.shape}"
+            f"input must have 1 to {_native.longest_image_side} pixels on each side, not "
+            f"{image.shape}"
         )
     return image
 
 
 def _as_coordinates(value: Any) -> Array | list[Array]:
     if isinstance(value, list | tuple):
-        pair = [as_array("coordinates", jnp.asarray(each) if isinstance(each, list | tuple) else each) for each in value]
+        pair = [
+            as_array("coordinates", jnp.asarray(each) if isinstance(each, list | tuple) else each)
+            for each in value
+        ]
         if len(pair) == 2:
             try:
                 jnp.broadcast_shapes(pair[0].shape, pair[1].shape)

@@ -136,8 +136,10 @@ def _spread_slices(
     else:
         *answers, done, _ = jax.lax.while_loop(lambda carried: carried[-1].any(), one_pass, start)
     if statistic == Statistic.SIGMA_CLIP:
-        answers += grid.call("statistics_mask", (x, done), [ShapedArray(frame.shape, bool)], **params)
-    return answers
+        answers += grid.call(
+            "statistics_mask", (x, done), [ShapedArray(frame.shape, bool)], **params
+        )
+    return list(answers)
 
 
 statistics_op = Op("statistics", _results, workspace=_workspace, sharded=_on_several_devices)

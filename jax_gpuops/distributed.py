@@ -111,7 +111,7 @@ def _check_timeout(timeout: Any) -> None:
 def _launch(address: Any, size: Any, rank: Any, local_rank: Any) -> launchers.Launch:
     if address is not None and not (isinstance(address, str) and address.split(":")[-1].isdigit()):
         raise ValueError(f"coordinator_address must look like 'host:port', not {address!r}")
-    given = {"address": address}
+    given: dict[str, Any] = {"address": address}
     for field, name, value in (
         ("size", "num_processes", size),
         ("rank", "process_id", rank),
@@ -123,7 +123,9 @@ def _launch(address: Any, size: Any, rank: Any, local_rank: Any) -> launchers.La
     known = {field: value for field, value in given.items() if value is not None}
     launch = dataclasses.replace(launchers.detect(), **known)
     if (launch.rank or 0) >= (launch.size or 1):
-        raise ValueError(f"process_id {launch.rank} needs num_processes above it, not {launch.size}")
+        raise ValueError(
+            f"process_id {launch.rank} needs num_processes above it, not {launch.size}"
+        )
     return launch
 
 

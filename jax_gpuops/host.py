@@ -96,7 +96,9 @@ def to_host(x: jax.Array) -> NDArray[Any]:
             "x spans other processes, whose shards this one cannot read. Pass the data of one of "
             "x.addressable_shards, or replicate x first."
         )
-    result = pinned.empty(x.shape, x.dtype, driver.get().ordinal_of(next(iter(shards)).device), pooled=True)
+    result = pinned.empty(
+        x.shape, x.dtype, driver.get().ordinal_of(next(iter(shards)).device), pooled=True
+    )
     pending = []
     for shard in shards:
         part, data = result[(*shard.index, ...)], shard.data

@@ -37,7 +37,9 @@ class Case:
 
     def assert_matches(self, actual, expected):
         compare = functools.partial(np.testing.assert_allclose, rtol=0, atol=self.tolerance)
-        checks.assert_matches(actual, expected, compare if self.tolerance else np.testing.assert_array_equal)
+        checks.assert_matches(
+            actual, expected, compare if self.tolerance else np.testing.assert_array_equal
+        )
 
     def arguments(self, rows=6, columns=10, seed=0):
         return [
@@ -106,12 +108,20 @@ CASES = [
     ),
     of_both("median", lambda op, x: op(x), exchanged=HISTOGRAMS),
     of_both("nanpercentile", lambda op, x: op(x, [9, 80], 0), moves_slices=True),
-    of_both("quantile", lambda op, x, q: op(x, abs(q[0, 0]) % 1, method="lower"), spans=("rc", ""), exchanged=HISTOGRAMS),
+    of_both(
+        "quantile",
+        lambda op, x, q: op(x, abs(q[0, 0]) % 1, method="lower"),
+        spans=("rc", ""),
+        exchanged=HISTOGRAMS,
+    ),
     of_both("map_coordinates", sample, spans=("rc", "c"), elementwise=True, tolerance=1e-5),
     of_both("mad_std", lambda op, x: op(x), exchanged=HISTOGRAMS),
     of_both("sigma_clip", lambda op, x: op(x, 1.5), exchanged=HISTOGRAMS, stops_gradients=True),
     dataclasses.replace(
-        of_both("sigma_clip", lambda op, x: op(x, 1.25, axis=1), moves_slices=True, stops_gradients=True), name="sigma_clip-axis=1"
+        of_both(
+            "sigma_clip", lambda op, x: op(x, 1.25, axis=1), moves_slices=True, stops_gradients=True
+        ),
+        name="sigma_clip-axis=1",
     ),
 ]
 

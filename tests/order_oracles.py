@@ -103,7 +103,11 @@ def _describe(numbers):
     if not len(numbers):
         return math.nan, math.nan, math.nan
     mean = math.fsum(numbers) / len(numbers)
-    return mean, _of_sorted(numbers, 0.5), math.sqrt(math.fsum((numbers - mean) ** 2) / len(numbers))
+    return (
+        mean,
+        _of_sorted(numbers, 0.5),
+        math.sqrt(math.fsum((numbers - mean) ** 2) / len(numbers)),
+    )
 
 
 def _clip_row(row, below, above, maxiters, cenfunc, stdfunc):
@@ -128,7 +132,14 @@ def float32_at_least(values):
 
 @np.errstate(all="ignore")
 def sigma_clip(
-    x, sigma=3.0, sigma_lower=None, sigma_upper=None, maxiters=5, cenfunc="median", stdfunc="std", axis=None
+    x,
+    sigma=3.0,
+    sigma_lower=None,
+    sigma_upper=None,
+    maxiters=5,
+    cenfunc="median",
+    stdfunc="std",
+    axis=None,
 ):
     x = np.asarray(x)
     rows, shape, restore = _as_slices(x.astype(np.float64), axis)

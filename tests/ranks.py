@@ -10,7 +10,9 @@ import time
 
 TIMEOUT = 900
 # For a child that imports the tests' helpers.
-PYTHONPATH = os.pathsep.join([os.path.dirname(__file__), os.environ.get("PYTHONPATH", "")]).rstrip(os.pathsep)
+PYTHONPATH = os.pathsep.join([os.path.dirname(__file__), os.environ.get("PYTHONPATH", "")]).rstrip(
+    os.pathsep
+)
 
 
 def run_python(*arguments, check=True, **environment):

@@ -62,7 +62,9 @@ def test_astropy_agrees_on_real_images(name, axis, rule):
 
 def test_edges():
     assert_matches(sigma_clip(np.full(4, 7)), (np.zeros(4, bool), *np.float32([7, 7, 7, 7, 0]), 4))
-    assert_matches(sigma_clip(np.float32([NAN, INF])), (np.ones(2, bool), *np.float32([NAN] * 5), 0))
+    assert_matches(
+        sigma_clip(np.float32([NAN, INF])), (np.ones(2, bool), *np.float32([NAN] * 5), 0)
+    )
     assert sigma_clip(np.array([0, 2]), 1).mask.tolist() == [False, False]
 
 
@@ -77,7 +79,9 @@ def test_a_mean_far_larger_than_the_spread(length):
     assert (clipped.mean, clipped.std, clipped.count) == (1000, 1, length)
     with jax.enable_x64(True):
         noise = samples.normal(length, np.float64).round(3)
-        np.testing.assert_allclose(sigma_clip(1e12 + noise, 9).std, (1e12 + noise - 1e12).std(), 1e-12)
+        np.testing.assert_allclose(
+            sigma_clip(1e12 + noise, 9).std, (1e12 + noise - 1e12).std(), 1e-12
+        )
         constant = sigma_clip(np.full(length, 1e200 / 3))
         assert (constant.mean, constant.std, constant.count) == (1e200 / 3, 0, length)
 

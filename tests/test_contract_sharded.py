@@ -104,7 +104,8 @@ def test_uneven_shards(case, spec, rows, columns):
         x = jax.lax.with_sharding_constraint(x[:rows, :columns], NamedSharding(mesh, spec))
         result = case.op(x, *(array[:rows, :columns] for array in others))
         return [
-            jnp.allclose(a, b, 2e-7, case.tolerance + 1e-13) for a, b in zip(*map(jax.tree.leaves, (result, expected)), strict=True)
+            jnp.allclose(a, b, 2e-7, case.tolerance + 1e-13)
+            for a, b in zip(*map(jax.tree.leaves, (result, expected)), strict=True)
         ]
 
     arguments = [put(array, mesh, spec) for array in data]
@@ -189,7 +190,9 @@ def test_vmap_over_a_sharded_axis(case, kind, mapped_argument):
         jax.jit(jax.vmap(case.op, [0 if m else None for m in mapped])).lower(*arguments).compile()
     )
     case.assert_matches(compiled(*arguments), expected)
-    assert_stays_sharded(case, compiled, 4 * math.prod(SHAPE.values()) // DEVICES, 4 * case.exchanged)
+    assert_stays_sharded(
+        case, compiled, 4 * math.prod(SHAPE.values()) // DEVICES, 4 * case.exchanged
+    )
 
 
 def test_pmap(case):

@@ -65,7 +65,8 @@ def test_launchers(monkeypatch, environment, expected):
 
 
 @pytest.mark.parametrize(
-    ("address", "bound"), [("localhost:9", "localhost:9"), ("127.0.0.1:9", "127.0.0.1:9"), ("a:9", None)]
+    ("address", "bound"),
+    [("localhost:9", "localhost:9"), ("127.0.0.1:9", "127.0.0.1:9"), ("a:9", None)],
 )
 def test_the_coordinator_stays_on_loopback_and_gets_the_timeout(monkeypatch, address, bound):
     calls = []

@@ -33,7 +33,9 @@ def test_one_process_per_gpu():
     example = ROOT / "examples/one_process_per_gpu.py"
     output = ranks.run_python(example, "--processes", 3, "--share", XLA_FLAGS="").stdout
     kind = jax.devices()[0].device_kind
-    assert all(f"rank {rank} on {kind}: 30 rejected in all, median 0.50" in output for rank in range(3))
+    assert all(
+        f"rank {rank} on {kind}: 30 rejected in all, median 0.50" in output for rank in range(3)
+    )
 
 
 def test_stack_frames(tmp_path):

@@ -84,7 +84,9 @@ def test_an_array_with_another_layout(device):
 
     array = samples.normal(SHAPE)
     columns_first = Format(Layout((1, 0)), jax.sharding.SingleDeviceSharding(device))
-    np.testing.assert_array_equal(host.to_host(jax.device_put(jax.device_put(array, device), columns_first)), array)
+    np.testing.assert_array_equal(
+        host.to_host(jax.device_put(jax.device_put(array, device), columns_first)), array
+    )
 
 
 def test_staging_is_bounded_and_reused(fake, monkeypatch):

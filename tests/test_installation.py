@@ -97,5 +97,7 @@ def test_narrower_cpu_instruction_sets(instruction_set):
 def test_no_skips_turns_a_skip_into_a_failure(tmp_path):
     (tmp_path / "test_skip.py").write_text("import pytest\ndef test(): pytest.skip('why')\n")
     arguments = "-m", "pytest", tmp_path, "-p", "conftest", "--no-skips"
-    process = ranks.run_python(*arguments, check=False, PYTHONPATH=ranks.PYTHONPATH, JAX_PLATFORMS="cpu")
+    process = ranks.run_python(
+        *arguments, check=False, PYTHONPATH=ranks.PYTHONPATH, JAX_PLATFORMS="cpu"
+    )
     assert "1 failed" in process.stdout

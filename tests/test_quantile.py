@@ -79,7 +79,11 @@ def test_numpy_agrees_on_ordinary_data(method):
 def test_shapes_and_dtypes_are_those_of_jnp(dtype, x64):
     with jax.enable_x64(x64):
         a = np.zeros((2, 3, 4), dtype)
-        for q, axis, keepdims in ((0.5, None, True), (np.ones(1), (0, -1), False), (np.ones(3), 1, True)):
+        for q, axis, keepdims in (
+            (0.5, None, True),
+            (np.ones(1), (0, -1), False),
+            (np.ones(3), 1, True),
+        ):
             ours, theirs = (
                 jax.eval_shape(lambda a, f=f, q=q, x=axis, k=keepdims: f(a, q, x, keepdims=k), a)
                 for f in (quantile, jnp.quantile)
@@ -95,7 +99,9 @@ def reductions(draw):
 
 
 @settings(max_examples=150)
-@given(reductions(), st.floats(0, 1) | st.lists(st.floats(0, 1), max_size=3), st.sampled_from(METHODS))
+@given(
+    reductions(), st.floats(0, 1) | st.lists(st.floats(0, 1), max_size=3), st.sampled_from(METHODS)
+)
 def test_any_dtypes_shapes_and_bits(reduction, q, method):
     a, options = reduction
     method = method if a.size else "linear"

@@ -55,7 +55,9 @@ def test_jax_agrees(dtype, mode, order):
     coordinates = scattered(image.shape, (37, 131))
     expected = ndimage.map_coordinates(image, list(coordinates), order, mode, 3)
     assert_matches(map_coordinates(image, coordinates, order, mode, 3), expected)
-    assert_matches(oracles.map_coordinates(image, coordinates, order, mode, 3) + jnp.zeros((), dtype), expected)
+    assert_matches(
+        oracles.map_coordinates(image, coordinates, order, mode, 3) + jnp.zeros((), dtype), expected
+    )
 
 
 @given(st.data(), st.sampled_from(PIXELS), st.sampled_from(MODES), st.integers(0, 1))
@@ -68,11 +70,15 @@ def test_any_coordinates_stay_in_bounds(data, dtype, mode, order):
     with jax.enable_x64(True):
         expected = comparable(oracles.map_coordinates(image, [y, x], order, mode, 3)).astype(float)
         real = np.promote_types(dtype if dtype == np.float64 else "f4", "f4")
-        by_gather = sample_by_gather(dtype.type(3), jnp.asarray(image), y.astype(real), x.astype(real), order, mode)
+        by_gather = sample_by_gather(
+            dtype.type(3), jnp.asarray(image), y.astype(real), x.astype(real), order, mode
+        )
         for actual in (map_coordinates(image, [y, x], order, mode, 3), by_gather):
             integer = dtype.kind in "iu"
             tolerance = 0 if integer else max(float(jnp.finfo(dtype).eps), 1e-5)
-            np.testing.assert_allclose(comparable(actual).astype(float), expected, tolerance, 1 if integer else 1e-4)
+            np.testing.assert_allclose(
+                comparable(actual).astype(float), expected, tolerance, 1 if integer else 1e-4
+            )
 
 
 @each_order
@@ -120,7 +126,9 @@ def assert_filtered(actual, images, exact):
 
 
 @pytest.mark.parametrize("mode", ["constant", "mirror"])
-@pytest.mark.parametrize("shape", [(1, 1, 1), (1, 2, 3), (1, 64, 128), (3, 33, 77), (7, 3001, 8)], ids=str)
+@pytest.mark.parametrize(
+    "shape", [(1, 1, 1), (1, 2, 3), (1, 64, 128), (3, 33, 77), (7, 3001, 8)], ids=str
+)
 def test_hardware_filter_at_any_width_and_alignment(shape, mode):
     images = samples.normal(shape)
     coordinates = scattered(shape[1:], (40, 130)) + abs(samples.normal((2, 40, 130), scale=0.1))
@@ -133,7 +141,9 @@ def test_hardware_filter_at_any_width_and_alignment(shape, mode):
     assert len(kernel_inputs(compiled)) == 1
     assert_filtered(compiled(images), images, exact)
     in_place = {"xla_gpu_enable_dynamic_slice_fusion": True, "xla_gpu_graph_min_graph_size": 1}
-    looped = jax.jit(lambda images: jax.lax.map(sample(True), images)).lower(images).compile(in_place)
+    looped = (
+        jax.jit(lambda images: jax.lax.map(sample(True), images)).lower(images).compile(in_place)
+    )
     assert_filtered(looped(images), images, exact)
 
 
@@ -148,7 +158,9 @@ def test_threads_filter_different_images_at_once():
     def drive(thread):
         image = np.full((50, 64), thread, np.float32)
         image = jax.device_put(image, jax.devices()[thread % jax.device_count()])
-        results = [map_coordinates(image, coordinates, 1, "wrap", hardware_filter=True) for _ in range(100)]
+        results = [
+            map_coordinates(image, coordinates, 1, "wrap", hardware_filter=True) for _ in range(100)
+        ]
         np.testing.assert_allclose(results, thread, 1e-6)
 
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
@@ -183,7 +195,9 @@ def test_a_sharded_stack_and_sharded_coordinates_exchange_nothing(kind, filtered
     sample = jax.vmap(lambda *a: map_coordinates(*a, 1, "wrap", hardware_filter=filtered))
     arguments = put(images, mesh, P("a")), put(coordinates, mesh, P("a", None, "b"))
     compiled = jax.jit(sample).lower(*arguments).compile()
-    expected = [oracles.map_coordinates(*pair, 1, "wrap") for pair in zip(images, coordinates, strict=True)]
+    expected = [
+        oracles.map_coordinates(*pair, 1, "wrap") for pair in zip(images, coordinates, strict=True)
+    ]
     assert_matches(compiled(*arguments), np.stack(expected))
     assert collective_sizes(compiled) == []
 

@@ -67,7 +67,8 @@ def test_no_data_crosses_when_another_axis_is_sharded(kind, length, axis):
 
 
 @pytest.mark.parametrize(
-    ("shape", "spec"), [((16, 64, 24), P(("a", "b"))), ((16, 64, 24), P("b", "a")), ((16, 101), P("b"))]
+    ("shape", "spec"),
+    [((16, 64, 24), P(("a", "b"))), ((16, 64, 24), P("b", "a")), ((16, 101), P("b"))],
 )
 def test_short_slices_are_exchanged_on_explicit_axes(shape, spec):
     data = samples.normal(shape) ** 3

@@ -35,7 +35,8 @@ struct Sampler {
 
   // Whether all four taps lie inside, so that the mode does not matter.
   GPUOPS_SHARED bool is_interior(Real y, Real x) const {
-    return y >= 0 && x >= 0 && y < static_cast<Real>(height - 1) && x < static_cast<Real>(width - 1);
+    return y >= 0 && x >= 0 && y < static_cast<Real>(height - 1) &&
+           x < static_cast<Real>(width - 1);
   }
 
   // The pixels around an interior point.
@@ -56,7 +57,9 @@ struct Sampler {
   // A pixel with no weight adds nothing, even if it is NaN or infinite.
   GPUOPS_SHARED Bits blend(const Patch& patch) const {
     if (!is_linear) return patch.pixels[0];
-    const auto term = [&](Real weight, int i) { return weight == 0 ? 0 : weight * value(patch.pixels[i]); };
+    const auto term = [&](Real weight, int i) {
+      return weight == 0 ? 0 : weight * value(patch.pixels[i]);
+    };
     const Real up = 1 - patch.down;
     const Real left = 1 - patch.right;
     const Real sum = term(up * left, 0) + term(up * patch.right, 1) + term(patch.down * left, 2) +
@@ -64,13 +67,15 @@ struct Sampler {
     if constexpr (sizeof(Bits) == 4) {
       return std::bit_cast<Bits>(static_cast<float>(sum));
     } else {
-      return format.is_float() ? format.nearest(sum) : static_cast<Bits>(static_cast<int>(std::round(sum)));
+      return format.is_float() ? format.nearest(sum)
+                               : static_cast<Bits>(static_cast<int>(std::round(sum)));
     }
   }
 
   // For any point. `fill` is what the constant mode puts beyond the edge.
   GPUOPS_SHARED Bits sample_anywhere(const Bits* image, Real y, Real x, Bits fill) const {
-    const bool is_far = y < -1 || x < -1 || y > static_cast<Real>(height) || x > static_cast<Real>(width);
+    const bool is_far =
+        y < -1 || x < -1 || y > static_cast<Real>(height) || x > static_cast<Real>(width);
     if (mode == Mode::kConstant && is_far && y == y && x == x) return fill;
     return sample_near_edge(*this, image, y, x, fill);
   }
@@ -94,7 +99,8 @@ struct Sampler {
     };
     return self.blend({{at(rows.first, columns.first), at(rows.first, columns.second),
                         at(rows.second, columns.first), at(rows.second, columns.second)},
-                       rows.weight, columns.weight});
+                       rows.weight,
+                       columns.weight});
   }
 
   GPUOPS_SHARED Taps<Real> folded(Real coordinate, int size) const {
@@ -103,8 +109,9 @@ struct Sampler {
                                                : 2 * size;
     const bool repeats = mode != Mode::kConstant && mode != Mode::kNearest;
     // Both steps are exact, and leave a number that an int can hold.
-    const double near = repeats ? std::fmod(static_cast<double>(coordinate), static_cast<double>(period))
-                                : std::clamp<double>(coordinate, -2, 2.0 * size + 2);
+    const double near =
+        repeats ? std::fmod(static_cast<double>(coordinate), static_cast<double>(period))
+                : std::clamp<double>(coordinate, -2, 2.0 * size + 2);
     if (near != near) return {0, 0, std::numeric_limits<Real>::quiet_NaN()};
     const auto fold = [&](int index) {
       if (mode == Mode::kNearest) return std::clamp(index, 0, size - 1);

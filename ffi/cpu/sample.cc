@@ -23,9 +23,10 @@ void sample_range(const Sample& op, Sampler<Bits, Real> sampler, int64_t begin, 
     cpu::gather<Real>(op.xs, first, count, xs, [](Real x) { return x; });
     for (int64_t i = 0; i < count; ++i) {
       const Bits* image = op.image_of<Bits>(first + i);
-      result[first + i] = sampler.is_interior(ys[i], xs[i])
-                              ? sampler.blend(sampler.patch(image, ys[i], xs[i]))
-                              : sampler.sample_anywhere(image, ys[i], xs[i], op.fill.at<Bits>(first + i));
+      result[first + i] =
+          sampler.is_interior(ys[i], xs[i])
+              ? sampler.blend(sampler.patch(image, ys[i], xs[i]))
+              : sampler.sample_anywhere(image, ys[i], xs[i], op.fill.at<Bits>(first + i));
     }
   }
 }

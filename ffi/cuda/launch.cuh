@@ -55,8 +55,8 @@ __device__ T* dynamic_shared() {
   return reinterpret_cast<T*>(shared_memory);
 }
 
-// A pointer into that memory. Unlike a plain one, it can pass through a function that is not inlined
-// and still give the fast instructions for shared memory.
+// A pointer into that memory. Unlike a plain one, it can pass through a function that is not
+// inlined and still give the fast instructions for shared memory.
 template <class T>
 class SharedPointer {
  public:

@@ -24,7 +24,8 @@ struct Squares {
   int64_t count;
 
   explicit Squares(const Sample& op)
-      : pitch(op.row_length >= 4 * kSide && op.size >= kSide * op.row_length ? op.row_length : kSide),
+      : pitch(op.row_length >= 4 * kSide && op.size >= kSide * op.row_length ? op.row_length
+                                                                             : kSide),
         across(ceil_div<int64_t>(pitch, kSide)),
         count(across.value() * ceil_div(op.size, pitch * kSide)) {}
 };
@@ -75,7 +76,8 @@ __global__ void __launch_bounds__(kBlock)
 
   // All the interior points' loads are in flight before the first is used.
   constexpr bool kFilters = std::is_same_v<Table, TextureTable>;
-  std::conditional_t<kFilters, float, typename Sampler<Bits, Real>::Patch> loaded[kRowsPerThread] = {};
+  std::conditional_t<kFilters, float, typename Sampler<Bits, Real>::Patch> loaded[kRowsPerThread] =
+      {};
   uint32_t at_edge = 0;
 #pragma unroll
   for (int i = 0; i < kRowsPerThread && index_of(i) < op.size; ++i) {
@@ -102,12 +104,14 @@ __global__ void __launch_bounds__(kBlock)
   for (int i = 0; i < kRowsPerThread && at_edge != 0; ++i) {
     if (!(at_edge >> i & 1)) continue;
     const int64_t index = index_of(i);
-    result[index] = sampler.sample_anywhere(op.image_of<Bits>(index), ys[i], xs[i], op.fill.at<Bits>(index));
+    result[index] =
+        sampler.sample_anywhere(op.image_of<Bits>(index), ys[i], xs[i], op.fill.at<Bits>(index));
   }
 }
 
 template <class Bits, class Real, class Table>
-void launch_sample(const Sample& op, Sampler<Bits, Real> sampler, const Table& table, CudaStream stream) {
+void launch_sample(const Sample& op, Sampler<Bits, Real> sampler, const Table& table,
+                   CudaStream stream) {
   const Squares squares(op);
   launch(sample<Bits, Real, Table>, {squares.count, kBlock}, stream, op, sampler, squares, table);
 }
@@ -131,7 +135,8 @@ TextureTable bind_textures(const SampleTexture& op, Textures& textures, CudaStre
     struct alignas(kAlignment) Line {};
     const int64_t padded = round_up(pitch, kAlignment);
     Line* copy = Workspace(op.workspace).take<Line>(rows * padded / kAlignment);
-    check(cudaMemcpy2DAsync(copy, padded, pixels, pitch, pitch, rows, cudaMemcpyDeviceToDevice, stream));
+    check(cudaMemcpy2DAsync(copy, padded, pixels, pitch, pitch, rows, cudaMemcpyDeviceToDevice,
+                            stream));
     pixels = reinterpret_cast<const char*>(copy);
     pitch = padded;
   }
@@ -147,7 +152,8 @@ TextureTable bind_textures(const SampleTexture& op, Textures& textures, CudaStre
 }  // namespace cuda
 
 void Sample::run(CudaStream stream) const {
-  with_sampler([&](auto sampler) { cuda::launch_sample(*this, sampler, cuda::NoTextures{}, stream); });
+  with_sampler(
+      [&](auto sampler) { cuda::launch_sample(*this, sampler, cuda::NoTextures{}, stream); });
 }
 
 void SampleTexture::run(CudaStream stream) const {
@@ -155,7 +161,8 @@ void SampleTexture::run(CudaStream stream) const {
   cuda::Textures textures(stream);
   const cuda::TextureTable table = cuda::bind_textures(*this, textures, stream);
   sample.with_sampler([&]<class Bits, class Real>(Sampler<Bits, Real> sampler) {
-    if constexpr (sizeof(Bits) == sizeof(float)) cuda::launch_sample(sample, sampler, table, stream);
+    if constexpr (sizeof(Bits) == sizeof(float))
+      cuda::launch_sample(sample, sampler, table, stream);
   });
   textures.retire();
 }

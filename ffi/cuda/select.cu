@@ -39,7 +39,9 @@ struct Marks {
     uint32_t counts[kWordsPerThread];
 #pragma unroll
     for (int i = 0; i < kWordsPerThread; i += 4) {
-      const uint4 own = (first + i) * kPacksPerWord < packs ? reinterpret_cast<uint4&>(words[first + i]) : uint4{};
+      const uint4 own = (first + i) * kPacksPerWord < packs
+                            ? reinterpret_cast<uint4&>(words[first + i])
+                            : uint4{};
       counts[i] = popcount(own.x);
       counts[i + 1] = popcount(own.y);
       counts[i + 2] = popcount(own.z);

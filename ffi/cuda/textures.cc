@@ -63,8 +63,10 @@ Textures::Object Textures::create(const void* pixels, int64_t height, int64_t wi
                                   int64_t pitch_bytes) {
   cudaResourceDesc resource{};
   resource.resType = cudaResourceTypePitch2D;
-  resource.res.pitch2D = {const_cast<void*>(pixels), {32, 0, 0, 0, cudaChannelFormatKindFloat},
-                          static_cast<size_t>(width), static_cast<size_t>(height),
+  resource.res.pitch2D = {const_cast<void*>(pixels),
+                          {32, 0, 0, 0, cudaChannelFormatKindFloat},
+                          static_cast<size_t>(width),
+                          static_cast<size_t>(height),
                           static_cast<size_t>(pitch_bytes)};
   cudaTextureDesc filtering{};
   filtering.addressMode[0] = filtering.addressMode[1] = cudaAddressModeClamp;

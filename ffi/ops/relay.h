@@ -50,7 +50,8 @@ struct Tally : RelayPass {
         tallies(static_cast<double*>(call.result(0).data)),
         tally_bytes(call.result(0).size() * sizeof(double)),
         tally_of_slice(kept_extents(call), call.result(0).strides) {
-    require(shape.bin_bits >= 2 && shape.bin_bits <= kMostBinBits && call.result(0).type == kFloat64 &&
+    require(shape.bin_bits >= 2 && shape.bin_bits <= kMostBinBits &&
+                call.result(0).type == kFloat64 &&
                 call.result(0).tail == tasks_per_slice * shape.words(),
             "the tallies do not fit the relays");
   }

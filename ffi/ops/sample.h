@@ -39,14 +39,17 @@ struct Sample {
   void with_sampler(Body body) const {
     with_width(images.type, [&]<class Bits>(Bits) {
       const Format<Bits> format(images.type);
-      if (ys.type == kFloat64) return body(Sampler<Bits, double>{format, height, width, is_linear, mode});
-      if constexpr (sizeof(Bits) < 8) body(Sampler<Bits, float>{format, height, width, is_linear, mode});
+      if (ys.type == kFloat64)
+        return body(Sampler<Bits, double>{format, height, width, is_linear, mode});
+      if constexpr (sizeof(Bits) < 8)
+        body(Sampler<Bits, float>{format, height, width, is_linear, mode});
     });
   }
 
   template <class Bits>
   GPUOPS_SHARED const Bits* image_of(int64_t index) const {
-    return images.elements<Bits>() + (images.indexer.is_constant() ? 0 : images.indexer.offset(index));
+    return images.elements<Bits>() +
+           (images.indexer.is_constant() ? 0 : images.indexer.offset(index));
   }
 
   void run(const ThreadPool& pool) const;
@@ -70,7 +73,8 @@ struct Sample {
     }
     height = static_cast<int>(dims[dims.size() - 2]);
     width = static_cast<int>(dims.back());
-    require(ys.type == xs.type && (ys.type == kFloat64 || (ys.type == kFloat32 && images.type.bytes < 8)),
+    require(ys.type == xs.type &&
+                (ys.type == kFloat64 || (ys.type == kFloat32 && images.type.bytes < 8)),
             "the coordinates must be float32 or float64, and as wide as the image");
     require(fill.type == images.type && call.result(0).type == images.type &&
                 call.result(0).size() == size,

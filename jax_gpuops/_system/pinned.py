@@ -88,4 +88,5 @@ def empty(shape: tuple[int, ...], dtype: Any, ordinal: int | None, *, pooled: bo
         weakref.finalize(lease, _give_back, lease.block).atexit = False
     else:
         lease = _Lease(Block(size, ordinal), size)
-    return np.asarray(lease).view(dtype).reshape(shape)
+    array: NDArray[Any] = np.asarray(lease).view(dtype).reshape(shape)
+    return array

@@ -59,7 +59,11 @@ def _steps(transfer: Transfer, to_device: bool) -> Iterator[Callable[[], None]]:
             np.copyto(piece, staged)
 
     ends = host.ctypes.data, host.ctypes.data + host.nbytes - 1
-    if host.flags.c_contiguous and host.dtype == dtype and all(system.is_pinned(ordinal, end) for end in ends):
+    if (
+        host.flags.c_contiguous
+        and host.dtype == dtype
+        and all(system.is_pinned(ordinal, end) for end in ends)
+    ):
         yield functools.partial(copy, host, start)
         return
     for piece in _pieces(host, CHUNK_BYTES // dtype.itemsize):

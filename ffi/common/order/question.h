@@ -56,8 +56,9 @@ struct Answers {
 
  private:
   GPUOPS_OUTLINED static void store_any(Answers answers, int64_t slot, double value) {
-    answers.store_bits(slot, answers.type.bytes == 8 ? std::bit_cast<uint64_t>(value)
-                                                     : Format<uint16_t>(answers.type).nearest(value));
+    answers.store_bits(slot, answers.type.bytes == 8
+                                 ? std::bit_cast<uint64_t>(value)
+                                 : Format<uint16_t>(answers.type).nearest(value));
   }
 };
 

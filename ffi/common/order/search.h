@@ -77,7 +77,8 @@ struct Search {
     const int last = (1 << bin_bits) - 1;
     const auto place_of = [&](int64_t rank, Place place) {
       while (place.before + place.size <= rank && place.bin < last) {
-        place = {place.bin + 1, place.before + place.size, static_cast<int64_t>(bins[place.bin + 1])};
+        place = {place.bin + 1, place.before + place.size,
+                 static_cast<int64_t>(bins[place.bin + 1])};
       }
       return place;
     };

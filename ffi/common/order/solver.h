@@ -141,7 +141,8 @@ class Solver {
   GPUOPS_KERNEL void bracket(const View& view, int count, bool of_numbers) {
     team_.draw_sample();
     team_.each(2 * count, [&](int i) {
-      const auto size = static_cast<double>(of_numbers ? notes_.below_last_key : team_.sample_size());
+      const auto size =
+          static_cast<double>(of_numbers ? notes_.below_last_key : team_.sample_size());
       const double given = notes_.fractions[i / 2];
       const double fraction = given > 0 ? std::min(given, 1.0) : 0;
       const double reach = kReach * std::sqrt(size * fraction * (1 - fraction)) + 2;
@@ -154,7 +155,8 @@ class Solver {
     });
     search(view, 2 * count);
     team_.each(count, [&](int i) {
-      notes_.brackets[i] = {notes_.searches[2 * i].low, notes_.searches[2 * i + 1].low, 0, 0, false};
+      notes_.brackets[i] = {notes_.searches[2 * i].low, notes_.searches[2 * i + 1].low, 0, 0,
+                            false};
     });
     team_.survey(view, count);
   }

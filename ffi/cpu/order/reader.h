@@ -16,7 +16,8 @@ inline constexpr int64_t kKeyBlock = 2048;
 class Parts {
  public:
   Parts(int64_t length, int64_t most)
-      : length_(length), count_(std::clamp<int64_t>(length / kShortest, 1, std::min(most, kMost))) {}
+      : length_(length),
+        count_(std::clamp<int64_t>(length / kShortest, 1, std::min(most, kMost))) {}
 
   static constexpr int64_t kMost = 64;
 

@@ -15,7 +15,8 @@ constexpr int64_t kRelaysPerTask = 64;
 
 // Calls `body(slice, index, part)` for each part of each slice, once for each of its relays.
 template <class Body>
-void for_each_part(const ThreadPool& pool, const RelayPass& op, const cpu::Parts& parts, Body body) {
+void for_each_part(const ThreadPool& pool, const RelayPass& op, const cpu::Parts& parts,
+                   Body body) {
   const int64_t count = op.slices.count * parts.count() * op.tasks_per_slice;
   cpu::parallel_for(pool, count, 1, [&](int64_t task, int64_t) {
     const int64_t piece = task / op.tasks_per_slice;
@@ -46,7 +47,8 @@ void tally_all(const Tally& op, const ThreadPool& pool) {
     for_each_block([&](const Key* keys, int64_t n) {
       counts[op.shape.count_word()] += tallies.below_last_key(keys, n);
       for (int64_t i = 0; i < relay.histograms(); ++i) {
-        tallies.add_to_bins(keys, n, relay.search(i), op.shape.bin_bits, &counts[i * op.shape.bins()]);
+        tallies.add_to_bins(keys, n, relay.search(i), op.shape.bin_bits,
+                            &counts[i * op.shape.bins()]);
       }
     });
     const std::scoped_lock lock(mutex);

@@ -14,8 +14,7 @@ namespace {
 constexpr int kSums = 16;
 
 template <class Bits, class Key>
-void offsets_as(DType type, View view, const Key* keys, int64_t count,
-                         double* __restrict offsets) {
+void offsets_as(DType type, View view, const Key* keys, int64_t count, double* __restrict offsets) {
   for (int64_t i = 0; i < count; ++i) {
     const double offset = Scale::value_as<Bits>(type, keys[i]) - view.center;
     offsets[i] = view.keeps(keys[i]) ? offset : 0;

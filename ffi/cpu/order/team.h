@@ -186,7 +186,8 @@ class Team {
           if (searches[i].stage == Search::Stage::kSplit) {
             tallies.add_to_sides(keys, length, searches[i], findings.sides[i]);
           } else {
-            tallies.add_to_bins(keys, length, searches[i], bin_bits_, &findings.bins[i << bin_bits_]);
+            tallies.add_to_bins(keys, length, searches[i], bin_bits_,
+                                &findings.bins[i << bin_bits_]);
           }
         }
       });

@@ -14,13 +14,16 @@ class Board {
 
   __device__ Board(std::byte* start, bool wide) : start_(start), wide_(wide) {}
 
-  static int64_t bytes(int bins, bool wide) { return kWords * sizeof(Word) + bins * (wide ? 8 : 4); }
+  static int64_t bytes(int bins, bool wide) {
+    return kWords * sizeof(Word) + bins * (wide ? 8 : 4);
+  }
 
   __device__ Word* word(int index) const { return reinterpret_cast<Word*>(start_) + index; }
   __device__ Word read(int index) const { return __ldcg(word(index)); }
 
   __device__ void add_to_bin(int bin, uint32_t count) const {
-    wide_ ? (void)atomicAdd(word(kWords + bin), count) : (void)atomicAdd(narrow_bins() + bin, count);
+    wide_ ? (void)atomicAdd(word(kWords + bin), count)
+          : (void)atomicAdd(narrow_bins() + bin, count);
   }
   __device__ uint64_t bin(int bin) const {
     return wide_ ? read(kWords + bin) : __ldcg(narrow_bins() + bin);
@@ -60,8 +63,7 @@ class Mates {
   };
 
   __device__ Mates() {}
-  __device__ explicit Mates(const Plan& plan)
-      : plan_(plan), place_(blockIdx.x % plan.blocks) {
+  __device__ explicit Mates(const Plan& plan) : plan_(plan), place_(blockIdx.x % plan.blocks) {
     plan_.memory += blockIdx.x / plan.blocks * plan.bytes_per_team();
   }
 

@@ -53,8 +53,8 @@ class SliceReader {
     return slices_->scale.key(slices_->bits_at<Key>(start_ + slices_->element.offset(index)));
   }
 
-  // Calls `visit(batch, first)`, where lane i has the element at `first + i * seat.threads`. All the
-  // threads of a part make the same calls.
+  // Calls `visit(batch, first)`, where lane i has the element at `first + i * seat.threads`. All
+  // the threads of a part make the same calls.
   template <class Visit>
   __device__ void for_each_batch(Seat seat, Visit visit) const {
     const int64_t tile = seat.threads * Batch::kLanes;
@@ -105,12 +105,14 @@ class SliceReader {
     for_each_batch(seat, [&](const Batch& batch, int64_t first) {
       uint32_t outside = 0;
 #pragma unroll
-      for (int lane = 0; lane < Batch::kLanes; ++lane) outside |= !view.keeps(batch.keys[lane]) << lane;
+      for (int lane = 0; lane < Batch::kLanes; ++lane)
+        outside |= !view.keeps(batch.keys[lane]) << lane;
       if (element.is_linear() && batch.present == Batch::kAll) {
         uint8_t* flag = flags + first * element.step();
         const int64_t distance = seat.threads * element.step();
 #pragma unroll
-        for (int lane = 0; lane < Batch::kLanes; ++lane, flag += distance) *flag = outside >> lane & 1;
+        for (int lane = 0; lane < Batch::kLanes; ++lane, flag += distance)
+          *flag = outside >> lane & 1;
         return;
       }
 #pragma unroll 1
@@ -173,7 +175,8 @@ class SliceReader {
 #pragma unroll 4
     for (int lane = 0; lane < Batch::kLanes; ++lane) {
       const int64_t offset = slices.element.offset(first + lane * stride);
-      const bool real = lane < count && !(self.uneven_ && self.uneven_->is_padding(frame_start + offset));
+      const bool real =
+          lane < count && !(self.uneven_ && self.uneven_->is_padding(frame_start + offset));
       batch.keys[lane] = real ? slices.scale.key(slices.bits_at<Key>(self.start_ + offset))
                               : slices.scale.last_key();
       batch.present |= real << lane;

@@ -1,9 +1,8 @@
-#include "ops/relay.h"
-
 #include <algorithm>
 
 #include "cuda/order/crew.cuh"
 #include "cuda/order/tallies.cuh"
+#include "ops/relay.h"
 
 namespace gpuops {
 namespace cuda {
@@ -24,7 +23,8 @@ struct Assignment {
     const auto slices = static_cast<uint32_t>(op.slices.count);
     index = blockIdx.x % tasks;
     slice = blockIdx.x / tasks % slices;
-    seat = {static_cast<int>(threadIdx.x), kBlock, static_cast<int>(blockIdx.x / tasks / slices), parts};
+    seat = {static_cast<int>(threadIdx.x), kBlock, static_cast<int>(blockIdx.x / tasks / slices),
+            parts};
   }
 };
 
@@ -124,7 +124,8 @@ void ClipMask::run(CudaStream stream) const {
 }
 
 void Advance::run(CudaStream stream) const {
-  cuda::launch(cuda::advance_relays, {ceil_div<int64_t>(tasks, cuda::kWarp), cuda::kWarp}, stream, *this);
+  cuda::launch(cuda::advance_relays, {ceil_div<int64_t>(tasks, cuda::kWarp), cuda::kWarp}, stream,
+               *this);
 }
 
 }  // namespace gpuops

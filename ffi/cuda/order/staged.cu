@@ -70,8 +70,9 @@ Layout choose_layout(const Slices& slices, size_t shared_limit) {
   Layout layout{std::clamp(wanted, kWarp, int{Crew::kLargest}), Crew::kMostPerBlock,
                 // Threads that copy across slices then write to different banks.
                 round_up(length, kWarp) + kWarp / Crew::kMostPerBlock, slices.are_interleaved()};
-  while (layout.crews > 1 && (layout.bytes<Key>() > shared_limit ||
-                              (!layout.across && layout.crews * layout.crew_size > kSmallestBlock))) {
+  while (layout.crews > 1 &&
+         (layout.bytes<Key>() > shared_limit ||
+          (!layout.across && layout.crews * layout.crew_size > kSmallestBlock))) {
     layout.crews /= 2;
   }
   layout.crew_size = std::min(layout.crew_size, kLargestBlock / layout.crews);

@@ -31,7 +31,8 @@ __global__ void __launch_bounds__(kBlock, 2)
                             reinterpret_cast<uint32_t*>(memory + 1), windows, &mates, room);
     Solver(team, op.question, slice).solve();
     if (op.mask == nullptr) continue;
-    SliceReader<Key>(op.slices, slice).write_mask(team.seat(), team.notes().clipper.kept(), op.mask);
+    SliceReader<Key>(op.slices, slice)
+        .write_mask(team.seat(), team.notes().clipper.kept(), op.mask);
   }
 }
 
@@ -39,7 +40,8 @@ template <class Key>
 void launch_teams(const Statistics& op, CudaStream stream) {
   const int64_t length = op.slices.length;
   // Each end of each bracket is a search.
-  const int windows = std::min<int64_t>(2 * op.question.tasks_per_slice(), StreamingTeam<Key>::kGroup);
+  const int windows =
+      std::min<int64_t>(2 * op.question.tasks_per_slice(), StreamingTeam<Key>::kGroup);
   const size_t shared_bytes =
       sizeof(typename StreamingTeam<Key>::Memory) + windows * kBins * sizeof(uint32_t);
   allow_most_shared_memory(solve<Key>);
@@ -64,11 +66,13 @@ void launch_teams(const Statistics& op, CudaStream stream) {
   const int64_t blocks = teams * plan.blocks;
   Room<Key> room;
   constexpr int kPerLoad = KeyArray<Key>::kPerLoad;
-  const int64_t loads = std::min(workspace.room_for<uint4>() / blocks, length / plan.blocks / kPerLoad);
+  const int64_t loads =
+      std::min(workspace.room_for<uint4>() / blocks, length / plan.blocks / kPerLoad);
   room.capacity = loads * kPerLoad;
   room.keys = reinterpret_cast<Key*>(workspace.take<uint4>(blocks * loads));
   room.sample_share = sample_size(length, int64_t{room.capacity} * plan.blocks) / plan.blocks;
-  launch(solve<Key>, {blocks, kBlock, shared_bytes, plan.blocks > 1}, stream, op, plan, room, windows);
+  launch(solve<Key>, {blocks, kBlock, shared_bytes, plan.blocks > 1}, stream, op, plan, room,
+         windows);
 }
 
 }  // namespace

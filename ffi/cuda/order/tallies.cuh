@@ -102,8 +102,10 @@ struct Sides {
 
 // The whole warp must call this.
 template <class Key, int kLanes>
-__device__ void add_to_sides(const KeyBatch<Key, kLanes>& batch, const Search& search, Sides& sides) {
-  // Counted down from the split, the key before it is the smallest, and the key after it the largest.
+__device__ void add_to_sides(const KeyBatch<Key, kLanes>& batch, const Search& search,
+                             Sides& sides) {
+  // Counted down from the split, the key before it is the smallest, and the key after it the
+  // largest.
   const auto split = static_cast<Key>(search.high);
   Key least = ~Key{0};
   Key most = 0;

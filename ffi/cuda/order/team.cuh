@@ -58,12 +58,14 @@ class Team {
   __device__ OwnNotes& notes() const { return memory_->notes; }
   __device__ bool answers() const { return seat().part == 0; }
   __device__ int windows() const { return kStreams ? windows_ : 1; }
-  __device__ int64_t sample_size() const { return kStreams ? room_.sample_share * seat().parts : 0; }
+  __device__ int64_t sample_size() const {
+    return kStreams ? room_.sample_share * seat().parts : 0;
+  }
 
   __device__ Seat seat() const {
     if constexpr (kStreams) {
- return {static_cast<int>(threadIdx.x), Crew::kLargest, mates_->place(), mates_->count()};
-}
+      return {static_cast<int>(threadIdx.x), Crew::kLargest, mates_->place(), mates_->count()};
+    }
     return {crew_.rank(), crew_.size()};
   }
 
@@ -119,7 +121,9 @@ class Team {
       });
     });
     crew_.sync();
-    run([count, team = *this, searches = SharedPointer(searches)] { team.conclude(searches.get(), count); });
+    run([count, team = *this, searches = SharedPointer(searches)] {
+      team.conclude(searches.get(), count);
+    });
   }
 
   __device__ Moments moments(const View& view) const {
@@ -156,7 +160,8 @@ class Team {
 
   // Lets the compiler see again what is constant about a seat.
   __device__ static Seat fixed(Seat seat) {
-    return kStreams ? Seat{static_cast<int>(threadIdx.x), Crew::kLargest, seat.part, seat.parts} : seat;
+    return kStreams ? Seat{static_cast<int>(threadIdx.x), Crew::kLargest, seat.part, seat.parts}
+                    : seat;
   }
 
   // Returns how many of this thread's keys lie below the last.

@@ -49,26 +49,48 @@ def _on_several_devices(grid: Grid, *operands: jax.Array, **params: Any) -> list
 _tree_op: Op = Op("tree_notnear_count", _result, sharded=_on_several_devices)
 
 
-def _sum_over_explicit_shards(
-    count: Any, operands: Sequence[jax.Array], sharded_along: Sequence[MeshAxes]
-) -> jax.Array:
-    """Counts all leaves on each device, and adds the counts up in one collective."""
-    types = [jax.typeof(operand) for operand in operands]
-    mesh = Frame.of(types, types[0].ndim).mesh
-    used = set().union(*sharded_along)
-    names = tuple(name for name in mesh.axis_names if name in used)
-    partial = jax.shard_map(
-        lambda *shards: count(*shards)[None],
-        mesh=mesh,
-        in_specs=tuple(PartitionSpec(*aval.sharding.spec) for aval in types),
-        out_specs=PartitionSpec(names),
-        axis_names=set(names),
-    )(*operands)
-    # Of the devices that hold copies of a shard, only the first one counts.
-    places = np.indices([mesh.shape[name] for name in names]).reshape(len(names), -1).T
-    copied = np.array([[name not in own for own in sharded_along] for name in names])
-    total: jax.Array = (partial * (places @ copied == 0)).sum(0, partial.dtype)
-    return total
+def _sharded_along(leaf: jax.Array, maps: int = 0) -> MeshAxes:
+    return sum(map(mesh_axes_of, tuple(jax.typeof(leaf).sharding.spec)[maps:]), start=())
+
+
+def _sum_over_explicit_shards(count: Any, operands: Sequence[jax.Array], maps: int) -> jax.Array:
+    """Counts all leaves on each device, and adds the counts up in one collective.
+
+    The first `maps` dimensions of each operand are mapped ones. They are handled here, since
+    JAX 0.10.2 gathers a sharded dimension that `vmap` brings to a `shard_map`.
+    """
+
+    @jax.custom_batching.custom_vmap
+    def total(*operands: jax.Array) -> jax.Array:
+        types = [jax.typeof(operand) for operand in operands]
+        frame = Frame.of(types, types[0].ndim - maps)
+        sharded_along = [_sharded_along(leaf, maps) for leaf in operands[:-2]]
+        used = set().union(*sharded_along)
+        names = tuple(name for name in frame.mesh.axis_names if name in used)
+        partial = jax.shard_map(
+            lambda *shards: count(*shards)[..., None, :],
+            mesh=frame.mesh,
+            in_specs=tuple(PartitionSpec(*aval.sharding.spec) for aval in types),
+            out_specs=PartitionSpec(*(axes or None for axes in frame.mesh_axes), names),
+            axis_names=used.union(*frame.mesh_axes),
+        )(*operands)
+        # Of the devices that hold copies of a shard, only the first one counts.
+        places = np.indices([frame.mesh.shape[name] for name in names]).reshape(len(names), -1).T
+        copied = np.array([[name not in own for own in sharded_along] for name in names])
+        firsts = jax.lax.expand_dims(places @ copied == 0, range(maps))
+        counts: jax.Array = (partial * firsts.astype(partial.dtype)).sum(-2, partial.dtype)
+        return counts
+
+    @total.def_vmap
+    def mapped(
+        size: int, is_mapped: Sequence[bool], *operands: jax.Array
+    ) -> tuple[jax.Array, bool]:
+        lined_up = [
+            each if own else each[None] for each, own in zip(operands, is_mapped, strict=True)
+        ]
+        return _sum_over_explicit_shards(count, lined_up, maps + 1), True
+
+    return total(*map(jax.lax.stop_gradient, operands))
 
 
 @functools.partial(jax.jit, static_argnums=3)
@@ -85,11 +107,8 @@ def _tree_count(leaves: list[jax.Array], center: Bound, radius: Bound, flag_nan:
         return _tree_op(*operands, **params, flag_nan=flag_nan)[0]
 
     operands = [*leaves, aligned(center, 0), aligned(radius, 0)]
-    sharded_along = [
-        sum(map(mesh_axes_of, jax.typeof(leaf).sharding.spec), start=()) for leaf in leaves
-    ]
-    if any(sharded_along):
-        counts = _sum_over_explicit_shards(count, operands, sharded_along)
+    if any(map(_sharded_along, leaves)):
+        counts = _sum_over_explicit_shards(count, operands, maps=0)
     else:
         counts = count(*operands)
     return counts if filled.all() else counts * filled

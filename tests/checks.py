@@ -16,7 +16,8 @@ def assert_matches(actual, expected, compare=np.testing.assert_array_equal):
     for array, wanted in zip(actual, map(np.asarray, expected), strict=True):
         assert array.shape == wanted.shape
         assert array.dtype == jax.dtypes.canonicalize_dtype(wanted.dtype)
-        for shard in array.addressable_shards:
+        # JAX 0.10.2 misreports the shards of an empty array.
+        for shard in array.addressable_shards if array.size else ():
             compare(comparable(shard.data), comparable(wanted[shard.index]))
 
 

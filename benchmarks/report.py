@@ -84,13 +84,18 @@ def chart(rows: list[Row], title: str, path: pathlib.Path) -> None:
     figure.savefig(path, dpi=110)
 
 
+def write_json(rows: list[Row], facts: dict[str, str], folder: pathlib.Path) -> pathlib.Path:
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / f"benchmark-{jax.default_backend()}.json"
+    path.write_text(json.dumps({"environment": facts, "jobs": rows}, indent=1))
+    return path
+
+
 def write(rows: list[Row], facts: dict[str, str], folder: pathlib.Path) -> str:
     """Returns the text of the table's file."""
-    folder.mkdir(parents=True, exist_ok=True)
-    stem = folder / f"benchmark-{jax.default_backend()}"
+    stem = write_json(rows, facts, folder)
     summary = "; ".join(f"{name}: {value}" for name, value in facts.items())
     text = f"{summary}\n\nMilliseconds per call.\n\n{table(rows)}\n"
     stem.with_suffix(".md").write_text(text, encoding="utf-8")
-    stem.with_suffix(".json").write_text(json.dumps({"environment": facts, "jobs": rows}, indent=1))
     chart(rows, facts["hardware"], stem.with_suffix(".png"))
     return text

@@ -5,6 +5,7 @@ import os
 import pathlib
 import re
 import sys
+import traceback
 
 # The peers need some of the GPU's memory too.
 os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.5")
@@ -21,9 +22,9 @@ SUITES = (
     mask_jobs.jobs,
     list_jobs.jobs,
     order_jobs.jobs,
-    order_jobs.sweep,
     host_jobs.jobs,
     sample_jobs.jobs,
+    order_jobs.sweep,
 )
 
 
@@ -54,14 +55,24 @@ def main() -> None:
     if not jobs:
         parser.error(f"no job matches {options.only!r}")
     bandwidth = harness.copy_bandwidth()
-    rows = []
+    facts, rows, faults = report.environment(bandwidth), [], []
     for name, make_job in jobs:
-        rows.append(measure(name, make_job(), bandwidth, not options.no_peers))
-        times = ", ".join(f"{who} {ms:.3g}" for who, ms in rows[-1]["ms"].items())
+        # A run is long, so neither a failing job nor an interruption should cost the others.
+        try:
+            row = measure(name, make_job(), bandwidth, not options.no_peers)
+        except Exception:
+            traceback.print_exc()
+            faults.append(f"{name} failed")
+            continue
+        rows.append(row)
+        faults += [] if row["right"] else [f"{name} is wrong"]
+        report.write_json(rows, facts, options.output)
+        times = ", ".join(f"{who} {ms:.3g}" for who, ms in row["ms"].items())
         print(f"{name}: {times} ms", file=sys.stderr)
-    print(report.write(rows, report.environment(bandwidth), options.output))
-    if wrong := [row["job"] for row in rows if not row["right"]]:
-        sys.exit(f"Wrong results: {'; '.join(wrong)}")
+    if rows:
+        print(report.write(rows, facts, options.output))
+    if faults:
+        sys.exit("; ".join(faults))
 
 
 if __name__ == "__main__":

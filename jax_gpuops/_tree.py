@@ -90,7 +90,8 @@ def _sum_over_explicit_shards(count: Any, operands: Sequence[jax.Array], maps: i
         ]
         return _sum_over_explicit_shards(count, lined_up, maps + 1), True
 
-    return total(*map(jax.lax.stop_gradient, operands))
+    counts: jax.Array = total(*map(jax.lax.stop_gradient, operands))
+    return counts
 
 
 @functools.partial(jax.jit, static_argnums=3)

@@ -27,7 +27,7 @@ struct Listing {
   // Lists the first `count` of these elements of x in slots `step` apart, and spoils `indices`.
   template <class Bits, int kMost>
   GPUOPS_SHARED void write(const Operand& x, int64_t (&indices)[kMost], int count, int64_t slot,
-                           int step) const {
+                           int64_t step) const {
     const auto each = [count](auto body) {
       for (int i = 0; i < kMost && i < count; ++i) body(i);
     };

@@ -88,7 +88,7 @@ class Relay {
   // Both windows are always equally wide, so both searches end together.
   GPUOPS_SHARED void narrow(TallyShape shape, const double* tally) {
     if (is_done()) return;
-    const double* second = tally + (histograms() - 1) * shape.bins();
+    const double* second = histograms() == 1 ? tally : tally + shape.bins();
     searches_[0].narrow(shape.bin_bits, tally, false);
     searches_[1].narrow(shape.bin_bits, second, false);
   }

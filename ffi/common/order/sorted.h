@@ -45,7 +45,7 @@ class SortedSlice {
   }
 
  private:
-  GPUOPS_SHARED Key at(int rank) const { return keys_[rank * kStride]; }
+  GPUOPS_SHARED Key at(int rank) const { return keys_[int64_t{rank} * kStride]; }
 
   GPUOPS_SHARED KeyRange clip() const {
     Clipper clipper;

@@ -12,7 +12,7 @@ namespace {
 
 constexpr int64_t kLongestSorted = 256;
 // The slices that are sorted side by side, one in each lane of a few vectors.
-constexpr int kLanes = 16;
+constexpr int64_t kLanes = 16;
 constexpr int64_t kElementsPerTask = int64_t{1} << 14;
 
 using Network = std::vector<std::pair<int, int>>;

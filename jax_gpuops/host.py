@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Sharding, SingleDeviceSharding
+from jax.sharding import Sharding, make_single_device_sharding
 from jax.typing import DTypeLike
 from numpy.typing import ArrayLike, NDArray
 
@@ -63,12 +63,12 @@ def to_device(array: ArrayLike, sharding_or_device: Any = None) -> jax.Array:
         raise TypeError(f"array must hold numbers or bools, not {array.dtype}")
     sharding = sharding_or_device
     if not isinstance(sharding, Sharding):
-        sharding = SingleDeviceSharding(_as_device(sharding, "sharding_or_device"))
+        sharding = make_single_device_sharding(_as_device(sharding, "sharding_or_device"))
 
     shards, pending = [], []
     for device, index in sharding.addressable_devices_indices_map(array.shape).items():
         part = array[(*index, ...)]
-        own = SingleDeviceSharding(device, memory_kind=sharding.memory_kind)
+        own = make_single_device_sharding(device, memory_kind=sharding.memory_kind)
         ordinal = _direct_ordinal(own, dtype, part.size)
         with jax.set_mesh(None):
             if ordinal is None:

@@ -83,7 +83,7 @@ def test_an_array_with_another_layout(device):
     from jax.experimental.layout import Format, Layout
 
     array = samples.normal(SHAPE)
-    columns_first = Format(Layout((1, 0)), jax.sharding.SingleDeviceSharding(device))
+    columns_first = Format(Layout((1, 0)), jax.sharding.make_single_device_sharding(device))
     np.testing.assert_array_equal(
         host.to_host(jax.device_put(jax.device_put(array, device), columns_first)), array
     )

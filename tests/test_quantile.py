@@ -158,6 +158,15 @@ def test_a_sample_that_misleads():
     check_all(a)
 
 
+@pytest.mark.parametrize("between", [0, 1, 3])
+def test_ranks_beside_heavy_ties(between):
+    """A bracket ends in two huge groups of ties, and the ranks fall on each side of each edge."""
+    ties = 2**19
+    a = np.concatenate([np.zeros(ties), 1 + np.arange(between), np.full(ties, 5)])
+    a = np.random.default_rng(0).permutation(a.astype(np.float32))
+    check_all(a, q=(ties + np.arange(-2, between + 1, 0.5)) / (len(a) - 1))
+
+
 def test_many_quantiles():
     check_all(samples.normal(2**19), q=np.linspace(0, 1, 19))
 

@@ -44,6 +44,10 @@ struct Search {
     return {low, high, ranks, store, low == high ? Stage::kDone : Stage::kCount};
   }
   GPUOPS_SHARED static Search found(uint64_t key) { return within(key, key, {}); }
+  // For two ranks, of which the first is that of the last key up to `key`.
+  GPUOPS_SHARED static Search around(uint64_t key) {
+    return {key, key, {0, 1}, kWholeSlice, Stage::kSplit};
+  }
 
   GPUOPS_SHARED bool is_done() const { return stage == Stage::kDone; }
 

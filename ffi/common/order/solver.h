@@ -24,6 +24,10 @@ struct Bracket {
   GPUOPS_SHARED bool holds(Ranks ranks) const {
     return ranks.first >= below && ranks.first + ranks.gap < below + inside;
   }
+
+  // What overfills a store is ties at the bracket's ends. One pass without those ends then saves
+  // several histograms, unless the bracket is so narrow that one would do.
+  GPUOPS_SHARED bool is_crowded() const { return !is_stored && high - low > 2048; }
 };
 
 // How many keys to sample from a slice, if a store can hold that many. Zero means not to.
@@ -41,6 +45,8 @@ struct Notes {
 
   Clipper clipper;
   double fractions[kGroup];
+  Bracket guesses[kGroup];
+  // What the stores hold: each guess, less its ends if it was crowded.
   Bracket brackets[kGroup];
   Search searches[2 * kGroup];
   int64_t below_last_key;
@@ -77,7 +83,7 @@ class Solver {
       };
       team_.each(count, [&](int i) {
         notes_.fractions[i] = Quantile::fraction(question_, slice_, first + i);
-        notes_.brackets[i] = {};
+        notes_.guesses[i] = {};
       });
       if (team_.sample_size() > 0) {
         bracket(view, count, question_.scale.type().is_float());
@@ -99,7 +105,7 @@ class Solver {
     Clipper& clipper = notes_.clipper;
     team_.each(1, [&](int) {
       clipper.start(question_);
-      notes_.brackets[0] = {};
+      notes_.guesses[0] = {};
     });
     while (clipper.step() != Clipper::Step::kDone) {
       const View view = clipper.view();
@@ -116,7 +122,7 @@ class Solver {
         } else {
           clipper.take(question_, notes_.searches[0].low, notes_.searches[0].high);
         }
-        if (view.by_deviation) notes_.brackets[0] = {};
+        if (view.by_deviation) notes_.guesses[0] = {};
         if (clipper.step() == Clipper::Step::kBounds) clipper.move_bounds(question_, slice_);
         if (clipper.step() == Clipper::Step::kDone && team_.answers()) {
           clipper.answer(question_, slice_);
@@ -127,7 +133,7 @@ class Solver {
 
   // The median moves little between rounds, so one bracket often serves them all.
   GPUOPS_KERNEL void find(const View& view, Ranks ranks) {
-    if (team_.sample_size() > 0 && (view.by_deviation || !notes_.brackets[0].holds(ranks))) {
+    if (team_.sample_size() > 0 && (view.by_deviation || !notes_.guesses[0].holds(ranks))) {
       team_.each(1, [&](int) {
         notes_.fractions[0] = static_cast<double>(ranks.first) / question_.length;
       });
@@ -154,18 +160,39 @@ class Solver {
                                : Search::within(0, last, {static_cast<int64_t>(rank), 0}, 0);
     });
     search(view, 2 * count);
-    team_.each(count, [&](int i) {
-      notes_.brackets[i] = {notes_.searches[2 * i].low, notes_.searches[2 * i + 1].low, 0, 0,
-                            false};
-    });
-    team_.survey(view, count);
+    GPUOPS_ROLLED
+    for (const bool trims : {false, true}) {
+      team_.each(count, [&](int i) {
+        const int ends = trims && notes_.guesses[i].is_crowded();
+        notes_.brackets[i] = {notes_.searches[2 * i].low + ends,
+                              notes_.searches[2 * i + 1].low - ends, 0, 0, false};
+      });
+      team_.survey(view, count);
+      if (trims) return;
+      team_.each(count, [&](int i) { notes_.guesses[i] = notes_.brackets[i]; });
+      if (!is_any_crowded(count)) return;
+    }
+  }
+
+  GPUOPS_KERNEL bool is_any_crowded(int count) const {
+    bool crowded = false;
+    GPUOPS_ROLLED
+    for (int i = 0; i < count; ++i) crowded |= notes_.guesses[i].is_crowded();
+    return crowded;
   }
 
   GPUOPS_KERNEL Search search_for(const View& view, Ranks ranks, int index) const {
-    const Bracket& guess = notes_.brackets[index];
+    const Bracket& guess = notes_.guesses[index];
     if (!guess.holds(ranks)) return Search::within(0, view.last_key(question_.scale), ranks);
-    return Search::within(guess.low, guess.high, {ranks.first - guess.below, ranks.gap},
-                          guess.is_stored ? index : int{Search::kWholeSlice});
+    const Bracket& inner = notes_.brackets[index];
+    if (inner.holds(ranks)) {
+      return Search::within(inner.low, inner.high, {ranks.first - inner.below, ranks.gap},
+                            inner.is_stored ? index : int{Search::kWholeSlice});
+    }
+    // One rank or both are among the ties at an end.
+    if (ranks.first + ranks.gap < inner.below) return Search::found(guess.low);
+    if (ranks.first >= inner.below + inner.inside) return Search::found(guess.high);
+    return Search::around(ranks.first < inner.below ? guess.low : inner.high);
   }
 
   GPUOPS_KERNEL void search(const View& view, int count) {

@@ -96,12 +96,12 @@ def test_gradient_with_no_size_and_with_integer_data():
 def test_sharded_derivatives_gather_nothing(kind):
     mesh, data = plane(kind), samples.normal((8 * DEVICES, 8 * DEVICES))
     x = put(data, mesh, P("a", "b"))
-    indices, values, _ = oracles.notnear_select(data, 0, 2, 5)
+    indices, values, _ = oracles.notnear_select(data, 0, 2, DEVICES)
     gradient = np.zeros_like(data)
     gradient[indices] = 2 * values
 
     def listed(x):
-        return notnear_select(x, 0, 2, size=5).values
+        return notnear_select(x, 0, 2, size=DEVICES).values
 
     for function, expected in (
         (jax.grad(lambda x: (listed(x) ** 2).sum()), gradient),

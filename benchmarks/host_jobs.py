@@ -22,7 +22,16 @@ def bare_copy(to_device: bool) -> Contender | None:
     if (cupy := optional("cupy")) is None:
         return None
     pinned, buffer = host.pinned_empty(LENGTH, np.float32), cupy.empty(LENGTH, np.float32)
-    return finished(lambda: buffer.set(pinned) if to_device else buffer.get(out=pinned))
+
+    def copy() -> None:
+        if to_device:
+            buffer.set(pinned)
+        else:
+            buffer.get(out=pinned)
+        # CuPy only enqueues a copy from pinned memory.
+        cupy.cuda.Device().synchronize()
+
+    return finished(copy)
 
 
 def upload(pinned: bool) -> Job:

@@ -60,6 +60,7 @@ __device__ T* dynamic_shared() {
 template <class T>
 class SharedPointer {
  public:
+  SharedPointer() = default;
   __device__ SharedPointer(T* pointer)
       : offset_(reinterpret_cast<const char*>(pointer) - dynamic_shared<char>()) {}
 
@@ -68,7 +69,7 @@ class SharedPointer {
   __device__ T& operator[](int index) const { return get()[index]; }
 
  private:
-  uint32_t offset_;
+  uint32_t offset_ = 0;
 };
 
 }  // namespace gpuops::cuda

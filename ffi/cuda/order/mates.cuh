@@ -44,7 +44,7 @@ class Board {
 // The blocks that share one slice. They wait for each other, so the launch must be cooperative.
 //
 // Three boards take turns: while some blocks still read the last one and others write the present
-// one, the next is cleared.
+// one, the next is cleared. A block's threads share one Mates.
 class Mates {
  public:
   static constexpr int kBoards = 3;
@@ -62,7 +62,6 @@ class Mates {
     }
   };
 
-  __device__ Mates() {}
   __device__ explicit Mates(const Plan& plan) : plan_(plan), place_(blockIdx.x % plan.blocks) {
     plan_.memory += blockIdx.x / plan.blocks * plan.bytes_per_team();
   }
@@ -75,7 +74,7 @@ class Mates {
 
   // Waits for all the blocks. All their threads must call this.
   __device__ __noinline__ void meet() {
-    auto* next = reinterpret_cast<uint4*>(board_start(++meetings_));
+    auto* next = reinterpret_cast<uint4*>(board_start(meetings_ + 1));
     const int threads = blockDim.x * count();
 #pragma unroll 1
     for (int i = place_ * blockDim.x + threadIdx.x; i < plan_.board_bytes / 16; i += threads) {
@@ -84,9 +83,10 @@ class Mates {
     __syncthreads();
     if (threadIdx.x == 0) {
       auto* arrivals = reinterpret_cast<Word*>(plan_.memory);
+      const Word all = ++meetings_ * count();
       __threadfence();
       atomicAdd(arrivals, 1);
-      while (*static_cast<volatile Word*>(arrivals) < meetings_ * count()) __nanosleep(20);
+      while (*static_cast<volatile Word*>(arrivals) < all) __nanosleep(20);
       __threadfence();
     }
     __syncthreads();

@@ -64,7 +64,8 @@ __global__ void __launch_bounds__(kBlock, 4) tally(const __grid_constant__ Tally
   double* result = op.tally(own.slice, own.index);
 
   if (relay.wants_moments()) {
-    const Moments sums = crew.sum(own_moments(scale, relay.view(), reader, own.seat));
+    const Moments sums = crew.sum(scale.with_values(
+        [&](auto value) { return own_moments(value, relay.view(), reader, own.seat); }));
     if (threadIdx.x == 0) reinterpret_cast<Moments*>(result)[own.seat.part] = sums;
     return;
   }

@@ -18,21 +18,39 @@ constexpr int64_t kLeastPerBlock = 32768;
 template <class Key>
 using StreamingTeam = Team<Key, true>;
 
+// A block's shared memory. Its histograms follow.
+template <class Key>
+struct Block {
+  typename StreamingTeam<Key>::Memory memory;
+  Mates mates;
+  StreamingTeam<Key> team;
+};
+
 template <class Key>
 __global__ void __launch_bounds__(kBlock, 2)
     solve(const __grid_constant__ Statistics op, Mates::Plan plan, Room<Key> room, int windows) {
-  auto* memory = dynamic_shared<typename StreamingTeam<Key>::Memory>();
-  Mates mates(plan);
+  Block<Key>& block = *dynamic_shared<Block<Key>>();
+  if (threadIdx.x == 0) block.mates = Mates(plan);
   room.keys += int64_t{blockIdx.x} * room.capacity;
 #pragma unroll 1
   for (int64_t slice = blockIdx.x / plan.blocks; slice < op.slices.count;
        slice += gridDim.x / plan.blocks) {
-    StreamingTeam<Key> team(op.slices.scale, {op.slices, slice}, kBlock, *memory,
-                            reinterpret_cast<uint32_t*>(memory + 1), windows, &mates, room);
-    Solver(team, op.question, slice).solve();
+    __syncthreads();
+    if (threadIdx.x == 0) {
+      block.team = {op.slices.scale,
+                    {op.slices, slice},
+                    kBlock,
+                    block.memory,
+                    reinterpret_cast<uint32_t*>(&block + 1),
+                    windows,
+                    &block.mates,
+                    room};
+    }
+    __syncthreads();
+    Solver(block.team, op.question, slice).solve();
     if (op.mask == nullptr) continue;
     SliceReader<Key>(op.slices, slice)
-        .write_mask(team.seat(), team.notes().clipper.kept(), op.mask);
+        .write_mask(block.team.seat(), block.memory.notes.clipper.kept(), op.mask);
   }
 }
 
@@ -42,8 +60,7 @@ void launch_teams(const Statistics& op, CudaStream stream) {
   // Each end of each bracket is a search.
   const int windows =
       std::min<int64_t>(2 * op.question.tasks_per_slice(), StreamingTeam<Key>::kGroup);
-  const size_t shared_bytes =
-      sizeof(typename StreamingTeam<Key>::Memory) + windows * kBins * sizeof(uint32_t);
+  const size_t shared_bytes = sizeof(Block<Key>) + windows * kBins * sizeof(uint32_t);
   allow_most_shared_memory(solve<Key>);
   const int64_t resident = resident_blocks(solve<Key>, kBlock, shared_bytes);
   const int64_t teams = std::min(op.slices.count, resident);

@@ -133,27 +133,28 @@ __device__ Sorting sort_lanes(const KeyBatch<Key, kLanes>& batch, KeyRange range
   return {below, ~(lanes_above<Key>(batch, range.high) | below) & batch.present};
 }
 
-// This thread's share of the moments.
-template <class Source>
-__device__ Moments own_moments(Scale scale, View view, const Source& source, Seat seat) {
+// This thread's share of the moments. `value` comes from Scale::with_values.
+template <class Value, class Source>
+__device__ Moments own_moments(Value value, View view, const Source& source, Seat seat) {
+  // Only float32 has a conversion with no state, and only float32 has a loop of its own.
+  constexpr bool kOwnLoop = std::is_empty_v<Value>;
   uint32_t below = 0;
   uint32_t count = 0;
   double sum = 0;
   double squares = 0;
-  source.for_each_batch_quickly(seat, [&]<class Batch>(const Batch& batch, auto) {
-    const Sorting lanes = sort_lanes(batch, view.kept);
-    below += __popc(lanes.below);
-    count += __popc(lanes.inside);
-    scale.with_values([&](auto value) {
+  source.template for_each_batch_quickly<kOwnLoop>(
+      seat, [&]<class Batch>(const Batch& batch, auto) {
+        const Sorting lanes = sort_lanes(batch, view.kept);
+        below += __popc(lanes.below);
+        count += __popc(lanes.inside);
 #pragma unroll
-      for (int lane = 0; lane < Batch::kLanes; ++lane) {
-        const double element = value(batch.keys[lane]);
-        const double offset = lanes.inside >> lane & 1 ? element - view.center : 0;
-        sum += offset;
-        squares += offset * offset;
-      }
-    });
-  });
+        for (int lane = 0; lane < Batch::kLanes; ++lane) {
+          const double element = value(batch.keys[lane]);
+          const double offset = lanes.inside >> lane & 1 ? element - view.center : 0;
+          sum += offset;
+          squares = fma(offset, offset, squares);
+        }
+      });
   return {static_cast<double>(below), static_cast<double>(count), sum, squares};
 }
 

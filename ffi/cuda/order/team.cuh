@@ -25,6 +25,9 @@ struct Room {
 // The Solver's team on a GPU. Either it is one crew, and its slice is staged in shared memory, or
 // it is one or more whole blocks that stream the slice from device memory. Each of those keeps its
 // own copy of the notes and its own part of each store.
+//
+// A streaming Team must itself lie in shared memory, once for the block. Each thread's own copy
+// would be spilled around every step, and all those spills would not fit in the caches.
 template <class Key, bool kStreams>
 class Team {
  public:
@@ -45,10 +48,10 @@ class Team {
 
   // `bins` has room for `windows` histograms.
   __device__ Team(const Scale& scale, const Source& source, int crew_size, Memory& memory,
-                  uint32_t* bins, int windows, Mates* mates = nullptr, Room<Key> room = {})
+                  uint32_t* bins, int windows, SharedPointer<Mates> mates = {}, Room<Key> room = {})
       : scale_(scale),
         source_(source),
-        crew_(crew_size, memory.crew),
+        crew_size_(crew_size),
         memory_(&memory),
         bins_(bins),
         windows_(windows),
@@ -63,114 +66,99 @@ class Team {
   }
 
   __device__ Seat seat() const {
-    if constexpr (kStreams) {
-      return {static_cast<int>(threadIdx.x), Crew::kLargest, mates_->place(), mates_->count()};
-    }
-    return {crew_.rank(), crew_.size()};
+    if constexpr (kStreams) return {crew().rank(), crew().size(), mates_->place(), mates_->count()};
+    return {crew().rank(), crew().size()};
   }
 
   template <class Body>
   __device__ void each(int count, Body body) const {
-    crew_.sync();
-    if (crew_.rank() < count) body(crew_.rank());
-    crew_.sync();
+    crew().sync();
+    if (crew().rank() < count) body(crew().rank());
+    crew().sync();
   }
 
   __device__ void draw_sample() const {
     if constexpr (kStreams) {
-      const int share = room_.sample_share;
-      const int64_t stretch = source_.length() / sample_size();
-      uint32_t numbers = 0;
-      each(1, [&](int) { memory_->stored[0] = memory_->store_capacity = share; });
-#pragma unroll 2
-      for (int i = crew_.rank(); i < share; i += crew_.size()) {
-        const Key key = source_.key(sampled_index(seat().part * share + i, stretch));
-        room_.keys[i] = key;
-        numbers += key != scale_.last_key();
-      }
-      run([&] { pool_counts(numbers, 0); });
+      each(1, [&](int) { memory_->stored[0] = memory_->store_capacity = room_.sample_share; });
+      run([](const Team& team) { team.pool_counts(team.copy_sample(), 0); });
     }
   }
 
   __device__ void survey(const View& view, int count) const {
-    // Stores start on the boundaries of loads.
-    const int capacity = count == 0 ? 0 : room_.capacity / count & -KeyArray<Key>::kPerLoad;
     if constexpr (kStreams) {
       each(count, [&](int i) {
         memory_->below[i] = memory_->stored[i] = 0;
-        if (i == 0) memory_->store_capacity = capacity;
+        // Stores start on the boundaries of loads.
+        if (i == 0) memory_->store_capacity = room_.capacity / count & -KeyArray<Key>::kPerLoad;
       });
     }
     uint32_t numbers = 0;
     with_order(scale_, kStreams ? view : View::by_value(), [&](auto order) {
-      numbers = run([order, count, capacity, source = source_, own = seat(), memory = memory_,
-                     stores = room_.keys, last_key = last_key()] {
-        return fill_stores(order, source, own, *memory.get(), count, stores, capacity, last_key);
-      });
+      numbers = run([=](const Team& team) { return team.fill_stores(order, count); });
     });
-    run([&] { pool_counts(numbers, count); });
+    run([=](const Team& team) { team.pool_counts(numbers, count); });
   }
 
-  __device__ void refine(const View& view, Search* searches, int given_count) const {
+  __device__ void refine(const View& view, Search* given_searches, int given_count) const {
+    const SharedPointer searches(given_searches);
     const int count = kStreams ? given_count : 1;
     for (int i = 0; i < count; ++i) own_bins(i) = {};
     each(count, [&](int i) { memory_->sides[i] = {}; });
     with_order(scale_, view, [&](auto order) {
-      run([order, count, team = *this, own = seat(), searches = SharedPointer(searches)] {
-        team.tally(order, own, searches.get(), count);
-      });
+      run([=](const Team& team) { team.tally(order, searches.get(), count); });
     });
-    crew_.sync();
-    run([count, team = *this, searches = SharedPointer(searches)] {
-      team.conclude(searches.get(), count);
-    });
+    crew().sync();
+    run([=](const Team& team) { team.conclude(searches.get(), count); });
   }
 
   __device__ Moments moments(const View& view) const {
-    Moments sums = crew_.sum(run([view, scale = scale_, source = source_, own = seat()] {
-      return own_moments(scale, view, source, fixed(own));
-    }));
-    if (!has_mates()) return sums;
-    const Board board = mates_->board();
-    if (crew_.rank() == 0) *reinterpret_cast<Moments*>(board.moments(mates_->place())) = sums;
-    mates_->meet();
-    sums = {};
-    if (crew_.rank() < mates_->count()) {
-      const double* words = board.moments(crew_.rank());
-      sums = {__ldcg(words), __ldcg(words + 1), __ldcg(words + 2), __ldcg(words + 3)};
-    }
-    return crew_.sum(sums);
+    const Moments own = scale_.with_values([&](auto value) {
+      return run(
+          [=](const Team& team) { return own_moments(value, view, team.source_, team.seat()); });
+    });
+    return run([own](const Team& team) { return team.pool_moments(own); });
   }
 
  private:
   // A streaming team's steps are too large to inline, and each loop needs all the registers.
   template <class Step>
-  __device__ static auto run(Step step) {
+  __device__ auto run(Step step) const {
     if constexpr (kStreams) {
-      return outlined(step);
+      return outlined(this, step);
     } else {
-      return step();
+      return step(*this);
     }
   }
 
+  // The step gets a copy, so that its stores to shared memory cannot seem to change the team.
   template <class Step>
-  __device__ __noinline__ static auto outlined(Step step) {
-    return step();
+  __device__ __noinline__ static auto outlined(SharedPointer<const Team> team, Step step) {
+    return step(Team(team[0]));
   }
 
-  // Lets the compiler see again what is constant about a seat.
-  __device__ static Seat fixed(Seat seat) {
-    return kStreams ? Seat{static_cast<int>(threadIdx.x), Crew::kLargest, seat.part, seat.parts}
-                    : seat;
+  __device__ Crew crew() const { return {kStreams ? Crew::kLargest : crew_size_, memory_->crew}; }
+
+  // Returns how many of this thread's keys lie below the last.
+  __device__ uint32_t copy_sample() const {
+    const int share = room_.sample_share;
+    const int64_t stretch = source_.length() / sample_size();
+    uint32_t numbers = 0;
+#pragma unroll 2
+    for (int i = crew().rank(); i < share; i += crew().size()) {
+      const Key key = source_.key(sampled_index(seat().part * share + i, stretch));
+      room_.keys[i] = key;
+      numbers += key != last_key();
+    }
+    return numbers;
   }
 
   // Returns how many of this thread's keys lie below the last.
   template <class Order>
-  __device__ static uint32_t fill_stores(Order order, Source source, Seat seat, Memory& memory,
-                                         int count, Key* stores, int capacity, Key last_key) {
+  __device__ uint32_t fill_stores(Order order, int count) const {
+    Memory& memory = memory_[0];
     uint32_t numbers = 0;
-    for_each_batch_in(order, source, fixed(seat), [&](const auto& batch, auto key_of_lane) {
-      numbers += below_last_key(batch, last_key);
+    for_each_batch_in(order, source_, seat(), [&](const auto& batch, auto key_of_lane) {
+      numbers += below_last_key(batch, last_key());
       if constexpr (kStreams) {
         const auto& ordered = order(batch);
 #pragma unroll 1
@@ -181,9 +169,9 @@ class Team {
           if (lane_index() == 0) atomicAdd(memory.below + i, below);
           if (lanes.inside == 0) continue;
           const uint32_t slot = atomicAdd(memory.stored + i, __popc(lanes.inside));
-          if (slot + __popc(lanes.inside) > capacity) continue;
+          if (slot + __popc(lanes.inside) > memory.store_capacity) continue;
           // Registers cannot be indexed, so the few keys inside are read again, from the cache.
-          Key* store = stores + (i * capacity + slot);
+          Key* store = room_.keys + (i * memory.store_capacity + slot);
 #pragma unroll 1
           for (uint32_t left = lanes.inside; left != 0; left &= left - 1) {
             *store++ = key_of_lane(__ffs(left) - 1);
@@ -196,7 +184,7 @@ class Team {
 
   // Reads the slice once for all the searches that need it, and each store for its own.
   template <class Order>
-  __device__ void tally(Order order, Seat seat, const Search* searches, int count) const {
+  __device__ void tally(Order order, const Search* searches, int count) const {
     const int bits = bin_bits();
     const auto add = [&](const auto& ordered, int i) {
       if (searches[i].stage == Search::Stage::kSplit) {
@@ -212,27 +200,25 @@ class Team {
       if (searches[i].store == Search::kWholeSlice) {
         of_whole |= 1 << i;
       } else {
-        for_each_batch_in(order, store(searches[i].store), fixed(seat),
+        for_each_batch_in(order, store(searches[i].store), seat(),
                           [&](const auto& batch, auto) { add(order(batch), i); });
       }
     }
     if (of_whole == 0) return;
-    for_each_batch_in(order, source_, fixed(seat), [&](const auto& batch, auto) {
+    for_each_batch_in(order, source_, seat(), [&](const auto& batch, auto) {
       const auto& ordered = order(batch);
 #pragma unroll 1
       for (uint32_t left = of_whole; left != 0; left &= left - 1) add(ordered, __ffs(left) - 1);
     });
   }
 
-  __device__ int bin_bits() const {
-    return __ffs(kBinsPerThread * (kStreams ? Crew::kLargest : crew_.size())) - 1;
-  }
+  __device__ int bin_bits() const { return __ffs(kBinsPerThread * crew().size()) - 1; }
   __device__ Key last_key() const { return static_cast<Key>(scale_.last_key()); }
   __device__ bool has_mates() const { return kStreams && mates_->count() > 1; }
 
   __device__ uint4& own_bins(int window) const {
     static_assert(kBinsPerThread == 4);
-    return reinterpret_cast<uint4*>(bins_.get())[window * crew_.size() + crew_.rank()];
+    return reinterpret_cast<uint4*>(bins_.get())[window * crew().size() + crew().rank()];
   }
 
   __device__ KeyArray<Key> store(int index) const {
@@ -242,8 +228,8 @@ class Team {
 
   // Sets the notes' below_last_key and that many brackets from the whole team's counts.
   __device__ void pool_counts(uint32_t own_numbers, int count) const {
-    Word numbers = crew_.sum(own_numbers);
-    const int i = crew_.rank();
+    Word numbers = crew().sum(own_numbers);
+    const int i = crew().rank();
     Word counts[3] = {};
     if (kStreams && i < count) {
       const uint32_t stored = memory_->stored[i];
@@ -268,16 +254,30 @@ class Team {
     });
   }
 
+  __device__ Moments pool_moments(Moments own) const {
+    Moments sums = crew().sum(own);
+    if (!has_mates()) return sums;
+    const Board board = mates_->board();
+    if (crew().rank() == 0) *reinterpret_cast<Moments*>(board.moments(mates_->place())) = sums;
+    mates_->meet();
+    sums = {};
+    if (crew().rank() < mates_->count()) {
+      const double* words = board.moments(crew().rank());
+      sums = {__ldcg(words), __ldcg(words + 1), __ldcg(words + 2), __ldcg(words + 3)};
+    }
+    return crew().sum(sums);
+  }
+
   // Moves each search on by what the whole team has found.
   __device__ void conclude(Search* searches, int count) const {
     const int bin_bits = this->bin_bits();
     using Count = std::conditional_t<kStreams, uint64_t, uint32_t>;
-    const int own = crew_.rank();
+    const int own = crew().rank();
     const auto first_bin = [&](int window) { return (window << bin_bits) + own * kBinsPerThread; };
     const Board board = has_mates() ? mates_->board() : Board(nullptr, false);
     if (has_mates()) {
 #pragma unroll 2
-      for (int bin = own; bin < count << bin_bits; bin += crew_.size()) {
+      for (int bin = own; bin < count << bin_bits; bin += crew().size()) {
         if (bins_[bin] != 0) board.add_to_bin(bin, bins_[bin]);
       }
       if (own < count && searches[own].stage == Search::Stage::kSplit) {
@@ -296,7 +296,7 @@ class Team {
 #pragma unroll
         for (int k = 0; k < kBinsPerThread; ++k) sizes[k] = board.bin(first_bin(i) + k);
       }
-      Count before = crew_.sum_before(sizes[0] + sizes[1] + sizes[2] + sizes[3]);
+      Count before = crew().sum_before(sizes[0] + sizes[1] + sizes[2] + sizes[3]);
       const auto rank = static_cast<Count>(searches[i].ranks.first);
       const Count second = rank + searches[i].ranks.gap;
 #pragma unroll
@@ -319,11 +319,11 @@ class Team {
 
   Scale scale_;
   Source source_;
-  Crew crew_;
+  int crew_size_;
   SharedPointer<Memory> memory_;
   SharedPointer<uint32_t> bins_;
   int windows_;
-  Mates* mates_;
+  SharedPointer<Mates> mates_;
   Room<Key> room_;
 };
 

@@ -57,11 +57,16 @@ def test_any_density(dtype, size):
         assert_matches(notnear_select(x, 0, 1, size=size), expected)
 
 
-def test_an_array_long_enough_for_the_longest_spans():
-    hits = np.unique(np.random.default_rng(0).integers(0, 2**26 + 5, 100_000))
-    x = np.zeros(2**26 + 5, np.float32)
+@pytest.mark.parametrize("length", [2**26 + 5, pytest.param(2**28 + 5, marks=pytest.mark.large)])
+def test_an_array_long_enough_for_long_spans(length):
+    scattered = np.random.default_rng(0).integers(0, length, 100_000)
+    hits = np.union1d(scattered, np.arange(300_000, 500_000))
+    x = np.zeros(length, np.float32)
     x[hits] = hits % 7 + 2
     assert_matches(notnear_select(x, 0, 1), ((hits,), x[hits], len(hits)))
+    # Room for many makes the spans short again.
+    (indices,), values, _ = notnear_select(x, 0, 1, size=length // 3)
+    assert_matches([indices[: len(hits)], values[: len(hits)]], [hits, x[hits]])
 
 
 @pytest.mark.parametrize("dtype", samples.ONE_PER_WIDTH[:3], ids=str)

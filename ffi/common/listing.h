@@ -24,32 +24,33 @@ struct Listing {
 
   explicit Listing(const Call& call);
 
-  // Lists the first `count` of these elements of x in slots `step` apart, and spoils `indices`.
-  template <class Bits, int kMost>
-  GPUOPS_SHARED void write(const Operand& x, int64_t (&indices)[kMost], int count, int64_t slot,
-                           int64_t step) const {
-    const auto each = [count](auto body) {
-      for (int i = 0; i < kMost && i < count; ++i) body(i);
-    };
+  // Lists elements of x, and spoils `indices`. `each(body)` calls `body(i, slot)` for each index
+  // that is to be listed.
+  template <class Bits, int kMost, class Each>
+  GPUOPS_SHARED void write(const Operand& x, int64_t (&indices)[kMost], Each each) const {
     Bits values[kMost];
-    if (values_ != nullptr) each([&](int i) { values[i] = x.at<Bits>(indices[i]); });
+    if (values_ != nullptr) each([&](int i, int64_t) { values[i] = x.at<Bits>(indices[i]); });
     if (is_part_) {
-      each([&](int i) { indices[i] = whole_segment_.remainder(shard.global_index(indices[i])); });
+      each([&](int i, int64_t) {
+        indices[i] = whole_segment_.remainder(shard.global_index(indices[i]));
+      });
     }
     GPUOPS_ROLLED
     for (int axis = dimension_count_ - 1; axis > 0; --axis) {
       const Dimension dimension = dimensions_[axis];
-      each([&](int i) {
-        dimension.indices.store(slot + i * step, dimension.extent.remainder(indices[i]));
+      each([&](int i, int64_t slot) {
+        dimension.indices.store(slot, dimension.extent.remainder(indices[i]));
         indices[i] = dimension.extent.quotient(indices[i]);
       });
     }
     const IndexArray outermost = dimensions_[0].indices;
-    each([&](int i) { outermost.store(slot + i * step, indices[i]); });
+    each([&](int i, int64_t slot) { outermost.store(slot, indices[i]); });
     if (auto* list = static_cast<Bits*>(values_)) {
-      each([&](int i) { list[slot + i * step] = values[i]; });
+      each([&](int i, int64_t slot) { list[slot] = values[i]; });
     }
   }
+
+  bool has_values() const { return values_ != nullptr; }
 
   template <class Bits>
   GPUOPS_SHARED void pad(int64_t slot) const {

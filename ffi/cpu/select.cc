@@ -106,8 +106,10 @@ class Selection {
             indices[count++] = chunk.start + word * kWordBits + std::countr_zero(bits);
           }
         }
-        listing_.write<Bits>(predicate_.x, indices, static_cast<int>(std::min(count, wanted)),
-                             chunk.member * listing_.capacity + rank, 1);
+        const int64_t first_slot = chunk.member * listing_.capacity + rank;
+        listing_.write<Bits>(predicate_.x, indices, [=](auto body) {
+          for (int i = 0; i < std::min(count, wanted); ++i) body(i, first_slot + i);
+        });
         rank += count;
       }
     });

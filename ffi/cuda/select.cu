@@ -1,5 +1,5 @@
 // One pass. A block marks its span's outliers in shared memory, learns from the earlier blocks
-// where its part of the list starts, and writes that part with one thread per slot.
+// where its part of the list starts, and writes that part.
 #include <algorithm>
 #include <cub/block/block_scan.cuh>
 #include <type_traits>
@@ -13,16 +13,24 @@ namespace gpuops {
 namespace cuda {
 namespace {
 
+constexpr int kCachedTiles = 2;
+
+// Whether it takes less work to visit every element than to search for each outlier.
+GPUOPS_SHARED bool is_dense(int64_t outliers, int64_t elements) { return 4 * outliers > elements; }
+
 // The flags of a span, and the means to find the n-th that is set.
 template <class Bits>
 struct Marks {
   using OfPack = std::conditional_t<sizeof(Bits) == 1, uint16_t, uint8_t>;
   using Scan = cub::BlockScan<uint32_t, kThreads, cub::BLOCK_SCAN_WARP_SCANS>;
 
-  static constexpr int kWordsPerThread = 8;
+  // As many as `before` can count. The longer a span, the less its block waits for the others.
+  static constexpr int kWordsPerThread = sizeof(Bits) < 4 ? 8 : 16;
   static constexpr int kWords = kThreads * kWordsPerThread;
   static constexpr int kPacksPerWord = sizeof(uint32_t) / sizeof(OfPack);
+  static constexpr int kBitsPerPack = 8 * sizeof(OfPack);
   static constexpr int kTiles = kWords * kPacksPerWord / (kThreads * kPacks);
+  static_assert(kTiles * Span<Bits>::kTile <= 1 << 16);
 
   alignas(sizeof(uint4)) uint32_t words[kWords];
   uint16_t before[kWords];
@@ -69,31 +77,47 @@ struct Marks {
     for (int step = 16; step > 0; step /= 2) {
       if (popcount(bits << (32 - step - bit)) <= earlier) bit += step;
     }
-    constexpr int kBitsPerPack = 8 * sizeof(OfPack);
     return (word * kPacksPerWord + bit / kBitsPerPack) * kLanes<Bits> + bit % kBitsPerPack;
+  }
+
+  // The inverse of position(), or the largest number for an element that is no outlier.
+  __device__ uint32_t rank(uint32_t position) const {
+    const uint32_t pack = position / kLanes<Bits>;
+    const int bit = pack % kPacksPerWord * kBitsPerPack + position % kLanes<Bits>;
+    const uint32_t up_to_it = words[pack / kPacksPerWord] << (31 - bit);
+    return up_to_it >> 31 ? before[pack / kPacksPerWord] + popcount(up_to_it) - 1 : ~0u;
   }
 
  private:
   __device__ static uint32_t popcount(uint32_t bits) { return __popc(bits); }
 };
 
+// A thread takes an element at a time where outliers are dense, and else a slot at a time.
 template <class Bits>
-__device__ void write_list(const Select& op, const Marks<Bits>& marks, int64_t origin,
-                           int64_t first_slot, int length) {
+__device__ void write_list(const Select& op, const Marks<Bits>& marks, int64_t origin, int elements,
+                           int64_t first_slot, int slots) {
+  const bool dense = is_dense(slots, elements);
 #pragma unroll 1
-  for (int first = threadIdx.x; first < length; first += kPacks * kThreads) {
-    const int count = ceil_div(length - first, kThreads);
+  for (int first = threadIdx.x; first < (dense ? elements : slots); first += kPacks * kThreads) {
+    uint32_t ranks[kPacks];
     int64_t indices[kPacks];
 #pragma unroll
-    for (int i = 0; i < kPacks && i < count; ++i) {
-      indices[i] = origin + marks.position(first + i * kThreads);
+    for (int i = 0; i < kPacks; ++i) {
+      const int own = first + i * kThreads;
+      ranks[i] = dense ? marks.rank(own) : own;
+      indices[i] = origin + (dense || own >= slots ? own : marks.position(own));
     }
-    op.listing.write<Bits>(op.predicate.x, indices, count, first_slot + first, kThreads);
+    op.listing.write<Bits>(op.predicate.x, indices, [&](auto body) {
+#pragma unroll
+      for (int i = 0; i < kPacks; ++i) {
+        if (ranks[i] < static_cast<uint32_t>(slots)) body(i, first_slot + ranks[i]);
+      }
+    });
   }
 }
 
 template <class Bits, class Walk>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, std::is_same_v<Walk, Tiles<Bits>> ? 4 : 2)
     select_spans(const __grid_constant__ Select op, Walk walk, Divisor spans_per_member,
                  LookBack::Word* progress) {
   __shared__ Marks<Bits> marks;
@@ -120,8 +144,9 @@ __global__ void __launch_bounds__(kThreads)
   if (place == spans_per_member.value() - 1 && threadIdx.x == 0) {
     listing.counts.store(member * listing.cells, before + hits);
   }
-  write_list(op, marks, origin, member * listing.capacity + before,
-             static_cast<int>(std::clamp<int64_t>(listing.capacity - before, 0, hits)));
+  const int64_t first_slot = member * listing.capacity + before;
+  const auto slots = static_cast<int>(std::clamp<int64_t>(listing.capacity - before, 0, hits));
+  write_list(op, marks, origin, packs * kLanes<Bits>, first_slot, slots);
 }
 
 template <class Bits>
@@ -143,7 +168,10 @@ void launch_select(const Select& op, CudaStream stream) {
   if (listing.cells > 1 || listing.segment == 0) {
     clear(listing.counts.data, listing.counts.bytes(listing.members * listing.cells), stream);
   }
-  with_span_walk<Bits>(op.predicate, Marks<Bits>::kTiles, [&]<class Walk>(const Walk& walk) {
+  // The values are read a second time, so where they may be many a span must stay in the cache.
+  const bool rereads = listing.has_values() && is_dense(listing.capacity, listing.segment);
+  const int tiles = rereads ? kCachedTiles : Marks<Bits>::kTiles;
+  with_span_walk<Bits>(op.predicate, tiles, [&]<class Walk>(const Walk& walk) {
     const bool aligned = listing.members == 1 || listing.segment % kLanes<Bits> == 0;
     const int64_t spans =
         ceil_div<int64_t>(listing.segment + (aligned ? 0 : kLanes<Bits> - 1), walk.span_length());

@@ -68,10 +68,15 @@ GPUOPS_SHARED Interval<Bits> interval_around(Format<Bits> format, Number center,
                            : integers_between(format, middle - reach, middle + reach);
 }
 
+template <class Float>
+GPUOPS_SHARED bool is_beyond(Float x, Float lower, Float upper, bool flag_nan) {
+  return (x < lower) | (x > upper) | (flag_nan & (x != x));
+}
+
 // The definition itself, for bounds that serve one element only. It is exact if a double holds x
 // and, where all three are integers, center or radius: any error is then far beyond x's range.
 GPUOPS_SHARED bool is_outside(double x, double center, double radius, bool flag_nan) {
-  return (x < center - radius) | (x > center + radius) | (flag_nan & (x != x));
+  return is_beyond(x, center - radius, center + radius, flag_nan);
 }
 
 // Decides whether an element lies outside an interval.

@@ -1,7 +1,9 @@
 #include "cpu/block_tester.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
+#include <type_traits>
 
 #include "cpu/gather.h"
 #include "cpu/vectorize.h"
@@ -26,6 +28,10 @@ bool has_double_bounds(const Predicate& predicate) {
          (fits_double(predicate.center) && fits_double(predicate.radius));
 }
 
+bool lies_in_order(const Operand& operand, int64_t start, int64_t count) {
+  return operand.indexer.step() == 1 && operand.indexer.stretch_from(start) >= count;
+}
+
 template <class Bits, class Between>
 void fill_intervals(const double* center, const double* radius, int64_t count, Bits* __restrict low,
                     Bits* __restrict high, Between between) {
@@ -36,20 +42,52 @@ void fill_intervals(const double* center, const double* radius, int64_t count, B
   }
 }
 
+// The CPU compares float32 and float64 by itself, in fewer instructions than keys take.
 template <class Bits>
-void test_run(OutsideTest<Bits> outside, const Bits* elements, int64_t count, Bits low, Bits high,
+bool is_native(Format<Bits> format) {
+  return sizeof(Bits) >= 4 && format.is_float();
+}
+
+// Calls `body(outside)` with OutsideTest, or with its like for bounds that are native floats.
+template <class Bits, class Body>
+void with_test(const Predicate& predicate, Body body) {
+  if constexpr (sizeof(Bits) >= 4) {
+    if (is_native(Format<Bits>(predicate.x.type))) {
+      using Float = std::conditional_t<sizeof(Bits) == 4, float, double>;
+      return body([flag_nan = predicate.flag_nan](Bits x, Bits low, Bits high) {
+        return is_beyond(std::bit_cast<Float>(x), std::bit_cast<Float>(low),
+                         std::bit_cast<Float>(high), flag_nan);
+      });
+    }
+  }
+  body(predicate.test<Bits>());
+}
+
+template <class Bits, class Test>
+void test_run(Test outside, const Bits* elements, int64_t count, Bits low, Bits high,
               uint8_t* __restrict flags) {
   for (int64_t i = 0; i < count; ++i) flags[i] = outside(elements[i], low, high);
 }
 
-template <class Bits>
-void test_each(OutsideTest<Bits> outside, const Bits* elements, int64_t count, const Bits* low,
-               const Bits* high, uint8_t* __restrict flags) {
+template <class Bits, class Test>
+void test_each(Test outside, const Bits* elements, int64_t count, const Bits* low, const Bits* high,
+               uint8_t* __restrict flags) {
   for (int64_t i = 0; i < count; ++i) flags[i] = outside(elements[i], low[i], high[i]);
 }
 
-void test_doubles(const double* x, const double* center, const double* radius, int64_t count,
-                  bool flag_nan, uint8_t* __restrict flags) {
+// Calls `body(values)` with some of an operand's elements: float32 where it lies, or else doubles.
+template <class Body>
+void with_values(const Operand& operand, int64_t start, int64_t count, Body body) {
+  if (operand.type == kFloat32 && lies_in_order(operand, start, count)) {
+    return body(operand.elements<float>() + operand.indexer.offset(start));
+  }
+  double copy[kBoundsBatch];
+  gather_doubles(operand, start, count, copy);
+  body(static_cast<const double*>(copy));
+}
+
+void test_values(const auto* x, const auto* center, const auto* radius, int64_t count,
+                 bool flag_nan, uint8_t* __restrict flags) {
   for (int64_t i = 0; i < count; ++i) flags[i] = is_outside(x[i], center[i], radius[i], flag_nan);
 }
 
@@ -68,7 +106,10 @@ void BlockTester<Bits>::prepare(int64_t start, int64_t count) {
   const int64_t first_run = run.quotient(start);
   const int64_t run_count = run.quotient(start + count - 1) - first_run + 1;
   first_length_ = run.value() - run.remainder(start);
-  if (run_count > 1 || first_run != known_run_) find_intervals(first_run, run_count);
+  if (run_count > 1 || first_run != known_run_) {
+    find_intervals(first_run, run_count);
+    to_native(run_count);
+  }
   known_run_ = run_count == 1 ? first_run : -1;
   if (run.value() > 1 && run.value() < kLongRun) spread_intervals(run_count, count);
 }
@@ -102,39 +143,52 @@ void BlockTester<Bits>::find_intervals(int64_t first_run, int64_t run_count) {
   }
 }
 
-// Back to front, so that no run's interval is overwritten before it has been spread.
+template <class Bits>
+void BlockTester<Bits>::to_native(int64_t run_count) {
+  const Format<Bits> format(predicate_.x.type);
+  if (!is_native(format)) return;
+  vectorized([format, run_count, low = low_, high = high_] {
+    for (int64_t i = 0; i < run_count; ++i) low[i] = format.from_key(low[i]);
+    for (int64_t i = 0; i < run_count; ++i) high[i] = format.from_key(high[i]);
+  });
+}
+
+// Each run takes whole vectors, and the next one overwrites the excess.
 template <class Bits>
 void BlockTester<Bits>::spread_intervals(int64_t run_count, int64_t count) {
-  int64_t end = count;
-  for (int64_t run = run_count - 1; run >= 0; --run) {
-    const int64_t begin = std::max<int64_t>(first_length_ + (run - 1) * predicate_.run.value(), 0);
-    std::fill(low_ + begin, low_ + end, Bits{low_[run]});
-    std::fill(high_ + begin, high_ + end, Bits{high_[run]});
-    end = begin;
+  for (Bits* ends : {low_, high_}) {
+    std::copy_n(ends, run_count, gathered_);
+    vectorized([=, of_run = gathered_, first = first_length_, length = predicate_.run.value()] {
+      for (int64_t run = 0, begin = 0; run < run_count; ++run) {
+        const Bits value = of_run[run];
+        const int64_t end = std::min(first + run * length, count);
+        for (; begin < end; begin += kVector) std::fill_n(ends + begin, kVector, value);
+        begin = end;
+      }
+    });
   }
 }
 
 template <class Bits>
 const Bits* BlockTester<Bits>::elements(int64_t start, int64_t count) {
   const Operand& x = predicate_.x;
-  if (x.indexer.step() == 1 && x.indexer.stretch_from(start) >= count) {
-    return x.elements<Bits>() + x.indexer.offset(start);
-  }
+  if (lies_in_order(x, start, count)) return x.elements<Bits>() + x.indexer.offset(start);
   gather<Bits>(x, start, count, gathered_, [](Bits bits) { return bits; });
   return gathered_;
 }
 
 template <class Bits>
 void BlockTester<Bits>::test_directly(int64_t start, int64_t count, uint8_t* flags) const {
-  double x[kBoundsBatch];
-  double center[kBoundsBatch];
-  double radius[kBoundsBatch];
   for (int64_t done = 0; done < count; done += kBoundsBatch) {
     const int64_t length = std::min(kBoundsBatch, count - done);
-    gather_doubles(predicate_.x, start + done, length, x);
-    gather_doubles(predicate_.center, start + done, length, center);
-    gather_doubles(predicate_.radius, start + done, length, radius);
-    vectorized([&] { test_doubles(x, center, radius, length, predicate_.flag_nan, flags + done); });
+    with_values(predicate_.x, start + done, length, [&](const auto* x) {
+      with_values(predicate_.center, start + done, length, [&](const auto* center) {
+        with_values(predicate_.radius, start + done, length, [&](const auto* radius) {
+          vectorized(
+              [&] { test_values(x, center, radius, length, predicate_.flag_nan, flags + done); });
+        });
+      });
+    });
   }
 }
 
@@ -142,15 +196,16 @@ template <class Bits>
 void BlockTester<Bits>::test(int64_t start, int64_t count, uint8_t* flags) {
   if (direct_) return test_directly(start, count, flags);
   const Bits* block = elements(start, count);
-  const OutsideTest<Bits> outside = predicate_.test<Bits>();
   const int64_t run_length = predicate_.run.value();
-  vectorized([&] {
-    if (run_length < kLongRun) return test_each(outside, block, count, low_, high_, flags);
-    for (int64_t run = 0, begin = 0; begin < count; ++run) {
-      const int64_t end = std::min(first_length_ + run * run_length, count);
-      test_run(outside, block + begin, end - begin, low_[run], high_[run], flags + begin);
-      begin = end;
-    }
+  with_test<Bits>(predicate_, [&](auto outside) {
+    vectorized([&] {
+      if (run_length < kLongRun) return test_each(outside, block, count, low_, high_, flags);
+      for (int64_t run = 0, begin = 0; begin < count; ++run) {
+        const int64_t end = std::min(first_length_ + run * run_length, count);
+        test_run(outside, block + begin, end - begin, low_[run], high_[run], flags + begin);
+        begin = end;
+      }
+    });
   });
 }
 

@@ -32,7 +32,10 @@ class BlockTester {
   void test(int64_t start, int64_t count, uint8_t* flags);
 
  private:
+  static constexpr int64_t kVector = 64 / sizeof(Bits);
+
   void find_intervals(int64_t first_run, int64_t run_count);
+  void to_native(int64_t run_count);
   void spread_intervals(int64_t run_count, int64_t count);
   void test_directly(int64_t start, int64_t count, uint8_t* flags) const;
   const Bits* elements(int64_t start, int64_t count);
@@ -44,9 +47,9 @@ class BlockTester {
   int64_t first_length_ = 0;
   // The only run of the block before, or -1.
   int64_t known_run_ = -1;
-  // Indexed by run where runs are long, and otherwise by element.
-  alignas(64) Bits low_[kBlock];
-  alignas(64) Bits high_[kBlock];
+  // Keys or native floats, indexed by run where runs are long, and otherwise by element.
+  alignas(64) Bits low_[kBlock + kVector];
+  alignas(64) Bits high_[kBlock + kVector];
   alignas(64) Bits gathered_[kBlock];
 };
 

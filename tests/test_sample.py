@@ -70,9 +70,9 @@ def test_any_coordinates_stay_in_bounds(data, dtype, mode, order):
     with jax.enable_x64(True):
         expected = comparable(oracles.map_coordinates(image, [y, x], order, mode, 3)).astype(float)
         real = np.promote_types(dtype if dtype == np.float64 else "f4", "f4")
-        by_gather = sample_by_gather(
-            dtype.type(3), jnp.asarray(image), y.astype(real), x.astype(real), order, mode
-        )
+        with np.errstate(invalid="ignore"):
+            widened = y.astype(real), x.astype(real)
+        by_gather = sample_by_gather(dtype.type(3), jnp.asarray(image), *widened, order, mode)
         for actual in (map_coordinates(image, [y, x], order, mode, 3), by_gather):
             integer = dtype.kind in "iu"
             tolerance = 0 if integer else max(float(jnp.finfo(dtype).eps), 1e-5)

@@ -101,6 +101,7 @@ def test_any_dtypes_shapes_and_axes(data, shape, dtype, rule):
         check(x, axis=data.draw(samples.axes(x.ndim)), **rule)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.usefixtures("x64")
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("length", samples.LENGTHS)
@@ -121,6 +122,7 @@ def test_narrow_dtypes_at_each_scale(dtype):
         check(x, **RULES[2])
 
 
+@pytest.mark.exhaustive
 @each_rule
 @pytest.mark.parametrize("name", samples.DISTRIBUTIONS)
 def test_difficult_data(name, rule):

@@ -5,6 +5,7 @@ import pathlib
 import re
 
 import jax
+import pytest
 
 import ranks
 
@@ -53,6 +54,7 @@ def test_the_readme_runs():
     assert re.findall(r"\d+", ranks.run_python("-c", code).stdout) == ["2", "3", "700", "5", "9"]
 
 
+@pytest.mark.exhaustive
 def test_benchmark_writes_its_reports(tmp_path):
     arguments = "--only", "eager|^add", "--output", tmp_path
     ranks.run_python(ROOT / "benchmarks/run.py", *arguments, JAX_PLATFORMS="cpu")

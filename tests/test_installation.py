@@ -84,6 +84,7 @@ def test_a_handler_reports_a_malformed_call_and_the_next_one_works():
     assert_matches(jax_gpuops.add_vectors(x, x), oracles.add_vectors(x, x))
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("instruction_set", ["baseline", "avx2"])
 def test_narrower_cpu_instruction_sets(instruction_set):
     process = ranks.run_python(

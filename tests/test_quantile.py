@@ -126,6 +126,7 @@ def check_all(a, axis=None, q=FRACTIONS):
     assert_matches(actual, [*expected, oracles.mad_std(a, axis, ignore_nan=True)])
 
 
+@pytest.mark.exhaustive
 @pytest.mark.usefixtures("x64")
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("length", samples.LENGTHS)
@@ -145,6 +146,7 @@ def test_any_bits_at_each_scale(dtype):
         check_all(np.resize(bits, length))
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("length", [1000, 2**20 + 2])
 @pytest.mark.parametrize("name", samples.DISTRIBUTIONS)
 def test_difficult_data(name, length):

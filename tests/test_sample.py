@@ -46,6 +46,7 @@ def test_edges():
     assert along_a_row([10, 20, 40], [-0.5, 0.5, 1.5], order=0, cval=7) == [7, 20, 40]
 
 
+@pytest.mark.exhaustive
 @pytest.mark.usefixtures("x64")
 @each_order
 @each_mode
@@ -60,6 +61,7 @@ def test_jax_agrees(dtype, mode, order):
     )
 
 
+@pytest.mark.exhaustive
 @given(st.data(), st.sampled_from(PIXELS), st.sampled_from(MODES), st.integers(0, 1))
 def test_any_coordinates_stay_in_bounds(data, dtype, mode, order):
     shape = data.draw(st.tuples(st.integers(1, 4), st.integers(1, 4)))

@@ -63,16 +63,31 @@ void with_test(const Predicate& predicate, Body body) {
   body(predicate.test<Bits>());
 }
 
+// Asks for the elements well ahead, since the CPU's own prefetcher stops at the end of each page.
+template <class Bits, class Flag>
+void fill_flags(const Bits* elements, int64_t count, uint8_t* __restrict flags, Flag flag) {
+  constexpr int64_t kLine = 64;
+  constexpr int64_t kAhead = 2048;
+  int64_t first = 0;
+  for (; first + kLine <= count; first += kLine) {
+    const char* ahead = reinterpret_cast<const char*>(elements + first) + kAhead;
+    for (size_t line = 0; line < sizeof(Bits); ++line) __builtin_prefetch(ahead + line * kLine);
+    for (int64_t i = 0; i < kLine; ++i) flags[first + i] = flag(first + i);
+  }
+  for (; first < count; ++first) flags[first] = flag(first);
+}
+
 template <class Bits, class Test>
 void test_run(Test outside, const Bits* elements, int64_t count, Bits low, Bits high,
               uint8_t* __restrict flags) {
-  for (int64_t i = 0; i < count; ++i) flags[i] = outside(elements[i], low, high);
+  fill_flags(elements, count, flags, [=](int64_t i) { return outside(elements[i], low, high); });
 }
 
 template <class Bits, class Test>
 void test_each(Test outside, const Bits* elements, int64_t count, const Bits* low, const Bits* high,
                uint8_t* __restrict flags) {
-  for (int64_t i = 0; i < count; ++i) flags[i] = outside(elements[i], low[i], high[i]);
+  fill_flags(elements, count, flags,
+             [=](int64_t i) { return outside(elements[i], low[i], high[i]); });
 }
 
 // Calls `body(values)` with some of an operand's elements: float32 where it lies, or else doubles.

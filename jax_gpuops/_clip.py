@@ -17,6 +17,7 @@ from jax_gpuops._core.arguments import (
     as_choice,
     as_flag,
     as_integer,
+    check_scalar,
     index_dtype,
 )
 from jax_gpuops._core.scalars import as_floats, packed_floats
@@ -108,8 +109,7 @@ def _sigma_clip(
 
 def _as_sigma(name: str, value: Any) -> Array:
     sigma = as_floats(name, value)
-    if sigma.ndim:
-        raise ValueError(f"{name} must be a scalar, but has shape {sigma.shape}")
+    check_scalar(name, sigma)
     if isinstance(sigma, np.ndarray) and not sigma >= 0:
         raise ValueError(f"{name} must not be negative or NaN, but is {sigma}")
     return packed_floats(sigma)

@@ -12,7 +12,7 @@ from jax.sharding import PartitionSpec
 from jax.typing import ArrayLike
 
 from jax_gpuops import _native
-from jax_gpuops._core.arguments import Array, as_array, as_flag, as_integer
+from jax_gpuops._core.arguments import Array, as_array, as_flag, as_integer, check_scalar
 from jax_gpuops._core.exchange import on_whole_slices
 from jax_gpuops._core.frame import Frame
 from jax_gpuops._core.grid import Grid
@@ -196,8 +196,7 @@ def map_coordinates(
     if not isinstance(mode, str) or mode not in MODES:
         raise ValueError(f"mode must be one of {MODES}, not {mode!r}; scipy.ndimage has others")
     fill = as_array("cval", cval)
-    if fill.ndim:
-        raise ValueError(f"cval must be a scalar, but has shape {fill.shape}")
+    check_scalar("cval", fill)
     if as_flag("hardware_filter", hardware_filter):
         _check_texture(image)
     options = int(order), MODES.index(mode), bool(hardware_filter and order)

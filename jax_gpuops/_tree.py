@@ -12,7 +12,7 @@ from jax.core import ShapedArray
 from jax.sharding import PartitionSpec
 from jax.typing import ArrayLike
 
-from jax_gpuops._core.arguments import as_array, as_flag, index_dtype
+from jax_gpuops._core.arguments import as_array, as_flag, check_scalar, index_dtype
 from jax_gpuops._core.frame import Frame, MeshAxes, mesh_axes_of
 from jax_gpuops._core.grid import Grid
 from jax_gpuops._core.op import Op
@@ -116,8 +116,7 @@ def _tree_count(leaves: list[jax.Array], center: Bound, radius: Bound, flag_nan:
 
 
 def _as_scalar_bound(name: str, value: Any) -> Bound:
-    if shape := getattr(value, "shape", ()):
-        raise ValueError(f"{name} must be a scalar, but has shape {shape}")
+    check_scalar(name, value)
     return as_bound(name, value, ())
 
 

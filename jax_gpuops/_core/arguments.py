@@ -72,6 +72,11 @@ def as_flag(name: str, value: Any) -> bool:
     return bool(value)
 
 
+def check_scalar(name: str, value: Any) -> None:
+    if shape := getattr(value, "shape", ()):
+        raise ValueError(f"{name} must be a scalar, but has shape {shape}")
+
+
 def as_choice(name: str, value: Any, choices: tuple[str, ...]) -> int:
     """Returns the place of `value` among the choices."""
     if not isinstance(value, str) or value not in choices:

@@ -73,5 +73,9 @@ def temporary_bytes(function, *arguments):
 
 def assert_never_gathered(compiled, shard_size, exchanged=0, kinds=COLLECTIVES):
     """No kernel sees more than a shard, and no collective moves more than `exchanged` elements."""
-    assert max(kernel_inputs(compiled), default=0) <= shard_size, "a kernel sees too much"
+    assert max(kernel_inputs(compiled)) <= shard_size, "a kernel sees too much"
+    assert_exchanges_at_most(compiled, exchanged, kinds)
+
+
+def assert_exchanges_at_most(compiled, exchanged, kinds=COLLECTIVES):
     assert max(collective_sizes(compiled, kinds), default=0) <= exchanged, "too much is exchanged"

@@ -32,6 +32,10 @@ class Case:
     # Whether its slices are so short that they are moved, as test_statistics_sharded.py checks.
     moves_slices: bool = False
     stops_gradients: bool = False
+    # Whether XLA's own ops stand in for the kernel on Auto axes.
+    may_have_no_kernel: bool = False
+    # Whether its float results come from sums, whose order depends on the sharding.
+    sums_floats: bool = False
     # For an op that rounds in float32, where its oracle does not.
     tolerance: float = 0
 
@@ -114,12 +118,29 @@ CASES = [
         spans=("rc", ""),
         exchanged=HISTOGRAMS,
     ),
-    of_both("map_coordinates", sample, spans=("rc", "c"), elementwise=True, tolerance=1e-5),
+    of_both(
+        "map_coordinates",
+        sample,
+        spans=("rc", "c"),
+        elementwise=True,
+        tolerance=1e-5,
+        may_have_no_kernel=True,
+    ),
     of_both("mad_std", lambda op, x: op(x), exchanged=HISTOGRAMS),
-    of_both("sigma_clip", lambda op, x: op(x, 1.5), exchanged=HISTOGRAMS, stops_gradients=True),
+    of_both(
+        "sigma_clip",
+        lambda op, x: op(x, 1.5),
+        exchanged=HISTOGRAMS,
+        stops_gradients=True,
+        sums_floats=True,
+    ),
     dataclasses.replace(
         of_both(
-            "sigma_clip", lambda op, x: op(x, 1.25, axis=1), moves_slices=True, stops_gradients=True
+            "sigma_clip",
+            lambda op, x: op(x, 1.25, axis=1),
+            moves_slices=True,
+            stops_gradients=True,
+            sums_floats=True,
         ),
         name="sigma_clip-axis=1",
     ),

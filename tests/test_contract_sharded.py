@@ -11,7 +11,7 @@ from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import jax_gpuops
-from checks import assert_never_gathered, collective_sizes
+from checks import assert_exchanges_at_most, assert_never_gathered, collective_sizes, kernel_inputs
 from contract import DEVICES, SHAPE, batch_of, each_case, stack
 from meshes import line, plane, put, shard_size, spec_for
 
@@ -19,7 +19,9 @@ pytestmark = [pytest.mark.sharded, each_case]
 
 
 def assert_stays_sharded(case, compiled, largest_shard, exchanged):
-    if not case.moves_slices:
+    if case.may_have_no_kernel and not kernel_inputs(compiled):
+        assert_exchanges_at_most(compiled, exchanged)
+    elif not case.moves_slices:
         assert_never_gathered(compiled, largest_shard, exchanged)
 
 
@@ -100,12 +102,16 @@ def test_uneven_shards(case, spec, rows, columns):
     expected = case.oracle(*(array[:rows, :columns] for array in data))
 
     # An uneven array cannot leave a jit, so the comparison stays inside.
+    def is_same(a, b):
+        if (case.sums_floats or case.tolerance) and jnp.issubdtype(a.dtype, jnp.floating):
+            return jnp.allclose(a, b, 2e-7, case.tolerance + 1e-13)
+        return (a == b).all()
+
     def agrees(x, *others):
         x = jax.lax.with_sharding_constraint(x[:rows, :columns], NamedSharding(mesh, spec))
         result = case.op(x, *(array[:rows, :columns] for array in others))
         return [
-            jnp.allclose(a, b, 2e-7, case.tolerance + 1e-13)
-            for a, b in zip(*map(jax.tree.leaves, (result, expected)), strict=True)
+            is_same(a, b) for a, b in zip(*map(jax.tree.leaves, (result, expected)), strict=True)
         ]
 
     arguments = [put(array, mesh, spec) for array in data]

@@ -58,23 +58,37 @@ struct PackBounds {
   }
 };
 
-// OutsideTest on all the narrow lanes of a register at once, leaving its answer in each lane's top
-// bit. One lane at a time, the integer units could not keep up with memory.
+// Each bit is that of `a` where `a` and `b` differ, and else that of `tie`. The compiler would make
+// three instructions of this.
+__device__ inline uint32_t greater_or(uint32_t a, uint32_t b, uint32_t tie) {
+  constexpr int kTruthTable = (0xf0 & ~0xcc) | (~(0xf0 ^ 0xcc) & 0xaa);
+  asm("lop3.b32 %0, %1, %2, %0, %3;" : "+r"(tie) : "r"(a), "r"(b), "n"(kTruthTable));
+  return tie;
+}
+
+// Fills each 16-bit lane with its top bit.
+__device__ inline uint32_t spread_top_bits(uint32_t word) {
+  asm("prmt.b32 %0, %0, 0, 0xbb99;" : "+r"(word));
+  return word;
+}
+
+// OutsideTest on all the narrow lanes of a register at once. Each lane's top bit is its answer. One
+// lane at a time, the integer units could not keep up with memory.
 template <class Bits>
 __device__ uint32_t test_word(OutsideTest<Bits> test, uint32_t word, uint32_t low, uint32_t high) {
   constexpr uint32_t kOnes = Pack<Bits>::kOnes;
   constexpr uint32_t kTop = Format<Bits>::kTopBit * kOnes;
-  // The borrow from the low bits stops at the top bit, which the minuend has set.
-  const auto at_least = [](uint32_t a, uint32_t b) {
-    return (a & ~b) | (~(a ^ b) & ((a | kTop) - (b & ~kTop)));
-  };
   uint32_t key = word ^ (test.format.flip() * kOnes);
   uint32_t spared = 0;
   if constexpr (sizeof(Bits) > 1) {
-    key ^= ((word & kTop) >> (Format<Bits>::kBits - 1)) * test.format.negative_flip();
+    key ^= spread_top_bits(word) & (test.format.negative_flip() * kOnes);
     spared = (word & ~kTop) + (Format<Bits>::kLowBits - test.largest_flagged_magnitude) * kOnes;
   }
-  return ~((at_least(key, low) & at_least(high, key)) | spared) & kTop;
+  // The borrow from the low bits stops at the top bit, which the minuend has set.
+  const uint32_t raised = key | kTop;
+  const uint32_t from_low = greater_or(key, low, raised - (low & ~kTop));
+  const uint32_t up_to_high = greater_or(high, key, (high | kTop) + kTop - raised);
+  return ~((from_low & up_to_high) | spared);
 }
 
 template <class Bits>
@@ -94,9 +108,10 @@ __device__ Flags<Bits> test_pack(OutsideTest<Bits> test, const Pack<Bits>& pack,
 #pragma unroll
     for (int i = 0; i < Flags<Bits>::kWords; ++i) {
       if constexpr (sizeof(Bits) == 1) {
-        flags.words[i] = tops(i) >> 7;
+        flags.words[i] = tops(i) >> 7 & Pack<uint8_t>::kOnes;
       } else {
-        flags.words[i] = __byte_perm(tops(2 * i), tops(2 * i + 1), kOddBytes) >> 7;
+        flags.words[i] =
+            __byte_perm(tops(2 * i), tops(2 * i + 1), kOddBytes) >> 7 & Pack<uint8_t>::kOnes;
       }
     }
   }

@@ -67,7 +67,9 @@ def test_broadcast_bounds_along_each_axis(layout, dtype):
 
 @pytest.mark.vectorized
 @pytest.mark.parametrize("dtype", samples.ONE_PER_WIDTH[:3], ids=str)
-@pytest.mark.parametrize("shape", [(70_001, 3), (3, 70_001), (9001, 21), (1031, 517), (7, 601, 40)])
+@pytest.mark.parametrize(
+    "shape", [(70_001, 3), (3, 70_001), (9001, 21), (1031, 517), (7, 601, 40), (3, 4, 4112)]
+)
 def test_few_and_all_hits_along_any_axes(shape, dtype):
     x = samples.normal(shape, dtype, scale=20)
     axes = [a for n in range(x.ndim + 1) for a in itertools.combinations(range(x.ndim), n)]

@@ -120,7 +120,7 @@ __global__ void __launch_bounds__(kThreads)
 // A thread walks down one column, so its flags add up lane by lane.
 template <class Bits>
 __global__ void __launch_bounds__(kThreads)
-    count_strips(const __grid_constant__ Count op, Strips<Bits> strips) {
+    count_strips(const __grid_constant__ Count op, Strips<Bits> strips, bool owns_counters) {
   static_assert(Strips<Bits>::kTallest * kPacks <= UINT8_MAX);
   __shared__ uint32_t columns[kThreads * kLanes<Bits>];
   const Strip strip = strips.strip_of_block();
@@ -145,24 +145,36 @@ __global__ void __launch_bounds__(kThreads)
   __syncthreads();
 #pragma unroll 1
   for (int i = threadIdx.x; i < period; i += kThreads) {
-    if (columns[i] == 0) continue;
+    if (columns[i] == 0 && !owns_counters) continue;
     const int64_t run = op.counters.run.quotient(strips.sample(strip, i));
-    op.counters.array.add(op.counters.indexer.offset(run), columns[i]);
+    const int64_t slot = op.counters.indexer.offset(run);
+    owns_counters ? op.counters.array.store(slot, columns[i])
+                  : op.counters.array.add(slot, columns[i]);
   }
 }
 
 template <class Bits>
 void launch_count(const Count& op, CudaStream stream) {
-  const int64_t run = op.counters.run.value();
+  const Counters& counters = op.counters;
+  const auto clear_counters = [&] {
+    clear(counters.array.data, counters.array.bytes(counters.size), stream);
+  };
+  const int64_t run = counters.run.value();
   if (Strips<Bits>::suits(op.repetition, std::min(run, op.predicate.run.value()))) {
     const Strips<Bits> strips(op.predicate.size, op.repetition);
-    return launch(count_strips<Bits>, strips.launch_shape(), stream, op, strips);
+    // As in a count for each pixel of a few frames, where the result is large.
+    const bool owns_counters = strips.holds_all_repeats(op.repetition) &&
+                               counters.elements_each == op.repetition.repeats() &&
+                               counters.size * counters.elements_each == op.predicate.size;
+    if (!owns_counters) clear_counters();
+    return launch(count_strips<Bits>, strips.launch_shape(), stream, op, strips, owns_counters);
   }
+  clear_counters();
   const int64_t fitting = std::min<int64_t>(run, Span<Bits>::kTile) * (kSharedCounters - 1);
   const int64_t tiles = std::clamp<int64_t>(fitting / Span<Bits>::kTile, 1, kTilesPerBlock);
   with_span_walk<Bits>(op.predicate, tiles, [&]<class Walk>(const Walk& walk) {
     launch(count_spans<Bits, Walk>, span_launch_shape(walk, op.predicate.size), stream, op, walk,
-           Runs(op.counters.run, walk.span_length()));
+           Runs(counters.run, walk.span_length()));
   });
 }
 
@@ -170,7 +182,6 @@ void launch_count(const Count& op, CudaStream stream) {
 }  // namespace cuda
 
 void Count::run(CudaStream stream) const {
-  cuda::clear(counters.array.data, counters.array.bytes(counters.size), stream);
   with_width(predicate.x.type, [&]<class Bits>(Bits) { cuda::launch_count<Bits>(*this, stream); });
 }
 

@@ -57,6 +57,11 @@ class Strips {
   __host__ __device__ int widest() const { return kPack << column_bits_; }
   LaunchShape launch_shape() const { return {block_count_, kThreads, 2 * sizeof(Bits) * widest()}; }
 
+  // Whether one column of one strip has all the repeats of an element.
+  bool holds_all_repeats(Repetition repetition) const {
+    return pitch_ == repetition.period && down_.value() == 1;
+  }
+
   __device__ Strip strip_of_block() const {
     const int64_t band = across_.quotient(blockIdx.x);
     const int64_t segment = down_.quotient(band);
@@ -88,9 +93,12 @@ class Strips {
 
     Bits* lows = dynamic_shared<Bits>();
     Bits* highs = lows + widest();
+    int64_t known_run = -1;
+    Interval<Bits> interval{};
 #pragma unroll 1
     for (int i = threadIdx.x; i < strip.width; i += kThreads) {
-      const auto interval = predicate.interval<Bits>(predicate.run.quotient(sample(strip, i)));
+      const int64_t run = predicate.run.quotient(sample(strip, i));
+      if (run != known_run) interval = predicate.interval<Bits>(known_run = run);
       lows[i] = interval.low;
       highs[i] = interval.high;
     }

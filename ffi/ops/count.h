@@ -14,12 +14,14 @@ namespace gpuops {
 struct Counters {
   IndexArray array;
   int64_t size;
+  int64_t elements_each;
   Divisor run;
   Indexer indexer;  // Indexed by run.
 
   Counters(const Buffer& buffer, ShapeView frame, size_t run_rank)
       : array(buffer, per_counter(buffer, frame)),
         size(buffer.size()),
+        elements_each(per_counter(buffer, frame)),
         run(product(frame.subspan(run_rank))),
         indexer(frame.first(run_rank), buffer.strides) {}
 

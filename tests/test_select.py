@@ -60,7 +60,7 @@ def test_any_density(dtype, size):
 @pytest.mark.parametrize("length", [2**26 + 5, pytest.param(2**28 + 5, marks=pytest.mark.large)])
 def test_an_array_long_enough_for_long_spans(length):
     scattered = np.random.default_rng(0).integers(0, length, 100_000)
-    hits = np.union1d(scattered, np.arange(300_000, 500_000))
+    hits = np.union1d(scattered, np.r_[300_000:500_000, 700_000:900_000:13])
     x = np.zeros(length, np.float32)
     x[hits] = hits % 7 + 2
     assert_matches(notnear_select(x, 0, 1), ((hits,), x[hits], len(hits)))

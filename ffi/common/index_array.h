@@ -29,12 +29,14 @@ struct IndexArray {
     return wide ? static_cast<int64_t*>(data)[slot] : static_cast<int32_t*>(data)[slot];
   }
 
+  // Calls `body(elements)` with a typed pointer. A loop in `body` branches only once.
+  template <class Body>
+  GPUOPS_SHARED void with_elements(Body body) const {
+    wide ? body(static_cast<int64_t*>(data)) : body(static_cast<int32_t*>(data));
+  }
+
   GPUOPS_SHARED void store(int64_t slot, int64_t value) const {
-    if (wide) {
-      static_cast<int64_t*>(data)[slot] = value;
-    } else {
-      static_cast<int32_t*>(data)[slot] = static_cast<int32_t>(value);
-    }
+    with_elements([&]<class Index>(Index* list) { list[slot] = static_cast<Index>(value); });
   }
 
   // Atomic.

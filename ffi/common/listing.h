@@ -24,30 +24,40 @@ struct Listing {
 
   explicit Listing(const Call& call);
 
-  // Lists elements of x, and spoils `indices`. `each(body)` calls `body(i, slot)` for each index
-  // that is to be listed.
+  // Lists elements of x, and spoils `indices`. `each(body)` calls `body(i, rank)` for each index
+  // that is to be listed, at slot `first_slot + rank`.
   template <class Bits, int kMost, class Each>
-  GPUOPS_SHARED void write(const Operand& x, int64_t (&indices)[kMost], Each each) const {
-    Bits values[kMost];
-    if (values_ != nullptr) each([&](int i, int64_t) { values[i] = x.at<Bits>(indices[i]); });
+  GPUOPS_SHARED void write(const Operand& x, int64_t (&indices)[kMost], int64_t first_slot,
+                           Each each) const {
+    if (values_ != nullptr) {
+      // All loads come before the first store, so that they overlap.
+      Bits values[kMost] = {};
+      if (x.indexer.is_identity()) {
+        const Bits* elements = x.elements<Bits>();
+        each([&](int i, uint32_t) { values[i] = elements[indices[i]]; });
+      } else {
+        each([&](int i, uint32_t) { values[i] = x.at<Bits>(indices[i]); });
+      }
+      Bits* list = static_cast<Bits*>(values_) + first_slot;
+      each([&](int i, uint32_t rank) { list[rank] = values[i]; });
+    }
     if (is_part_) {
-      each([&](int i, int64_t) {
+      each([&](int i, uint32_t) {
         indices[i] = whole_segment_.remainder(shard.global_index(indices[i]));
       });
     }
     GPUOPS_ROLLED
     for (int axis = dimension_count_ - 1; axis > 0; --axis) {
       const Dimension dimension = dimensions_[axis];
-      each([&](int i, int64_t slot) {
-        dimension.indices.store(slot, dimension.extent.remainder(indices[i]));
+      each([&](int i, uint32_t rank) {
+        dimension.indices.store(first_slot + rank, dimension.extent.remainder(indices[i]));
         indices[i] = dimension.extent.quotient(indices[i]);
       });
     }
-    const IndexArray outermost = dimensions_[0].indices;
-    each([&](int i, int64_t slot) { outermost.store(slot, indices[i]); });
-    if (auto* list = static_cast<Bits*>(values_)) {
-      each([&](int i, int64_t slot) { list[slot] = values[i]; });
-    }
+    dimensions_[0].indices.with_elements([&]<class Index>(Index* elements) {
+      Index* list = elements + first_slot;
+      each([&](int i, uint32_t rank) { list[rank] = static_cast<Index>(indices[i]); });
+    });
   }
 
   bool has_values() const { return values_ != nullptr; }

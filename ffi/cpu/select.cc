@@ -107,8 +107,8 @@ class Selection {
           }
         }
         const int64_t first_slot = chunk.member * listing_.capacity + rank;
-        listing_.write<Bits>(predicate_.x, indices, [=](auto body) {
-          for (int i = 0; i < std::min(count, wanted); ++i) body(i, first_slot + i);
+        listing_.write<Bits>(predicate_.x, indices, first_slot, [=](auto body) {
+          for (int i = 0; i < std::min(count, wanted); ++i) body(i, i);
         });
         rank += count;
       }

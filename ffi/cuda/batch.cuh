@@ -63,6 +63,17 @@ struct Span {
   }
 
   __device__ int length() const { return static_cast<int>(end - origin); }
+
+  // Starts all of the span on its way to the L2 cache.
+  __device__ void prefetch(const Operand& x) const {
+    constexpr int kPerLine = 128 / sizeof(Bits);
+    if (!is_plain(x)) return;
+#pragma unroll 1
+    for (int i = threadIdx.x * kPerLine; i < length(); i += kThreads * kPerLine) {
+      asm volatile("prefetch.global.L2 [%0];" ::"l"(x.elements<Bits>() + origin + i));
+    }
+  }
+
   __device__ Batch<Bits> first_batch() const {
     return {origin + threadIdx.x * kLanes<Bits>, kThreads * kLanes<Bits>, begin, end};
   }

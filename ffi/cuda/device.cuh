@@ -18,11 +18,14 @@ inline int device_attribute(cudaDeviceAttr attribute) {
   return value;
 }
 
-// Lets a kernel that has no static shared memory use all there is, and returns how much that is.
+// Lets a kernel use all the shared memory there is, and returns how much of that can be dynamic.
 // The value is always the same, so calls on several threads cannot disturb each other.
 template <class Kernel>
 size_t allow_most_shared_memory(Kernel kernel) {
-  const int bytes = device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin);
+  cudaFuncAttributes attributes{};
+  check(cudaFuncGetAttributes(&attributes, kernel));
+  const int bytes = device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin) -
+                    static_cast<int>(attributes.sharedSizeBytes);
   check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes));
   return bytes;
 }

@@ -1,10 +1,11 @@
 // One pass. A block marks its span's outliers in shared memory, learns from the earlier blocks
 // where its part of the list starts, and writes that part.
 #include <algorithm>
-#include <cub/block/block_scan.cuh>
 #include <type_traits>
 
+#include "cuda/device.cuh"
 #include "cuda/look_back.cuh"
+#include "cuda/marks.cuh"
 #include "cuda/trim.cuh"
 #include "cuda/walks.cuh"
 #include "ops/select.h"
@@ -13,106 +14,59 @@ namespace gpuops {
 namespace cuda {
 namespace {
 
+// With spans this short, those of all running blocks fit in the L2 cache.
 constexpr int kCachedTiles = 2;
+// The most positions that a block lines up in shared memory before it writes them to the list.
+constexpr int kChunk = 2048;
 
 // Whether it takes less work to visit every element than to search for each outlier.
-GPUOPS_SHARED bool is_dense(int64_t outliers, int64_t elements) { return 4 * outliers > elements; }
+GPUOPS_SHARED bool is_dense(int64_t outliers, int64_t elements) { return 12 * outliers > elements; }
 
-// The flags of a span, and the means to find the n-th that is set.
+// A warp's stores start on a cache line, since partly written sectors are slow.
 template <class Bits>
-struct Marks {
-  using OfPack = std::conditional_t<sizeof(Bits) == 1, uint16_t, uint8_t>;
-  using Scan = cub::BlockScan<uint32_t, kThreads, cub::BLOCK_SCAN_WARP_SCANS>;
-
-  // As many as `before` can count. The longer a span, the less its block waits for the others.
-  static constexpr int kWordsPerThread = sizeof(Bits) < 4 ? 8 : 16;
-  static constexpr int kWords = kThreads * kWordsPerThread;
-  static constexpr int kPacksPerWord = sizeof(uint32_t) / sizeof(OfPack);
-  static constexpr int kBitsPerPack = 8 * sizeof(OfPack);
-  static constexpr int kTiles = kWords * kPacksPerWord / (kThreads * kPacks);
-  static_assert(kTiles * Span<Bits>::kTile <= 1 << 16);
-
-  alignas(sizeof(uint4)) uint32_t words[kWords];
-  uint16_t before[kWords];
-  typename Scan::TempStorage scan;
-
-  __device__ void set(int pack, Flags<Bits> flags) {
-    reinterpret_cast<OfPack*>(words)[pack] = flags.bits();
-  }
-
-  // Returns how many flags the first `packs` have. The whole block must call this.
-  __device__ uint32_t index(int packs) {
-    __syncthreads();
-    const int first = threadIdx.x * kWordsPerThread;
-    uint32_t counts[kWordsPerThread];
-#pragma unroll
-    for (int i = 0; i < kWordsPerThread; i += 4) {
-      const uint4 own = (first + i) * kPacksPerWord < packs
-                            ? reinterpret_cast<uint4&>(words[first + i])
-                            : uint4{};
-      counts[i] = popcount(own.x);
-      counts[i + 1] = popcount(own.y);
-      counts[i + 2] = popcount(own.z);
-      counts[i + 3] = popcount(own.w);
-    }
-    uint32_t total;
-    Scan(scan).ExclusiveSum(counts, counts, total);
-#pragma unroll
-    for (int i = 0; i < kWordsPerThread; ++i) before[first + i] = counts[i];
-    __syncthreads();
-    return total;
-  }
-
-  // How far into the span the outlier of this rank lies.
-  __device__ int position(uint32_t rank) const {
-    int word = 0;
-#pragma unroll
-    for (int step = kWords / 2; step > 0; step /= 2) {
-      if (before[word + step] <= rank) word += step;
-    }
-    const uint32_t bits = words[word];
-    const uint32_t earlier = rank - before[word];
-    int bit = 0;
-#pragma unroll
-    for (int step = 16; step > 0; step /= 2) {
-      if (popcount(bits << (32 - step - bit)) <= earlier) bit += step;
-    }
-    return (word * kPacksPerWord + bit / kBitsPerPack) * kLanes<Bits> + bit % kBitsPerPack;
-  }
-
-  // The inverse of position(), or the largest number for an element that is no outlier.
-  __device__ uint32_t rank(uint32_t position) const {
-    const uint32_t pack = position / kLanes<Bits>;
-    const int bit = pack % kPacksPerWord * kBitsPerPack + position % kLanes<Bits>;
-    const uint32_t up_to_it = words[pack / kPacksPerWord] << (31 - bit);
-    return up_to_it >> 31 ? before[pack / kPacksPerWord] + popcount(up_to_it) - 1 : ~0u;
-  }
-
- private:
-  __device__ static uint32_t popcount(uint32_t bits) { return __popc(bits); }
-};
-
-// A thread takes an element at a time where outliers are dense, and else a slot at a time.
-template <class Bits>
-__device__ void write_list(const Select& op, const Marks<Bits>& marks, int64_t origin, int elements,
-                           int64_t first_slot, int slots) {
-  const bool dense = is_dense(slots, elements);
+__device__ void write_chunk(const Select& op, int64_t origin, const uint16_t* positions,
+                            int64_t first_slot, uint32_t slots) {
+  const int lead = static_cast<int>(first_slot % kWarp);
 #pragma unroll 1
-  for (int first = threadIdx.x; first < (dense ? elements : slots); first += kPacks * kThreads) {
-    uint32_t ranks[kPacks];
-    int64_t indices[kPacks];
-#pragma unroll
-    for (int i = 0; i < kPacks; ++i) {
-      const int own = first + i * kThreads;
-      ranks[i] = dense ? marks.rank(own) : own;
-      indices[i] = origin + (dense || own >= slots ? own : marks.position(own));
-    }
-    op.listing.write<Bits>(op.predicate.x, indices, [&](auto body) {
+  for (int first = threadIdx.x - lead; first < static_cast<int>(slots);
+       first += kPacks * kThreads) {
+    const auto each = [&](auto body) {
 #pragma unroll
       for (int i = 0; i < kPacks; ++i) {
-        if (ranks[i] < static_cast<uint32_t>(slots)) body(i, first_slot + ranks[i]);
+        if (static_cast<uint32_t>(first + i * kThreads) < slots) body(i, i * kThreads);
       }
-    });
+    };
+    int64_t indices[kPacks] = {};
+    each([&](int i, int later) { indices[i] = origin + positions[first + later]; });
+    op.listing.write<Bits>(op.predicate.x, indices, first_slot + first, each);
+  }
+}
+
+// Takes a chunk of elements at a time where outliers are dense, and else a chunk of outliers.
+template <class Bits>
+__device__ void write_list(const Select& op, const Marks<Bits>& marks, int64_t origin, bool dense,
+                           int64_t first_slot, int slots) {
+  static_assert(Span<Bits>::kTile % kChunk == 0);
+  __shared__ uint16_t positions[kChunk];
+#pragma unroll 1
+  for (int begin = 0, end = 0, first = 0; begin < slots; begin = end, first += kChunk) {
+    if (first > 0) __syncthreads();
+    if (dense) {
+      end = min(marks.count_before(first + kChunk), slots);
+#pragma unroll 8
+      for (int round = 0; round < kChunk / kThreads; ++round) {
+        const uint32_t rank = marks.rank(first + threadIdx.x, round);
+        if (rank < end) positions[rank - begin] = first + threadIdx.x + round * kThreads;
+      }
+    } else {
+      end = min(begin + kChunk, slots);
+#pragma unroll 1
+      for (int rank = begin + threadIdx.x; rank < end; rank += kThreads) {
+        positions[rank - begin] = marks.position(rank);
+      }
+    }
+    __syncthreads();
+    write_chunk<Bits>(op, origin, positions, first_slot + begin, end - begin);
   }
 }
 
@@ -131,6 +85,8 @@ __global__ void __launch_bounds__(kThreads, std::is_same_v<Walk, Tiles<Bits>> ? 
 
   int packs = 0;
   if (span.length() > 0) {
+    // A short span would leave too few loads in flight while its block waits for the others.
+    if (span.length() <= kCachedTiles * Span<Bits>::kTile) span.prefetch(op.predicate.x);
     walk.walk(op.predicate, span, [&](const Batch<Bits>& batch, Flags<Bits>* flags) {
       trim(batch, listing.shard, flags);
 #pragma unroll
@@ -146,7 +102,7 @@ __global__ void __launch_bounds__(kThreads, std::is_same_v<Walk, Tiles<Bits>> ? 
   }
   const int64_t first_slot = member * listing.capacity + before;
   const auto slots = static_cast<int>(std::clamp<int64_t>(listing.capacity - before, 0, hits));
-  write_list(op, marks, origin, packs * kLanes<Bits>, first_slot, slots);
+  write_list(op, marks, origin, is_dense(hits, packs * kLanes<Bits>), first_slot, slots);
 }
 
 template <class Bits>
@@ -178,6 +134,8 @@ void launch_select(const Select& op, CudaStream stream) {
     const int64_t blocks = listing.members * spans;
     auto* progress = Workspace(op.workspace).take<LookBack::Word>(blocks);
     if (spans > 1) clear(progress, blocks * sizeof(*progress), stream);
+    // The marks and the intervals of very short runs exceed the default limit.
+    allow_most_shared_memory(select_spans<Bits, Walk>);
     launch(select_spans<Bits, Walk>, {blocks, kThreads, walk.shared_bytes()}, stream, op, walk,
            Divisor(spans), progress);
   });

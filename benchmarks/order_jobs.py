@@ -130,7 +130,7 @@ def jobs() -> Iterator[tuple[str, Callable[[], Job]]]:
 def sweep() -> Iterator[tuple[str, Callable[[], Job]]]:
     """Slice lengths from 3 up, with the first length of each kernel."""
     size = scaled(26)
-    for length in (3, 9, 33, 65, 257, 1025, 2**14, 2**14 + 1, 2**17, 2**20, size // 4, size):
+    for length in (3, 9, 33, 65, 129, 1025, 2**14, 2**14 + 1, 2**17, 2**20, size // 4, size):
         for axis, shape in enumerate([(length, size // length), (size // length, length)]):
             name = f"sweep: median along axis {axis}, {size_label(*shape)}"
             yield name, functools.partial(median, shape, axis, all_peers=False)

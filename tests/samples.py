@@ -105,7 +105,7 @@ def layout_arguments(name, dtype):
 
 
 # Slice lengths on both sides of each switch between kernels, for 32-bit and 64-bit keys.
-LENGTHS = [1, 2, 3, 4, 5, 8, 9, 16, 17, 32, 33, 64, 65, 256, 257, 1024, 1025, 4097]
+LENGTHS = [1, 2, 3, 4, 5, 8, 9, 16, 17, 32, 33, 64, 65, 128, 129, 256, 257, 1024, 1025, 4097]
 LENGTHS += [8192, 8193, 16384, 16385, 32769, 65536, 65537, 2**18 - 1, 2**18]
 
 # Data that defeats a histogram, a sample or a bracket.

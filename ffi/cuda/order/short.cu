@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "common/order/sorted.h"
+#include "cuda/device.cuh"
 #include "cuda/launch.cuh"
 #include "cuda/order/reader.cuh"
 #include "cuda/order/regimes.h"
@@ -11,6 +12,8 @@ namespace gpuops::cuda {
 namespace {
 
 constexpr int kSorters = 128;
+// Longer slices get a kernel of their own, whose many registers would slow the shorter ones down.
+constexpr int kLightBytes = kSortedBytes / 2;
 
 template <int kLength>
 struct Network {
@@ -54,22 +57,23 @@ __device__ void sort_padded(Key* column, int length, std::integer_sequence<int, 
 }
 
 // Uses the smallest network that is large enough.
-template <class Key, int kLength = 4>
+template <class Key, int kLength>
 __device__ void sort(Key* column, int length) {
-  if constexpr (kLength * sizeof(Key) < kSortedBytes) {
+  if constexpr (kLength * sizeof(Key) < kLightBytes) {
     if (length > kLength) return sort<Key, 2 * kLength>(column, length);
   }
   sort_padded<kLength>(column, length, std::make_integer_sequence<int, Network<kLength>::kSize>());
 }
 
-template <class Key>
-__global__ void __launch_bounds__(kSorters, 6) solve(const __grid_constant__ Statistics op) {
+template <class Key, bool kLight>
+__global__ void __launch_bounds__(kSorters, kLight ? 6 : 3)
+    solve(const __grid_constant__ Statistics op) {
   const int64_t slice = int64_t{blockIdx.x} * kSorters + threadIdx.x;
   if (slice >= op.slices.count) return;
   Key* column = dynamic_shared<Key>() + threadIdx.x;
   const Seat alone{0, 1};
   SliceReader<Key>(op.slices, slice).stage(alone, column, kSorters);
-  sort(column, static_cast<int>(op.slices.length));
+  sort<Key, kLight ? 4 : kSortedBytes / sizeof(Key)>(column, static_cast<int>(op.slices.length));
   const KeyRange kept = SortedSlice<Key, kSorters>(op.question, slice, column).solve();
   // The slice is still in the cache, in its own order.
   if (op.mask != nullptr) SliceReader<Key>(op.slices, slice).write_mask(alone, kept, op.mask);
@@ -80,7 +84,10 @@ __global__ void __launch_bounds__(kSorters, 6) solve(const __grid_constant__ Sta
 void solve_short(const Statistics& op, CudaStream stream) {
   with_key_type(op.slices.scale.type(), [&]<class Key>(Key) {
     const int64_t blocks = ceil_div<int64_t>(op.slices.count, kSorters);
-    launch(solve<Key>, {blocks, kSorters, kSorters * op.slices.length * sizeof(Key)}, stream, op);
+    const size_t bytes = op.slices.length * sizeof(Key);
+    const auto kernel = bytes <= kLightBytes ? solve<Key, true> : solve<Key, false>;
+    if (bytes > kLightBytes) allow_most_shared_memory(kernel);
+    launch(kernel, {blocks, kSorters, kSorters * bytes}, stream, op);
   });
 }
 

@@ -14,6 +14,7 @@ namespace {
 // Shorter runs do not fill a vector loop of their own.
 constexpr int64_t kLongRun = 64;
 constexpr int64_t kBoundsBatch = 256;
+constexpr int64_t kLine = 64;
 // So few intervals are found sooner one at a time.
 constexpr int64_t kFewRuns = 4;
 
@@ -63,15 +64,20 @@ void with_test(const Predicate& predicate, Body body) {
   body(predicate.test<Bits>());
 }
 
-// Asks for the elements well ahead, since the CPU's own prefetcher stops at the end of each page.
-template <class Bits, class Flag>
-void fill_flags(const Bits* elements, int64_t count, uint8_t* __restrict flags, Flag flag) {
-  constexpr int64_t kLine = 64;
+// Asks for kLine elements well ahead, since the CPU's own prefetcher stops at the end of each page.
+template <class T>
+void look_ahead(const T* elements) {
   constexpr int64_t kAhead = 2048;
+  const char* ahead = reinterpret_cast<const char*>(elements) + kAhead;
+  for (size_t line = 0; line < sizeof(T); ++line) __builtin_prefetch(ahead + line * kLine);
+}
+
+// `flag` reads through the arrays in `streams`.
+template <class Flag>
+void fill_flags(int64_t count, uint8_t* __restrict flags, Flag flag, const auto*... streams) {
   int64_t first = 0;
   for (; first + kLine <= count; first += kLine) {
-    const char* ahead = reinterpret_cast<const char*>(elements + first) + kAhead;
-    for (size_t line = 0; line < sizeof(Bits); ++line) __builtin_prefetch(ahead + line * kLine);
+    (look_ahead(streams + first), ...);
     for (int64_t i = 0; i < kLine; ++i) flags[first + i] = flag(first + i);
   }
   for (; first < count; ++first) flags[first] = flag(first);
@@ -80,14 +86,14 @@ void fill_flags(const Bits* elements, int64_t count, uint8_t* __restrict flags, 
 template <class Bits, class Test>
 void test_run(Test outside, const Bits* elements, int64_t count, Bits low, Bits high,
               uint8_t* __restrict flags) {
-  fill_flags(elements, count, flags, [=](int64_t i) { return outside(elements[i], low, high); });
+  fill_flags(count, flags, [=](int64_t i) { return outside(elements[i], low, high); }, elements);
 }
 
 template <class Bits, class Test>
 void test_each(Test outside, const Bits* elements, int64_t count, const Bits* low, const Bits* high,
                uint8_t* __restrict flags) {
-  fill_flags(elements, count, flags,
-             [=](int64_t i) { return outside(elements[i], low[i], high[i]); });
+  fill_flags(
+      count, flags, [=](int64_t i) { return outside(elements[i], low[i], high[i]); }, elements);
 }
 
 // Calls `body(values)` with some of an operand's elements: float32 where it lies, or else doubles.
@@ -103,7 +109,8 @@ void with_values(const Operand& operand, int64_t start, int64_t count, Body body
 
 void test_values(const auto* x, const auto* center, const auto* radius, int64_t count,
                  bool flag_nan, uint8_t* __restrict flags) {
-  for (int64_t i = 0; i < count; ++i) flags[i] = is_outside(x[i], center[i], radius[i], flag_nan);
+  const auto flag = [=](int64_t i) { return is_outside(x[i], center[i], radius[i], flag_nan); };
+  fill_flags(count, flags, flag, x, center, radius);
 }
 
 }  // namespace
@@ -126,7 +133,7 @@ void BlockTester<Bits>::prepare(int64_t start, int64_t count) {
     to_native(run_count);
   }
   known_run_ = run_count == 1 ? first_run : -1;
-  if (run.value() > 1 && run.value() < kLongRun) spread_intervals(run_count, count);
+  if (run.value() > 1 && run.value() < kLongRun) spread_intervals(run_count, start, count);
 }
 
 template <class Bits>
@@ -170,14 +177,20 @@ void BlockTester<Bits>::to_native(int64_t run_count) {
 
 // Each run takes whole vectors, and the next one overwrites the excess.
 template <class Bits>
-void BlockTester<Bits>::spread_intervals(int64_t run_count, int64_t count) {
+void BlockTester<Bits>::spread_intervals(int64_t run_count, int64_t start, int64_t count) {
+  const Operand& x = predicate_.x;
+  const Bits* block = x.elements<Bits>() + x.indexer.offset(start);
   for (Bits* ends : {low_, high_}) {
     std::copy_n(ends, run_count, gathered_);
     vectorized([=, of_run = gathered_, first = first_length_, length = predicate_.run.value()] {
       for (int64_t run = 0, begin = 0; run < run_count; ++run) {
         const Bits value = of_run[run];
         const int64_t end = std::min(first + run * length, count);
-        for (; begin < end; begin += kVector) std::fill_n(ends + begin, kVector, value);
+        for (; begin < end; begin += kVector) {
+          // Memory would stand idle meanwhile.
+          __builtin_prefetch(block + begin);
+          std::fill_n(ends + begin, kVector, value);
+        }
         begin = end;
       }
     });

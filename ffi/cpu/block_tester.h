@@ -36,7 +36,7 @@ class BlockTester {
 
   void find_intervals(int64_t first_run, int64_t run_count);
   void to_native(int64_t run_count);
-  void spread_intervals(int64_t run_count, int64_t count);
+  void spread_intervals(int64_t run_count, int64_t start, int64_t count);
   void test_directly(int64_t start, int64_t count, uint8_t* flags) const;
   const Bits* elements(int64_t start, int64_t count);
 

@@ -12,6 +12,7 @@ import jax_gpuops
 from cub_peer import with_cub_select
 from harness import (
     OURS,
+    Contender,
     Job,
     agrees_with,
     array_peers,
@@ -25,7 +26,7 @@ from harness import (
 )
 from mask_jobs import outside
 
-RADII = {"no": 99.0, "0.27%": 3.0, "50%": 0.6745, "100%": -1.0}
+RADII = {"no": 99.0, "0.27%": 3.0, "10%": 1.645, "50%": 0.6745, "100%": -1.0}
 
 
 def count(shape: tuple[int, ...], dtype: str, axis: int | None, radius: float = 3.0) -> Job:
@@ -77,6 +78,12 @@ def flatnonzero(length: int, hits: str) -> Job:
     return Job(mask.nbytes + 4 * size, contenders, agrees_with(contenders["jnp"]))
 
 
+def dispatch_alone(leaves: list[jax.Array]) -> Contender:
+    """A call that takes all the leaves and reads one element."""
+    compiled = jax.jit(lambda leaves: leaves[-1][0], keep_unused=True).lower(leaves).compile()
+    return Contender(lambda: compiled(leaves))
+
+
 def tree() -> Job:
     """64 layers of eight leaves: two matrices, and six vectors of different lengths."""
     shapes = [(512, 768), (512, 512), *((n,) for n in (256, 512, 768, 1024, 2048, 3584))] * 64
@@ -84,6 +91,7 @@ def tree() -> Job:
     contenders = {
         OURS: jitted(lambda leaves: jax_gpuops.tree_notnear_count(leaves, 0, 3), leaves),
         "jnp": jitted(lambda leaves: jnp.stack([outside(x, 0, 3).sum() for x in leaves]), leaves),
+        "dispatch": dispatch_alone(leaves),
     }
     return Job(sum(x.nbytes for x in leaves), contenders, agrees_with(contenders["jnp"]))
 

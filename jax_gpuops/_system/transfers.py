@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 from jax_gpuops._system import driver, pinned
 
 # One core cannot fill a pinned chunk as fast as the link empties it, so several threads take turns.
-# Each has one chunk at a time, which bounds the staging memory.
-CHUNK_BYTES = 2**23
-MOST_THREADS = 16
+# Each has one chunk at a time, which bounds the staging memory. Smaller chunks queue for the GIL.
+CHUNK_BYTES = 2**24
+MOST_THREADS = 12
 
 
 class Transfer(NamedTuple):

@@ -8,6 +8,7 @@ from hypothesis.extra import numpy as hnp
 FLOATS = [np.dtype(dtype) for dtype in (jnp.float16, jnp.bfloat16, jnp.float32, jnp.float64)]
 INTEGERS = [np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)]
 DTYPES = FLOATS + INTEGERS
+NARROW = [dtype for dtype in DTYPES if dtype.itemsize <= 2]
 # Kernels have one instance per width.
 ONE_PER_WIDTH = [np.dtype(dtype) for dtype in (jnp.int8, jnp.bfloat16, jnp.float32, jnp.float64)]
 
@@ -85,6 +86,7 @@ LAYOUTS = {
     "odd columns": ((277, 1031), (1031,), (1031,)),
     "few columns": ((40_003, 3), (3,), ()),
     "few rows": ((35, 4999), (), (4999,)),
+    "wide and tall images": ((2, 150, 4101), (2, 1, 4101), ()),
     "two rows": ((2, 8192), (8192,), ()),
     "columns of each image": ((5, 701, 13), (5, 1, 13), (13,)),
     "columns of small images": ((301, 9, 17), (301, 1, 17), ()),

@@ -84,10 +84,42 @@ def test_bounds_on_and_beside_each_element(dtype):
         for radius in radii:
             expected = oracles.notnear_center(x, center, radius)
             assert_matches(notnear_center(x, center, radius), expected)
-            # Bounds that serve two elements each take another path.
+            # Bounds that serve several elements each take other paths.
             rows = [np.reshape(bound, (-1, 1)) for bound in (center, radius)]
-            pairs = notnear_center(np.stack([x, x], 1), *rows)
-            assert_matches(pairs, np.stack([expected, expected], 1))
+            for copies in (2, 13 if dtype.itemsize <= 2 else 33):
+                mask = notnear_center(np.stack([x] * copies, 1), *rows)
+                assert_matches(mask, np.stack([expected] * copies, 1))
+
+
+@pytest.mark.vectorized
+@pytest.mark.parametrize("dtype", samples.NARROW, ids=str)
+def test_every_narrow_value_as_an_element_and_as_a_bound(dtype):
+    values = samples.any_bits(dtype, 0)
+    exact = values.astype(np.float32)
+    for x, center in ((values, exact), (exact, values)):
+        assert not notnear_center(x, center, 0).any()
+        assert_matches(notnear_center(x, center, -1), oracles.notnear_center(x, center, -1))
+        assert_matches(notnear_center(x, center, 0, flag_nan=True), np.isnan(exact))
+
+
+@pytest.mark.vectorized
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int16, np.uint16])
+def test_narrow_integers_do_not_wrap_beside_large_scalars(dtype):
+    x = samples.any_bits(np.dtype(dtype), 0)
+    for size in (100, 2**30 - 1, 2**30, 2**31 - 1, 2**32):
+        for bounds in ((x[::-1], size), (x[::-1], -size), (size, x[::-1]), (-size, x[::-1])):
+            assert_matches(notnear_center(x, *bounds), oracles.notnear_center(x, *bounds))
+
+
+@pytest.mark.vectorized
+@pytest.mark.parametrize("dtype", [np.int8, np.float32])
+@pytest.mark.parametrize("length", [4, 5, 8, 9, 12, 13, 16, 17, 32, 33, 63, 64])
+def test_bounds_that_serve_a_short_row_or_column(length, dtype):
+    x = samples.normal((4201, length), dtype, scale=20)
+    center = samples.normal((4201, 1), dtype, seed=1, scale=10)
+    expected = oracles.notnear_center(x, center, 20)
+    assert_matches(notnear_center(x, center, 20), expected)
+    assert_matches(notnear_center(x.T, center.T, 20), expected.T)
 
 
 @pytest.mark.vectorized

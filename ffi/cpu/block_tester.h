@@ -4,11 +4,14 @@
 
 #include "common/predicate.h"
 #include "common/shard.h"
+#include "cpu/spread.h"
 
 namespace gpuops::cpu {
 
 // A block's intervals and flags stay in the cache.
 inline constexpr int64_t kBlock = 4096;
+// Shorter runs do not fill a vector loop of their own.
+inline constexpr int64_t kLongRun = 64;
 
 // Clears the flags of those elements from `start` on that are the shard's padding.
 inline void clear_padding(const Shard& shard, int64_t start, int64_t count, uint8_t* flags) {
@@ -22,8 +25,8 @@ inline void clear_padding(const Shard& shard, int64_t start, int64_t count, uint
 template <class Bits>
 class BlockTester {
  public:
-  // `reuses` says whether several blocks will be tested after each `prepare`.
-  BlockTester(const Predicate& predicate, bool reuses);
+  // A `direct` one uses no intervals (direct.h).
+  BlockTester(const Predicate& predicate, bool direct) : predicate_(predicate), direct_(direct) {}
 
   // Works out the intervals of the elements from `start` on.
   void prepare(int64_t start, int64_t count);
@@ -32,24 +35,19 @@ class BlockTester {
   void test(int64_t start, int64_t count, uint8_t* flags);
 
  private:
-  static constexpr int64_t kVector = 64 / sizeof(Bits);
-
   void find_intervals(int64_t first_run, int64_t run_count);
   void to_native(int64_t run_count);
-  void spread_intervals(int64_t run_count, int64_t start, int64_t count);
-  void test_directly(int64_t start, int64_t count, uint8_t* flags) const;
+  void spread_intervals(int64_t start);
   const Bits* elements(int64_t start, int64_t count);
 
   const Predicate& predicate_;
-  // Whether each element has bounds of its own, so that intervals would not pay.
   bool direct_;
-  // How much of the first run lies in the block.
-  int64_t first_length_ = 0;
+  Runs runs_{};
   // The only run of the block before, or -1.
   int64_t known_run_ = -1;
   // Keys or native floats, indexed by run where runs are long, and otherwise by element.
-  alignas(64) Bits low_[kBlock + kVector];
-  alignas(64) Bits high_[kBlock + kVector];
+  alignas(64) Bits low_[kBlock + kLongRun];
+  alignas(64) Bits high_[kBlock + kLongRun];
   alignas(64) Bits gathered_[kBlock];
 };
 

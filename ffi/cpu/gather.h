@@ -7,6 +7,10 @@
 
 namespace gpuops::cpu {
 
+inline bool lies_in_order(const Operand& operand, int64_t start, int64_t count) {
+  return operand.indexer.step() == 1 && operand.indexer.stretch_from(start) >= count;
+}
+
 // Copies `count` consecutive elements of a broadcast operand to `out`, through `convert`.
 template <class Bits, class Out, class Convert>
 void gather(const Operand& operand, int64_t start, int64_t count, Out* __restrict out,
@@ -27,6 +31,10 @@ void gather(const Operand& operand, int64_t start, int64_t count, Out* __restric
   }
 }
 
-void gather_doubles(const Operand& operand, int64_t start, int64_t count, double* out);
+void gather_values(const Operand& operand, int64_t start, int64_t count, double* out);
+// For an array of float32, or of anything narrower.
+void gather_values(const Operand& operand, int64_t start, int64_t count, float* out);
+// For an array of 8-bit or 16-bit integers.
+void gather_values(const Operand& operand, int64_t start, int64_t count, int32_t* out);
 
 }  // namespace gpuops::cpu

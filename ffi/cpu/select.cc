@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "cpu/block_tester.h"
+#include "cpu/direct.h"
 #include "cpu/parallel.h"
 #include "cpu/vectorize.h"
 
@@ -47,7 +48,7 @@ class Selection {
     const int64_t grain =
         cpu::kTaskBytes / (std::clamp<int64_t>(listing_.segment, 1, kChunk) * sizeof(Bits));
     cpu::parallel_for(pool, chunk_count, grain, [&](int64_t first, int64_t last) {
-      cpu::BlockTester<Bits> tester(predicate_, false);
+      cpu::BlockTester<Bits> tester(predicate_, cpu::suits_direct_test(predicate_, 1));
       for (int64_t chunk = first; chunk < last; ++chunk) mark(tester, chunk);
     });
     std::partial_sum(hits_before_.begin(), hits_before_.end(), hits_before_.begin());

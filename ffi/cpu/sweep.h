@@ -5,6 +5,7 @@
 
 #include "common/predicate.h"
 #include "cpu/block_tester.h"
+#include "cpu/direct.h"
 #include "cpu/parallel.h"
 
 namespace gpuops::cpu {
@@ -36,10 +37,15 @@ class Panels {
   int64_t pitch() const { return pitch_; }
   int64_t mean_size() const { return ceil_div(segment_, across_ * down_); }
 
+  // The number of blocks that have the same intervals.
+  int64_t repeats() const { return repeating_ ? ceil_div(segment_, pitch_) : 1; }
+  // Whether a panel lies below the one before it, and so has that one's intervals.
+  bool continues(int64_t index) const { return repeating_ && index % down_ != 0; }
+
   Panel operator[](int64_t index) const {
-    const int64_t column = index % across_ * kBlock;
-    const int64_t segment_start = index / across_ / down_ * segment_;
-    const int64_t top = segment_start + index / across_ % down_ * pitch_ * kRows;
+    const int64_t column = index / down_ % across_ * kBlock;
+    const int64_t segment_start = index / down_ / across_ * segment_;
+    const int64_t top = segment_start + index % down_ * pitch_ * kRows;
     return {top + column, std::min(top + pitch_ * kRows, segment_start + segment_),
             std::min(kBlock, pitch_ - column)};
   }
@@ -66,8 +72,8 @@ class Panels {
 template <class Bits>
 class PanelSweep {
  public:
-  PanelSweep(const Panels& panels, int64_t index, BlockTester<Bits>& tester)
-      : panels_(panels), panel_(panels[index]), tester_(tester) {}
+  PanelSweep(const Panels& panels, int64_t index, BlockTester<Bits>& tester, bool prepared)
+      : panels_(panels), panel_(panels[index]), tester_(tester), prepared_(prepared) {}
 
   bool repeating() const { return panels_.repeating(); }
   // The start and the length of the first block, which is as long as any.
@@ -79,7 +85,8 @@ class PanelSweep {
   void for_each_block(Visit visit) {
     for (int64_t start = panel_.start; start < panel_.end; start += panels_.pitch()) {
       const int64_t count = std::min(panel_.width, panel_.end - start);
-      if (start == panel_.start || !repeating()) tester_.prepare(start, count);
+      if (!prepared_) tester_.prepare(start, count);
+      prepared_ = repeating();
       visit(tester_, start, count);
     }
   }
@@ -88,17 +95,27 @@ class PanelSweep {
   const Panels& panels_;
   Panels::Panel panel_;
   BlockTester<Bits>& tester_;
+  bool prepared_;
 };
 
 // Calls `visit(PanelSweep&)` for every panel of the frame, on the pool's threads.
 template <class Bits, class Visit>
 void sweep(const ThreadPool& pool, const Predicate& predicate, Repetition repetition, Visit visit) {
   const Panels panels(predicate.size, repetition);
-  const int64_t grain = kTaskBytes / (panels.mean_size() * predicate.x.type.bytes);
+  // A direct test looks its bounds up for each block, which narrow blocks do not repay.
+  const bool direct =
+      panels.pitch() >= kBlock / 4 && suits_direct_test(predicate, panels.repeats());
+  int64_t grain = kTaskBytes / (panels.mean_size() * predicate.x.type.bytes);
+  if (panels.repeating()) {
+    // Each task finds its intervals anew, so there are just enough to even out the threads' loads.
+    const int64_t task_count = 8 * std::max<int64_t>(pool.thread_count, 1);
+    grain = std::max(grain, panels.count() / task_count);
+  }
   parallel_for(pool, panels.count(), grain, [&](int64_t first, int64_t last) {
-    BlockTester<Bits> tester(predicate, panels.repeating());
+    BlockTester<Bits> tester(predicate, direct);
     for (int64_t index = first; index < last; ++index) {
-      PanelSweep<Bits> panel(panels, index, tester);
+      const bool prepared = index != first && panels.continues(index);
+      PanelSweep<Bits> panel(panels, index, tester, prepared);
       visit(panel);
     }
   });

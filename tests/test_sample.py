@@ -92,6 +92,7 @@ def test_coordinates_that_name_no_place(order):
     np.testing.assert_array_equal(results["wrap"][:3] + results["wrap"][4:], [NAN, NAN, NAN, 40])
 
 
+@pytest.mark.vectorized
 @pytest.mark.parametrize("shape", [(), (0,), (3, 0), (70_001,), (33, 129), (5, 9, 200)], ids=str)
 def test_any_shape_of_coordinates(shape):
     image = samples.normal((9, 11), np.int16, scale=99)

@@ -80,13 +80,14 @@ struct Sampler {
     return sample_near_edge(*this, image, y, x, fill);
   }
 
- private:
+  // The taps of a coordinate, as if the image had no edge.
   GPUOPS_SHARED Taps<Real> unfolded(Real coordinate) const {
     const Real whole = is_linear ? std::floor(coordinate) : std::round(coordinate);
     const auto first = static_cast<int>(whole);
     return {first, first + 1, is_linear ? coordinate - whole : 0};
   }
 
+ private:
   GPUOPS_OUTLINED static Bits sample_near_edge(Sampler self, const Bits* image, Real y, Real x,
                                                Bits fill) {
     const Taps<Real> rows = self.folded(y, self.height);

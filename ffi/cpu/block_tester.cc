@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <type_traits>
+#include <utility>
 
 #include "cpu/direct.h"
 #include "cpu/fill_flags.h"
@@ -65,21 +66,22 @@ void test_each(Test outside, const Bits* elements, int64_t count, const Bits* lo
 template <class Bits>
 void BlockTester<Bits>::prepare(int64_t start, int64_t count) {
   if (direct_) return;
-  runs_ = Runs(predicate_.run, start, count);
-  if (runs_.count > 1 || runs_.first != known_run_) {
-    find_intervals(runs_.first, runs_.count);
-    to_native(runs_.count);
+  const Runs before = std::exchange(runs_, Runs(predicate_.run, start, count));
+  const bool stays_in_one_run =
+      before.count == 1 && runs_.count == 1 && before.first == runs_.first;
+  if (!stays_in_one_run) {
+    find_intervals();
+    to_native();
   }
-  known_run_ = runs_.count == 1 ? runs_.first : -1;
   if (runs_.length > 1 && runs_.length < kLongRun) spread_intervals(start);
 }
 
 template <class Bits>
-void BlockTester<Bits>::find_intervals(int64_t first_run, int64_t run_count) {
+void BlockTester<Bits>::find_intervals() {
   const Format<Bits> format(predicate_.x.type);
-  if (run_count < kFewRuns || !has_double_bounds(predicate_)) {
-    for (int64_t i = 0; i < run_count; ++i) {
-      const Interval<Bits> interval = predicate_.interval<Bits>(first_run + i);
+  if (runs_.count < kFewRuns || !has_double_bounds(predicate_)) {
+    for (int64_t i = 0; i < runs_.count; ++i) {
+      const Interval<Bits> interval = predicate_.interval<Bits>(runs_.first + i);
       low_[i] = interval.low;
       high_[i] = interval.high;
     }
@@ -87,10 +89,10 @@ void BlockTester<Bits>::find_intervals(int64_t first_run, int64_t run_count) {
   }
   double center[kBoundsBatch];
   double radius[kBoundsBatch];
-  for (int64_t done = 0; done < run_count; done += kBoundsBatch) {
-    const int64_t count = std::min(kBoundsBatch, run_count - done);
-    gather_values(predicate_.center, first_run + done, count, center);
-    gather_values(predicate_.radius, first_run + done, count, radius);
+  for (int64_t done = 0; done < runs_.count; done += kBoundsBatch) {
+    const int64_t count = std::min(kBoundsBatch, runs_.count - done);
+    gather_values(predicate_.center, runs_.first + done, count, center);
+    gather_values(predicate_.radius, runs_.first + done, count, radius);
     vectorized([&] {
       if (format.is_float()) {
         fill_intervals(center, radius, count, low_ + done, high_ + done,
@@ -104,10 +106,10 @@ void BlockTester<Bits>::find_intervals(int64_t first_run, int64_t run_count) {
 }
 
 template <class Bits>
-void BlockTester<Bits>::to_native(int64_t run_count) {
+void BlockTester<Bits>::to_native() {
   const Format<Bits> format(predicate_.x.type);
   if (!is_native(format)) return;
-  vectorized([format, run_count, low = low_, high = high_] {
+  vectorized([format, run_count = runs_.count, low = low_, high = high_] {
     for (int64_t i = 0; i < run_count; ++i) low[i] = format.from_key(low[i]);
     for (int64_t i = 0; i < run_count; ++i) high[i] = format.from_key(high[i]);
   });

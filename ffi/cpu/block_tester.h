@@ -35,16 +35,14 @@ class BlockTester {
   void test(int64_t start, int64_t count, uint8_t* flags);
 
  private:
-  void find_intervals(int64_t first_run, int64_t run_count);
-  void to_native(int64_t run_count);
+  void find_intervals();
+  void to_native();
   void spread_intervals(int64_t start);
   const Bits* elements(int64_t start, int64_t count);
 
   const Predicate& predicate_;
   bool direct_;
   Runs runs_{};
-  // The only run of the block before, or -1.
-  int64_t known_run_ = -1;
   // Keys or native floats, indexed by run where runs are long, and otherwise by element.
   alignas(64) Bits low_[kBlock + kLongRun];
   alignas(64) Bits high_[kBlock + kLongRun];

@@ -1,5 +1,6 @@
 #include "common/call.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "common/error.h"
@@ -30,6 +31,16 @@ Call::Call(std::vector<Buffer> operands, std::vector<Buffer> results, const Attr
   for (int64_t& extent : frame_) {
     if (extent == kUnknown) extent = 1;
   }
+}
+
+Shape Call::extents_where(bool reduced) const {
+  const ShapeView axes = attributes_.integers("axes");
+  Shape extents = frame_;
+  const auto rank = static_cast<int64_t>(extents.size());
+  for (int64_t axis = 0; axis < rank; ++axis) {
+    if ((std::ranges::count(axes, axis - rank) != 0) != reduced) extents[axis] = 1;
+  }
+  return extents;
 }
 
 // To keep XLA from splitting some dimensions, Grid.call moves them behind the others, while the

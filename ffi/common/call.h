@@ -37,6 +37,9 @@ class Call {
   Call(std::vector<Buffer> operands, std::vector<Buffer> results, const Attributes& attributes);
 
   ShapeView frame() const { return frame_; }
+  // The frame with extent 1 in the call's `axes`, or with extent 1 in all the others.
+  Shape kept_extents() const { return extents_where(false); }
+  Shape reduced_extents() const { return extents_where(true); }
   const Buffer& operand(size_t index) const { return operands_.at(index); }
   const Buffer& result(size_t index) const { return results_.at(index); }
   std::span<const Buffer> operands() const { return operands_; }
@@ -44,6 +47,7 @@ class Call {
   const Attributes& attributes() const { return attributes_; }
 
  private:
+  Shape extents_where(bool reduced) const;
   void restore_order(ShapeView places);
   void align(Buffer& buffer, ShapeView spans);
 

@@ -23,7 +23,7 @@ struct RelayPass {
   explicit RelayPass(const Call& call)
       : slices(call),
         relays(static_cast<const Relay*>(call.operand(1).data)),
-        relay_of_slice(kept_extents(call), call.operand(1).strides),
+        relay_of_slice(call.kept_extents(), call.operand(1).strides),
         tasks_per_slice(call.operand(1).tail / sizeof(Relay)) {
     require(call.operand(1).type.bytes == 1 && tasks_per_slice > 0, "the relays must be bytes");
   }
@@ -49,7 +49,7 @@ struct Tally : RelayPass {
         shape{static_cast<int>(call.attributes().integer("bin_bits"))},
         tallies(static_cast<double*>(call.result(0).data)),
         tally_bytes(call.result(0).size() * sizeof(double)),
-        tally_of_slice(kept_extents(call), call.result(0).strides) {
+        tally_of_slice(call.kept_extents(), call.result(0).strides) {
     require(shape.bin_bits >= 2 && shape.bin_bits <= kMostBinBits &&
                 call.result(0).type == kFloat64 &&
                 call.result(0).tail == tasks_per_slice * shape.words(),

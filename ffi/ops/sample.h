@@ -6,7 +6,6 @@
 #include "common/call.h"
 #include "common/error.h"
 #include "common/operand.h"
-#include "common/order/slices.h"
 #include "common/sampler.h"
 #include "common/workspace.h"
 
@@ -32,7 +31,7 @@ struct Sample {
   bool is_linear;
   Mode mode;
 
-  explicit Sample(const Call& call) : Sample(call, kept_extents(call)) {}
+  explicit Sample(const Call& call) : Sample(call, call.kept_extents()) {}
 
   // Calls `body(sampler)` with the Sampler for these dtypes.
   template <class Body>

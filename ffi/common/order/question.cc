@@ -3,7 +3,6 @@
 #include <limits>
 
 #include "common/error.h"
-#include "common/order/slices.h"
 
 namespace gpuops {
 
@@ -20,7 +19,7 @@ Question::Question(const Call& call, int64_t slice_length)
       scale(call.operand(0).type),
       length(slice_length) {
   const Attributes& attributes = call.attributes();
-  const Shape kept = kept_extents(call);
+  const Shape kept = call.kept_extents();
   size_t taken = 0;
   const auto next_result = [&]() -> const Buffer& {
     require(call.result(taken).size() == product(kept) * tasks_per_slice(),

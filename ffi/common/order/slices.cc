@@ -1,19 +1,7 @@
 #include "common/order/slices.h"
 
-#include <algorithm>
-
 namespace gpuops {
 namespace {
-
-Shape extents_where(const Call& call, bool reduced) {
-  const ShapeView axes = call.attributes().integers("axes");
-  Shape extents(call.frame().begin(), call.frame().end());
-  const auto rank = static_cast<int64_t>(extents.size());
-  for (int64_t axis = 0; axis < rank; ++axis) {
-    if ((std::ranges::count(axes, axis - rank) != 0) != reduced) extents[axis] = 1;
-  }
-  return extents;
-}
 
 Shape row_major_strides(ShapeView extents) {
   Shape strides(extents.size());
@@ -25,10 +13,7 @@ Shape row_major_strides(ShapeView extents) {
 
 }  // namespace
 
-Shape kept_extents(const Call& call) { return extents_where(call, false); }
-Shape reduced_extents(const Call& call) { return extents_where(call, true); }
-
-Slices::Slices(const Call& call) : Slices(call, kept_extents(call), reduced_extents(call)) {}
+Slices::Slices(const Call& call) : Slices(call, call.kept_extents(), call.reduced_extents()) {}
 
 Slices::Slices(const Call& call, const Shape& kept, const Shape& reduced)
     : data(call.operand(0).data),

@@ -8,10 +8,6 @@
 
 namespace gpuops {
 
-// The frame with extent 1 in the call's `axes`, or with extent 1 in all the others.
-Shape kept_extents(const Call& call);
-Shape reduced_extents(const Call& call);
-
 // The first operand, as the slices along the call's `axes`. They are read where they lie.
 struct Slices {
   const void* data;

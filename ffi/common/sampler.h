@@ -39,6 +39,10 @@ struct Sampler {
            x < static_cast<Real>(width - 1);
   }
 
+  GPUOPS_SHARED const Bits* pixel(const Bits* image, int row, int column) const {
+    return image + int64_t{row} * width + column;
+  }
+
   // The pixels around an interior point.
   struct Patch {
     Bits pixels[4];
@@ -49,7 +53,7 @@ struct Sampler {
   GPUOPS_SHARED Patch patch(const Bits* image, Real y, Real x) const {
     const Taps<Real> rows = unfolded(y);
     const Taps<Real> columns = unfolded(x);
-    const Bits* top = image + int64_t{rows.first} * width + columns.first;
+    const Bits* top = pixel(image, rows.first, columns.first);
     if (!is_linear) return {{*top}, 0, 0};
     return {{top[0], top[1], top[width], top[width + 1]}, rows.weight, columns.weight};
   }
@@ -96,7 +100,7 @@ struct Sampler {
       return self.format.is_float() ? Format<Bits>::kLowBits : 0;
     }
     const auto at = [&](int row, int column) {
-      return row < 0 || column < 0 ? fill : image[int64_t{row} * self.width + column];
+      return row < 0 || column < 0 ? fill : *self.pixel(image, row, column);
     };
     return self.blend({{at(rows.first, columns.first), at(rows.first, columns.second),
                         at(rows.second, columns.first), at(rows.second, columns.second)},

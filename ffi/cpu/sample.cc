@@ -34,7 +34,7 @@ void sample_interior(const Sample& op, Sampler<Bits, Real> sampler, int64_t firs
     rights[i] = column.weight;
   }
   const auto top_left = [&](int64_t i) {
-    return op.image_of<Bits>(first + i) + int64_t{rows[i]} * sampler.width + columns[i];
+    return sampler.pixel(op.image_of<Bits>(first + i), rows[i], columns[i]);
   };
   if (!sampler.is_linear) {
     for (int64_t i = 0; i < count; ++i) result[i] = *top_left(i);

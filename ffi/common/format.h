@@ -51,15 +51,20 @@ class Format {
 
   GPUOPS_SHARED Bits infinity() const { return kTopBit - (Bits{1} << mantissa_bits()); }
 
-  GPUOPS_SHARED double float_value(Bits bits) const {
+  template <class Real = double>
+  GPUOPS_SHARED Real float_value(Bits bits) const {
+    static_assert(sizeof(Real) >= sizeof(Bits));
     if constexpr (sizeof(Bits) == 8) {
       return std::bit_cast<double>(bits);
     } else if constexpr (sizeof(Bits) == 4) {
       return std::bit_cast<float>(bits);
     } else {
+      // Where the exponents are equally wide, the shift alone will do.
+      if (sizeof(Real) == 4 && exponent_bias() == kBias<Real>) return shifted<Real>(bits);
       const Bits magnitude = bits & kLowBits;
-      const double special = magnitude == infinity() ? Limits::infinity() : Limits::quiet_NaN();
-      const double size = magnitude < infinity() ? widen(magnitude) : special;
+      const auto special =
+          static_cast<Real>(magnitude == infinity() ? Limits::infinity() : Limits::quiet_NaN());
+      const Real size = magnitude < infinity() ? widen<Real>(magnitude) : special;
       return bits & kTopBit ? -size : size;
     }
   }
@@ -94,6 +99,12 @@ class Format {
  private:
   using Signed = std::make_signed_t<Bits>;
   using Limits = std::numeric_limits<double>;
+  template <class Real>
+  using WordOf = std::conditional_t<sizeof(Real) == 8, uint64_t, uint32_t>;
+  template <class Real>
+  static constexpr int kMantissaBits = std::numeric_limits<Real>::digits - 1;
+  template <class Real>
+  static constexpr uint64_t kBias = std::numeric_limits<Real>::max_exponent - 1;
 
   GPUOPS_SHARED static Bits spread_top_bit(Bits bits) {
     return static_cast<Signed>(bits) >> (kBits - 1);
@@ -105,11 +116,17 @@ class Format {
 
   GPUOPS_SHARED uint64_t exponent_bias() const { return (infinity() >> mantissa_bits()) / 2; }
 
-  // Shifted into place, a narrow float is a double that is off by a fixed power of two. That holds
-  // for subnormals too, so converting either way takes a shift and a multiplication.
-  GPUOPS_SHARED double widen(Bits magnitude) const {
-    return std::bit_cast<double>(uint64_t{magnitude} << (52 - mantissa_bits())) *
-           std::bit_cast<double>((2046 - exponent_bias()) << 52);
+  // Shifted into place, a narrow float is a wide one that is off by a fixed power of two. That
+  // holds for subnormals too, so converting either way takes a shift and a multiplication.
+  template <class Real>
+  GPUOPS_SHARED Real shifted(Bits bits) const {
+    return std::bit_cast<Real>(WordOf<Real>{bits} << (kMantissaBits<Real> - mantissa_bits()));
+  }
+
+  template <class Real = double>
+  GPUOPS_SHARED Real widen(Bits magnitude) const {
+    const auto exponent = static_cast<WordOf<Real>>(2 * kBias<Real> - exponent_bias());
+    return shifted<Real>(magnitude) * std::bit_cast<Real>(exponent << kMantissaBits<Real>);
   }
 
   // One of the two floats next to a non-negative `size`, or that very float if there is one.

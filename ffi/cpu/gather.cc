@@ -1,7 +1,5 @@
 #include "cpu/gather.h"
 
-#include <bit>
-
 #include "common/format.h"
 #include "cpu/vectorize.h"
 
@@ -18,14 +16,11 @@ void gather_narrow_integers(const Operand& operand, int64_t start, int64_t count
   return is_signed ? widen(int16_t{}) : widen(uint16_t{});
 }
 
-// Format widens to float64, which fills only half as many lanes.
-float from_bfloat16(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
-
-float from_float16(uint16_t bits) {
-  const uint32_t magnitude = bits & 0x7fffU;
-  const float finite = std::bit_cast<float>(magnitude << 13) * 0x1p112F;
-  const uint32_t special = magnitude >= 0x7c00U ? 0x7f800000U : 0;
-  return std::bit_cast<float>(std::bit_cast<uint32_t>(finite) | special | (bits & 0x8000U) << 16);
+// A constant type lets the compiler simplify the conversion.
+template <DType kType>
+void gather_narrow_floats(const Operand& operand, int64_t start, int64_t count, float* out) {
+  gather<uint16_t>(operand, start, count, out,
+                   [](uint16_t bits) { return Format<uint16_t>(kType).float_value<float>(bits); });
 }
 
 }  // namespace
@@ -49,9 +44,9 @@ void gather_values(const Operand& operand, int64_t start, int64_t count, float* 
     if (operand.type == kFloat32) {
       gather<float>(operand, start, count, out, [](float value) { return value; });
     } else if (operand.type == kBFloat16) {
-      gather<uint16_t>(operand, start, count, out, [](auto bits) { return from_bfloat16(bits); });
+      gather_narrow_floats<kBFloat16>(operand, start, count, out);
     } else if (operand.type == kFloat16) {
-      gather<uint16_t>(operand, start, count, out, [](auto bits) { return from_float16(bits); });
+      gather_narrow_floats<kFloat16>(operand, start, count, out);
     } else {
       gather_narrow_integers(operand, start, count, out);
     }

@@ -29,7 +29,7 @@ class Case:
     elementwise: bool = False
     # The most elements that one collective may carry.
     exchanged: int = 0
-    # Whether its slices are so short that they are moved, as test_statistics_sharded.py checks.
+    # Whether its slices are so short that they move by all-to-all, which `exchanged` leaves out.
     moves_slices: bool = False
     stops_gradients: bool = False
     # Whether XLA's own ops stand in for the kernel on Auto axes.
@@ -111,7 +111,12 @@ CASES = [
         exchanged=3,
     ),
     of_both("median", lambda op, x: op(x), exchanged=HISTOGRAMS),
-    of_both("nanpercentile", lambda op, x: op(x, [9, 80], 0), moves_slices=True),
+    of_both(
+        "nanpercentile",
+        lambda op, x: op(x, [9, 80], 0),
+        exchanged=2 * SHAPE["columns"],
+        moves_slices=True,
+    ),
     of_both(
         "quantile",
         lambda op, x, q: op(x, abs(q[0, 0]) % 1, method="lower"),
@@ -138,6 +143,7 @@ CASES = [
         of_both(
             "sigma_clip",
             lambda op, x: op(x, 1.25, axis=1),
+            exchanged=SHAPE["rows"],
             moves_slices=True,
             stops_gradients=True,
             sums_floats=True,

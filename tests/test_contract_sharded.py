@@ -18,19 +18,22 @@ from meshes import line, plane, put, shard_size, spec_for
 pytestmark = [pytest.mark.sharded, each_case]
 
 
-def assert_stays_sharded(case, compiled, largest_shard, exchanged):
+def assert_stays_sharded(case, compiled, mesh, largest_shard, exchanged):
     if case.may_have_no_kernel and not kernel_inputs(compiled):
         assert_exchanges_at_most(compiled, exchanged)
     elif not case.moves_slices:
         assert_never_gathered(compiled, largest_shard, exchanged)
+    elif not mesh.auto_axes:
+        # On Auto axes, XLA may gather short slices.
+        assert_never_gathered(compiled, largest_shard, exchanged, kinds=["all-gather"])
 
 
 def check(case, function, arguments, expected, batch=1, unavoidable=0):
     compiled = jax.jit(function).lower(*arguments).compile()
     result = compiled(*arguments)
     case.assert_matches(result, expected)
-    largest_shard = max(map(shard_size, arguments))
-    assert_stays_sharded(case, compiled, largest_shard, max(batch * case.exchanged, unavoidable))
+    mesh, largest_shard = arguments[0].sharding.mesh, max(map(shard_size, arguments))
+    assert_stays_sharded(case, compiled, mesh, largest_shard, max(batch * case.exchanged, unavoidable))
     return result
 
 
@@ -117,8 +120,10 @@ def test_uneven_shards(case, spec, rows, columns):
     arguments = [put(array, mesh, spec) for array in data]
     compiled = jax.jit(agrees).lower(*arguments).compile()
     assert all(compiled(*arguments))
+    # A count along an axis adds up a result whose size depends on the shape.
     reduced = [np.size(each) for each in jax.tree.leaves(expected) if np.ndim(each) < 2]
-    assert_stays_sharded(case, compiled, shard_size(arguments[0]), max(case.exchanged, *reduced, 1))
+    exchanged = max(case.exchanged, *reduced, 1)
+    assert_stays_sharded(case, compiled, mesh, shard_size(arguments[0]), exchanged)
 
 
 def per_shard(op):
@@ -197,7 +202,7 @@ def test_vmap_over_a_sharded_axis(case, kind, mapped_argument):
     )
     case.assert_matches(compiled(*arguments), expected)
     assert_stays_sharded(
-        case, compiled, 4 * math.prod(SHAPE.values()) // DEVICES, 4 * case.exchanged
+        case, compiled, mesh, 4 * math.prod(SHAPE.values()) // DEVICES, 4 * case.exchanged
     )
 
 

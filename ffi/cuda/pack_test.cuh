@@ -66,29 +66,33 @@ __device__ inline uint32_t greater_or(uint32_t a, uint32_t b, uint32_t tie) {
   return tie;
 }
 
-// Fills each 16-bit lane with its top bit.
-__device__ inline uint32_t spread_top_bits(uint32_t word) {
-  asm("prmt.b32 %0, %0, 0, 0xbb99;" : "+r"(word));
-  return word;
+// Like __byte_perm, but a selector from 8 up fills its byte with the top bit of the one it picks.
+__device__ inline uint32_t pick_bytes(uint32_t low, uint32_t high, uint32_t selectors) {
+  asm("prmt.b32 %0, %0, %1, %2;" : "+r"(low) : "r"(high), "r"(selectors));
+  return low;
 }
 
-// OutsideTest on all the narrow lanes of a register at once. Each lane's top bit is its answer. One
-// lane at a time, the integer units could not keep up with memory.
+// OutsideTest on all the narrow lanes of a register at once. A lane's top bit is clear if it is
+// outside. The integer units barely keep up with memory, so each instruction here counts.
 template <class Bits>
-__device__ uint32_t test_word(OutsideTest<Bits> test, uint32_t word, uint32_t low, uint32_t high) {
+__device__ uint32_t passing_lanes(OutsideTest<Bits> test, uint32_t word, uint32_t low,
+                                  uint32_t high) {
   constexpr uint32_t kOnes = Pack<Bits>::kOnes;
   constexpr uint32_t kTop = Format<Bits>::kTopBit * kOnes;
-  uint32_t key = word ^ (test.format.flip() * kOnes);
+  uint32_t negative_floats = 0;
   uint32_t spared = 0;
   if constexpr (sizeof(Bits) > 1) {
-    key ^= spread_top_bits(word) & (test.format.negative_flip() * kOnes);
+    constexpr uint32_t kSignOfEachLane = 0xbb99;
+    constexpr uint32_t kZeros = 0x4444;
+    negative_floats = pick_bytes(word, 0, test.format.is_float() ? kSignOfEachLane : kZeros);
     spared = (word & ~kTop) + (Format<Bits>::kLowBits - test.largest_flagged_magnitude) * kOnes;
   }
-  // The borrow from the low bits stops at the top bit, which the minuend has set.
-  const uint32_t raised = key | kTop;
-  const uint32_t from_low = greater_or(key, low, raised - (low & ~kTop));
-  const uint32_t up_to_high = greater_or(high, key, (high | kTop) + kTop - raised);
-  return ~((from_low & up_to_high) | spared);
+  // The keys in two parts. A borrow from the low bits stops at the top bit, which is raised.
+  const uint32_t key_tops = word ^ (test.format.flip() * kOnes);
+  const uint32_t raised = (word ^ negative_floats) | kTop;
+  const uint32_t from_low = greater_or(key_tops, low, raised - (low & ~kTop));
+  const uint32_t up_to_high = greater_or(high, key_tops, (high | kTop) + kTop - raised);
+  return (from_low & up_to_high) | spared;
 }
 
 template <class Bits>
@@ -101,17 +105,17 @@ __device__ Flags<Bits> test_pack(OutsideTest<Bits> test, const Pack<Bits>& pack,
       flags.set(lane, test(pack[lane], bounds.low[lane], bounds.high[lane]));
     }
   } else {
-    const auto tops = [&](int i) {
-      return test_word(test, pack.words[i], bounds.low.words[i], bounds.high.words[i]);
+    const auto passing = [&](int i) {
+      return passing_lanes(test, pack.words[i], bounds.low.words[i], bounds.high.words[i]);
     };
-    constexpr int kOddBytes = 0x7531;
+    constexpr uint32_t kTopsOfOddBytes = 0xfdb9;
 #pragma unroll
     for (int i = 0; i < Flags<Bits>::kWords; ++i) {
       if constexpr (sizeof(Bits) == 1) {
-        flags.words[i] = tops(i) >> 7 & Pack<uint8_t>::kOnes;
+        flags.words[i] = ~passing(i) >> 7 & Pack<uint8_t>::kOnes;
       } else {
         flags.words[i] =
-            __byte_perm(tops(2 * i), tops(2 * i + 1), kOddBytes) >> 7 & Pack<uint8_t>::kOnes;
+            ~pick_bytes(passing(2 * i), passing(2 * i + 1), kTopsOfOddBytes) & Pack<uint8_t>::kOnes;
       }
     }
   }

@@ -128,3 +128,7 @@ DISTRIBUTIONS = {
 def distributed(name, length, dtype=np.float32):
     with np.errstate(over="ignore"):
         return DISTRIBUTIONS[name](normal(length, np.float64)).astype(dtype)
+
+
+def distributed_columns(length):
+    return np.stack([distributed(name, length) for name in DISTRIBUTIONS], 1)

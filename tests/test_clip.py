@@ -129,6 +129,11 @@ def test_difficult_data(name, rule):
     check(samples.distributed(name, 2**19 + 2), **rule)
 
 
+@each_rule
+def test_difficult_data_in_strided_slices(rule):
+    check(samples.distributed_columns(20_011), axis=0, **rule)
+
+
 def test_the_bounds_reproduce_the_mask_and_reruns_agree():
     x = samples.normal((3, 2**19)) ** 3
     clipped = jax.device_get(sigma_clip(x, axis=1))

@@ -33,7 +33,9 @@ def check(case, function, arguments, expected, batch=1, unavoidable=0):
     result = compiled(*arguments)
     case.assert_matches(result, expected)
     mesh, largest_shard = arguments[0].sharding.mesh, max(map(shard_size, arguments))
-    assert_stays_sharded(case, compiled, mesh, largest_shard, max(batch * case.exchanged, unavoidable))
+    assert_stays_sharded(
+        case, compiled, mesh, largest_shard, max(batch * case.exchanged, unavoidable)
+    )
     return result
 
 

@@ -153,6 +153,12 @@ def test_difficult_data(name, length):
     check_all(samples.distributed(name, length))
 
 
+@pytest.mark.parametrize("length", [20_011, 70_001])
+def test_difficult_data_in_strided_slices(length):
+    """These slices are bracketed from the smallest samples."""
+    check_all(samples.distributed_columns(length), 0)
+
+
 def test_a_sample_that_misleads():
     """Only a few elements are numbers, so the sample holds too few of them to bracket anything."""
     a = np.full(2**20, NAN, np.float32)
@@ -178,8 +184,8 @@ def test_axes_that_are_not_adjacent(shape):
     check_all(samples.normal(shape), (0, 2))
 
 
-@pytest.mark.parametrize("shape", [(70_000, 5), (70_000, 67), (300, 17_000)], ids=str)
-def test_very_many_slices(shape):
+@pytest.mark.parametrize("shape", [(70_000, 5), (70_000, 67), (300, 17_000), (70, 2**18)], ids=str)
+def test_many_slices(shape):
     a = samples.normal(shape)
     expected = np.median(a.astype(np.float64), 1).astype(np.float32)
     assert_matches([median(a, 1), median(a.T.copy(), 0)], [expected] * 2)

@@ -7,6 +7,7 @@
 
 #include "common/order/clipper.h"
 #include "common/order/quantile.h"
+#include "common/order/sample_size.h"
 #include "common/order/search.h"
 
 namespace gpuops {
@@ -29,14 +30,6 @@ struct Bracket {
   // several histograms, unless the bracket is so narrow that one would do.
   GPUOPS_SHARED bool is_crowded() const { return !is_stored && high - low > 2048; }
 };
-
-// How many keys to sample from a slice, if a store can hold that many. Zero means not to.
-inline int64_t sample_size(int64_t length, int64_t store_capacity) {
-  constexpr int64_t kFewest = 4096;
-  const int64_t wanted = std::max(length / 1024, std::min(length / 64, 8 * kFewest));
-  const int64_t size = std::min({wanted, store_capacity, 256 * kFewest});
-  return size < kFewest ? 0 : size;
-}
 
 // What a team knows about its slice. It looks for up to kGroup quantiles at once.
 template <int kGroup>
@@ -70,9 +63,6 @@ class Solver {
   GPUOPS_KERNEL void solve() { question_.statistic == Statistic::kQuantile ? quantiles() : clip(); }
 
  private:
-  // A bracket reaches this many standard errors to each side, and so fails once in 2000 times.
-  static constexpr double kReach = 3.5;
-
   GPUOPS_KERNEL void quantiles() {
     constexpr int64_t kGroup = Team::OwnNotes::kMostBrackets;
     const View view = View::by_value();
@@ -151,7 +141,7 @@ class Solver {
           static_cast<double>(of_numbers ? notes_.below_last_key : team_.sample_size());
       const double given = notes_.fractions[i / 2];
       const double fraction = given > 0 ? std::min(given, 1.0) : 0;
-      const double reach = kReach * std::sqrt(size * fraction * (1 - fraction)) + 2;
+      const double reach = kBracketReach * std::sqrt(size * fraction * (1 - fraction)) + 2;
       const double rank = fraction * size + (i % 2 == 0 ? -reach : reach);
       const uint64_t last = view.last_key(question_.scale);
       notes_.searches[i] = rank < 0 ? Search::found(0)

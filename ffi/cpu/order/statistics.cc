@@ -64,7 +64,7 @@ void solve_long(const Statistics& op, const ThreadPool& pool, int64_t grain) {
   const int64_t share = workspace.room_for<Key>() / op.slices.count;
   Key* rooms = workspace.take<Key>(share * op.slices.count);
   cpu::parallel_for(pool, op.slices.count, grain, [&](int64_t begin, int64_t end) {
-    cpu::Team<Key> team(pool, op.slices);
+    cpu::Team<Key> team(pool, op.slices, op.question.tasks_per_slice());
     for (int64_t slice = begin; slice < end; ++slice) {
       team.take(slice, {rooms + slice * share, static_cast<size_t>(share)});
       Solver(team, op.question, slice).solve();

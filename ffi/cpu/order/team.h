@@ -21,9 +21,10 @@ class Team {
  public:
   using OwnNotes = Notes<8>;
 
-  Team(const ThreadPool& pool, const Slices& slices)
+  Team(const ThreadPool& pool, const Slices& slices, int64_t tasks_per_slice)
       : pool_(pool),
         slices_(slices),
+        sample_sizes_(slices.length, std::min<int64_t>(tasks_per_slice, OwnNotes::kMostBrackets)),
         parts_(slices.length, Parts::kMost),
         bin_bits_(slices.length > kLongestStaged ? 11 : 8),
         staged_(slices.length <= kLongestStaged ? slices.length : 0),
@@ -33,7 +34,7 @@ class Team {
   void take(int64_t slice, std::span<Key> room) {
     slice_ = slice;
     room_ = room;
-    const int64_t size = gpuops::sample_size(slices_.length, static_cast<int64_t>(room.size()));
+    const int64_t size = sample_sizes_.within(static_cast<int64_t>(room.size()));
     sample_size_ = size - size % parts_.count();
     vectorized([&] { reader().read(0, static_cast<int64_t>(staged_.size()), staged_.data()); });
   }
@@ -196,6 +197,7 @@ class Team {
 
   const ThreadPool& pool_;
   const Slices& slices_;
+  SampleSize sample_sizes_;
   Parts parts_;
   int bin_bits_;
   std::vector<Key> staged_;

@@ -14,6 +14,9 @@ constexpr int kBlock = Crew::kLargest;
 constexpr int kBins = kBinsPerThread * kBlock;
 // Fewer elements than this do not repay a block's waiting for the others.
 constexpr int64_t kLeastPerBlock = 32768;
+// One bracket that fits saves about this many passes. Several save fewer, being more work.
+constexpr int kSavedPasses = 4;
+constexpr int kSectorBytes = 32;
 
 template <class Key>
 using StreamingTeam = Team<Key, true>;
@@ -54,6 +57,11 @@ __global__ void __launch_bounds__(kBlock, 2)
   }
 }
 
+// How many elements a pass fetches for each that it uses.
+int64_t spacing(const Slices& slices) {
+  return std::clamp<int64_t>(slices.element.step(), 1, kSectorBytes / slices.scale.type().bytes);
+}
+
 template <class Key>
 void launch_teams(const Statistics& op, CudaStream stream) {
   const int64_t length = op.slices.length;
@@ -73,6 +81,15 @@ void launch_teams(const Statistics& op, CudaStream stream) {
   if (board_units <= workspace.room_for<uint4>()) {
     plan.blocks = std::min({resident / teams, ceil_div(length, kLeastPerBlock), int64_t{kBlock}});
   }
+  // A few blocks gain less than a bracket does, so their boards must not take its room.
+  const auto brackets =
+      std::min<int64_t>(op.question.tasks_per_slice(), StreamingTeam<Key>::kGroup);
+  const SampleSize sample_size(length, brackets, spacing(op.slices));
+  const int64_t room_per_team = workspace.room_for<Key>() / teams;
+  if (plan.blocks * brackets <= kSavedPasses && sample_size.fits(room_per_team) &&
+      !sample_size.fits(room_per_team - plan.bytes_per_team() / int64_t{sizeof(Key)})) {
+    plan.blocks = 1;
+  }
   require(length / plan.blocks <= std::numeric_limits<int32_t>::max(),
           "a slice is too long for this GPU's multiprocessors");
   if (plan.blocks > 1) {
@@ -87,7 +104,7 @@ void launch_teams(const Statistics& op, CudaStream stream) {
       std::min(workspace.room_for<uint4>() / blocks, length / plan.blocks / kPerLoad);
   room.capacity = loads * kPerLoad;
   room.keys = reinterpret_cast<Key*>(workspace.take<uint4>(blocks * loads));
-  room.sample_share = sample_size(length, int64_t{room.capacity} * plan.blocks) / plan.blocks;
+  room.sample_share = sample_size.within(int64_t{room.capacity} * plan.blocks) / plan.blocks;
   launch(solve<Key>, {blocks, kBlock, shared_bytes, plan.blocks > 1}, stream, op, plan, room,
          windows);
 }

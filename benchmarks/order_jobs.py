@@ -123,7 +123,7 @@ def jobs() -> Iterator[tuple[str, Callable[[], Job]]]:
             functools.partial(median, shape, axis),
         )
     clipped = max(size, 2**24)
-    for shape in ((clipped,), (16, clipped // 16)):
+    for shape in ((clipped,), (16, clipped // 16), (clipped // 512, 512)):
         yield f"sigma clip along axis 0, {size_label(*shape)}", functools.partial(sigma_clip, shape)
 
 

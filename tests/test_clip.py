@@ -134,6 +134,17 @@ def test_difficult_data_in_strided_slices(rule):
     check(samples.distributed_columns(20_011), axis=0, **rule)
 
 
+@pytest.mark.usefixtures("x64")
+@pytest.mark.parametrize("dtype", [np.int8, np.float32, np.float64])
+@pytest.mark.parametrize(
+    ("shape", "axis"),
+    [((17_001, 37), 0), ((5, 17_001, 3), 1), ((70_001, 2), 0), ((131, 3, 131, 5), (0, 2))],
+    ids=str,
+)
+def test_the_mask_of_long_interleaved_slices(shape, axis, dtype):
+    check(samples.normal(shape, dtype, scale=20), sigma=2, axis=axis)
+
+
 def test_the_bounds_reproduce_the_mask_and_reruns_agree():
     x = samples.normal((3, 2**19)) ** 3
     clipped = jax.device_get(sigma_clip(x, axis=1))

@@ -80,6 +80,11 @@ def test_short_slices_are_exchanged_on_explicit_axes(shape, spec):
     assert max(collective_sizes(compiled)) <= max(1.1 * shard_size(x), 1.1 * len(Q) * data[0].size)
 
 
+def test_a_long_sharded_axis_with_no_slices():
+    data = samples.normal((2**16, 0))
+    compile_and_check(data, put(data, line("explicit"), P("a")), 0)
+
+
 def test_vmap_exchanges_along_the_mapped_dimension():
     data = samples.normal((5 * DEVICES, 4 * DEVICES))
     x = put(data, line("explicit"), P(None, "a"))

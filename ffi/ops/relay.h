@@ -77,6 +77,8 @@ struct ClipMask : RelayPass {
     require(call.result(0).size() == product(call.frame()), "the mask must have the frame's shape");
   }
 
+  GPUOPS_SHARED KeyRange kept(int64_t slice) const { return relay(slice, 0).view().kept; }
+
   void run(const ThreadPool& pool) const;
   void run(CudaStream stream) const;
 };

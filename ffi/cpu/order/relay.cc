@@ -68,7 +68,7 @@ void ClipMask::run(const ThreadPool& pool) const {
   with_key_type(slices.scale.type(), [&]<class Key>(Key) {
     for_each_part(pool, *this, parts, [&](int64_t slice, int64_t, int64_t part) {
       cpu::SliceReader<Key>(slices, slice)
-          .write_mask(parts.begin(part), parts.end(part), relay(slice, 0).view().kept, mask);
+          .write_mask(parts.begin(part), parts.end(part), kept(slice), mask);
     });
   });
 }

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "cuda/order/clip_mask.cuh"
 #include "cuda/order/crew.cuh"
 #include "cuda/order/tallies.cuh"
 #include "ops/relay.h"
@@ -86,42 +87,35 @@ __global__ void __launch_bounds__(kBlock, 4) tally(const __grid_constant__ Tally
   }
 }
 
-template <class Key>
-__global__ void __launch_bounds__(kBlock)
-    write_clip_mask(const __grid_constant__ ClipMask op, int parts) {
-  const Assignment own(op, parts);
-  SliceReader<Key>(op.slices, own.slice)
-      .write_mask(own.seat, op.relay(own.slice, 0).view().kept, op.mask);
-}
-
 __global__ void __launch_bounds__(kWarp) advance_relays(const __grid_constant__ Advance op) {
   const int64_t task = int64_t{blockIdx.x} * kWarp + threadIdx.x;
   if (task < op.tasks) op.advance(task);
 }
 
-template <class Op>
-void launch_pass(void (*kernel)(Op, int), const Op& op, int64_t most_parts, CudaStream stream) {
+template <class Key>
+void launch_tally(const Tally& op, CudaStream stream) {
+  const int64_t most_parts = op.shape.most_parts();
   const int64_t tasks = op.slices.count * op.tasks_per_slice;
   const int64_t parts = std::min({ceil_div(op.slices.length, kLeastPerBlock), most_parts,
                                   ceil_div(kEnoughBlocks, op.slices.count)});
   require(op.slices.length / parts <= INT32_MAX, "a slice is too long for its histograms");
-  launch(kernel, {tasks * parts, kBlock, sizeof(TallyMemory)}, stream, op, static_cast<int>(parts));
+  launch(tally<Key>, {tasks * parts, kBlock, sizeof(TallyMemory)}, stream, op,
+         static_cast<int>(parts));
 }
 
 }  // namespace
 }  // namespace cuda
 
 void Tally::run(CudaStream stream) const {
+  if (slices.count == 0) return;
   cuda::clear(tallies, tally_bytes, stream);
-  with_key_type(slices.scale.type(), [&]<class Key>(Key) {
-    cuda::launch_pass(cuda::tally<Key>, *this, shape.most_parts(), stream);
-  });
+  with_key_type(slices.scale.type(),
+                [&]<class Key>(Key) { cuda::launch_tally<Key>(*this, stream); });
 }
 
 void ClipMask::run(CudaStream stream) const {
-  with_key_type(slices.scale.type(), [&]<class Key>(Key) {
-    cuda::launch_pass(cuda::write_clip_mask<Key>, *this, cuda::kEnoughBlocks, stream);
-  });
+  with_key_type(slices.scale.type(),
+                [&]<class Key>(Key) { cuda::launch_clip_mask<Key>(*this, stream); });
 }
 
 void Advance::run(CudaStream stream) const {

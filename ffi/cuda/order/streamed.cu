@@ -1,9 +1,10 @@
 // The blocks that fit on the GPU at once form teams, and each team takes one slice after another.
-// All passes run in this one launch, so the host never needs to know how many there will be.
+// All passes run in one launch, so the host never needs to know how many there will be.
 #include <algorithm>
 #include <limits>
 
 #include "cuda/device.cuh"
+#include "cuda/order/clip_mask.cuh"
 #include "cuda/order/regimes.h"
 #include "cuda/order/team.cuh"
 
@@ -29,9 +30,19 @@ struct Block {
   StreamingTeam<Key> team;
 };
 
+// A team would write single bytes of many sectors, so interleaved slices get their mask afterwards.
+struct LaterMask {
+  Slices slices;
+  uint8_t* mask;
+  KeyRange* ranges;
+
+  __device__ KeyRange kept(int64_t slice) const { return ranges[slice]; }
+};
+
 template <class Key>
 __global__ void __launch_bounds__(kBlock, 2)
-    solve(const __grid_constant__ Statistics op, Mates::Plan plan, Room<Key> room, int windows) {
+    solve(const __grid_constant__ Statistics op, Mates::Plan plan, Room<Key> room, int windows,
+          KeyRange* later_ranges) {
   Block<Key>& block = *dynamic_shared<Block<Key>>();
   if (threadIdx.x == 0) block.mates = Mates(plan);
   room.keys += int64_t{blockIdx.x} * room.capacity;
@@ -52,8 +63,12 @@ __global__ void __launch_bounds__(kBlock, 2)
     __syncthreads();
     Solver(block.team, op.question, slice).solve();
     if (op.mask == nullptr) continue;
-    SliceReader<Key>(op.slices, slice)
-        .write_mask(block.team.seat(), block.memory.notes.clipper.kept(), op.mask);
+    const KeyRange kept = block.memory.notes.clipper.kept();
+    if (later_ranges == nullptr) {
+      SliceReader<Key>(op.slices, slice).write_mask(block.team.seat(), kept, op.mask);
+    } else if (threadIdx.x == 0 && block.team.answers()) {
+      later_ranges[slice] = kept;
+    }
   }
 }
 
@@ -63,7 +78,8 @@ int64_t spacing(const Slices& slices) {
 }
 
 template <class Key>
-void launch_teams(const Statistics& op, CudaStream stream) {
+void launch_teams(const Statistics& op, Workspace workspace, KeyRange* later_ranges,
+                  CudaStream stream) {
   const int64_t length = op.slices.length;
   // Each end of each bracket is a search.
   const int windows =
@@ -73,7 +89,6 @@ void launch_teams(const Statistics& op, CudaStream stream) {
   const int64_t resident = resident_blocks(solve<Key>, kBlock, shared_bytes);
   const int64_t teams = std::min(op.slices.count, resident);
 
-  Workspace workspace = op.workspace;
   Mates::Plan plan;
   plan.wide = length > std::numeric_limits<int32_t>::max();
   plan.board_bytes = Board::bytes(windows * kBins, plan.wide);
@@ -106,13 +121,20 @@ void launch_teams(const Statistics& op, CudaStream stream) {
   room.keys = reinterpret_cast<Key*>(workspace.take<uint4>(blocks * loads));
   room.sample_share = sample_size.within(int64_t{room.capacity} * plan.blocks) / plan.blocks;
   launch(solve<Key>, {blocks, kBlock, shared_bytes, plan.blocks > 1}, stream, op, plan, room,
-         windows);
+         windows, later_ranges);
 }
 
 }  // namespace
 
 void solve_streamed(const Statistics& op, CudaStream stream) {
-  with_key_type(op.slices.scale.type(), [&]<class Key>(Key) { launch_teams<Key>(op, stream); });
+  Workspace workspace = op.workspace;
+  const bool masks_later = op.mask != nullptr && op.slices.are_interleaved() &&
+                           workspace.room_for<KeyRange>() >= op.slices.count;
+  KeyRange* ranges = masks_later ? workspace.take<KeyRange>(op.slices.count) : nullptr;
+  with_key_type(op.slices.scale.type(), [&]<class Key>(Key) {
+    launch_teams<Key>(op, workspace, ranges, stream);
+    if (masks_later) launch_clip_mask<Key>(LaterMask{op.slices, op.mask, ranges}, stream);
+  });
 }
 
 }  // namespace gpuops::cuda

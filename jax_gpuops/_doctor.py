@@ -31,7 +31,7 @@ def examine() -> dict[str, Any]:
             "otherwise reinstall it."
         )
     devices = _try_devices(problems)
-    platforms = jax.config.jax_platforms  # type: ignore[attr-defined]
+    platforms = jax.config.jax_platforms  # type: ignore[attr-defined, unused-ignore]
     wants_gpus = not platforms or "cuda" in platforms or "gpu" in platforms
     if gpus and wants_gpus and not any(device["platform"] == "gpu" for device in devices):
         problems.append(

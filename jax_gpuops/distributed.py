@@ -136,7 +136,7 @@ def _require_fresh_process() -> None:
             "instead of jax.distributed.initialize."
         )
     # JAX has no public test for a started back end, but then it refuses to change this.
-    devices = jax.config.jax_num_cpu_devices  # type: ignore[attr-defined]
+    devices = jax.config.jax_num_cpu_devices  # type: ignore[attr-defined, unused-ignore]
     try:
         jax.config.update("jax_num_cpu_devices", max(devices, 0) + 1)
     except RuntimeError:
@@ -150,7 +150,7 @@ def _require_fresh_process() -> None:
 
 def _join(launch: launchers.Launch, ordinal: int, timeout: float, bind_address: str | None) -> None:
     # The exchanges run on the CPU, so that they need no GPU memory and no NCCL.
-    platforms = jax.config.jax_platforms  # type: ignore[attr-defined]
+    platforms = jax.config.jax_platforms  # type: ignore[attr-defined, unused-ignore]
     if platforms and "cpu" not in platforms.split(","):
         jax.config.update("jax_platforms", f"{platforms},cpu")
     if bind_address is None and launchers.is_loopback(launch.address):

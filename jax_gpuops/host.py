@@ -113,7 +113,7 @@ def to_host(x: jax.Array) -> NDArray[Any]:
 
 def _as_device(device: Any, name: str = "device") -> Any:
     if device is None:
-        device = jax.config.jax_default_device  # type: ignore[attr-defined]
+        device = jax.config.jax_default_device  # type: ignore[attr-defined, unused-ignore]
         return device if isinstance(device, jax.Device) else jax.local_devices(backend=device)[0]
     if not isinstance(device, jax.Device):
         raise TypeError(f"{name} must be a JAX device, not {type(device).__name__}")

@@ -31,9 +31,7 @@ def examine() -> dict[str, Any]:
             "otherwise reinstall it."
         )
     devices = _try_devices(problems)
-    platforms = jax.config.jax_platforms  # type: ignore[attr-defined, unused-ignore]
-    wants_gpus = not platforms or "cuda" in platforms or "gpu" in platforms
-    if gpus and wants_gpus and not any(device["platform"] == "gpu" for device in devices):
+    if gpus and driver.is_wanted() and not any(device["platform"] == "gpu" for device in devices):
         problems.append(
             "There is a GPU, but JAX does not use it. Install JAX's CUDA plugin with "
             "`pip install 'jax[cuda13]'`, or with 'jax[cuda12]' for a driver older than 580."
@@ -49,7 +47,7 @@ def examine() -> dict[str, Any]:
         "architectures": _native.cuda_architectures.split(),
         "driver": cuda and {"release": system.release(), "cuda": f"{cuda[0]}.{cuda[1]}"},
         "gpus": [vars(gpu) for gpu in gpus],
-        "processes": {uuid: [vars(each) for each in own] for uuid, own in running.items()},
+        "processes": {uuid: [vars(each) for each in own or ()] for uuid, own in running.items()},
         "devices": devices,
         "warnings": _stray_contexts(running),
         "problems": problems,
@@ -78,11 +76,12 @@ def _try_devices(problems: list[str]) -> list[dict[str, Any]]:
     return results
 
 
-def _stray_contexts(running: dict[str, list[driver.Process]]) -> list[str]:
+def _stray_contexts(running: dict[str, list[driver.Process] | None]) -> list[str]:
     """A bare context on one GPU beside real work on another, which is most often GPU 0's fate."""
     by_pid: dict[int, dict[int, int]] = collections.defaultdict(dict)
-    for index, processes in enumerate(running.values()):
-        for each in processes:
+    whole_gpus = (own for uuid, own in running.items() if not uuid.startswith("MIG-"))
+    for index, processes in enumerate(whole_gpus):
+        for each in processes or ():
             if each.memory_bytes is not None:
                 by_pid[each.pid][index] = each.memory_bytes
     return [

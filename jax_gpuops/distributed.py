@@ -1,29 +1,19 @@
 """Starts one process per GPU, and keeps each on its own."""
 
-import concurrent.futures
-import dataclasses
-import functools
-import hashlib
 import math
 import os
-import threading
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jax_gpuops import placement
 from jax_gpuops._core.arguments import as_flag, as_integer
-from jax_gpuops._system import binding, driver, launchers
+from jax_gpuops._system import binding, coordinator, driver, launchers
 
 __all__ = ["barrier", "initialize"]
-
-# JAX's default. A dead peer should be noticed well before a generous timeout.
-_LONGEST_SILENCE = 100
-# The last exchange, which may still be waiting for a late peer.
-_pending: concurrent.futures.Future[list[bytes]] | None = None
 
 
 def initialize(
@@ -38,14 +28,16 @@ def initialize(
 ) -> None:
     """Binds this process to one GPU, joins the job, and starts JAX's back end.
 
-    Call it before anything else uses JAX or CUDA. What is not given is read from torchrun, Open MPI
-    or Slurm. With no launcher, this is a job of one process.
+    Call it before anything else uses JAX or CUDA. What is not given is read from the launcher:
+    Slurm, Open MPI, MPICH, Intel MPI, torchrun, Kubeflow, or any other that JAX knows. With no
+    sign of one, this is a job of one process.
 
     Args:
       coordinator_address: "host:port" of process 0.
       num_processes: the number of processes in the job.
       process_id: this process's number in the job.
-      local_rank: its number on this host, which picks one of the visible GPUs.
+      local_rank: its number on this host, which picks one of the visible GPUs. By default,
+        JAX_LOCAL_DEVICE_IDS or the launcher decides, or else the order of the host's processes.
       allow_shared: whether several processes may use one physical GPU.
       timeout: the seconds to wait for the others. If one never arrives or dies, JAX ends this
         process with a non-zero status.
@@ -54,32 +46,27 @@ def initialize(
     """
     _check_timeout(timeout)
     allow_shared = as_flag("allow_shared", allow_shared)
-    launch = _launch(coordinator_address, num_processes, process_id, local_rank)
+    given = _as_launch(coordinator_address, num_processes, process_id, local_rank)
+    launch = launchers.resolve(given, math.ceil(timeout))
     _require_fresh_process()
-    gpus = driver.get().gpus()
-    ordinal = launchers.choose_gpu(launch, len(gpus), allow_shared)
-    ordinals = () if ordinal is None else (ordinal,)
-    for gpu in placement.report().gpus:
-        if gpu.has_context and gpu.ordinal != ordinal:
-            warnings.warn(
-                f"this process belongs on GPU {ordinal}, but other code has already made a CUDA "
-                f"context on GPU {gpu.ordinal} ({gpu.uuid}), which holds memory there. Call "
-                "jax_gpuops.distributed.initialize first.",
-                RuntimeWarning,
-                stacklevel=2,
-            )
 
-    if ordinal is not None:
-        jax.config.update("jax_cuda_visible_devices", str(ordinal))
+    visible = [gpu.uuid for gpu in driver.get().gpus()] if driver.is_wanted() else []
+    ordinals = binding.named_ordinals(len(visible)) if local_rank is None else None
+    if ordinals is None and launch.local_rank is not None:
+        ordinals = binding.of_local_rank(launch.local_rank, len(visible), allow_shared)
+    if launch.address:
+        coordinator.join(launch, math.ceil(timeout), coordinator_bind_address)
+    claim = binding.Claim(visible, ordinals, allow_shared)
+    settled = binding.settle(coordinator.exchange(claim.encode(), timeout, "the start"))
+    binding.ordinals = tuple(settled[launch.rank or 0])
+
+    if binding.ordinals:
+        _warn_of_early_contexts(binding.ordinals)
+        jax.config.update("jax_cuda_visible_devices", ",".join(map(str, binding.ordinals)))
     if allow_shared:
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    if launch.address or (launch.size or 1) > 1:
-        _join(launch, ordinal or 0, timeout, coordinator_bind_address)
-    binding.ordinals = ordinals
-    own = b"" if ordinal is None else gpus[ordinal].uuid.encode()
-    uuids = _exchange(own, timeout, "the start")
-    if not allow_shared:
-        _require_distinct(uuids)
+    # A back end waits for all the others to start, so they do it now, while they are in step.
+    jax.devices()
 
 
 def barrier(name: str = "barrier", *, timeout: float = 300) -> None:
@@ -95,10 +82,12 @@ def barrier(name: str = "barrier", *, timeout: float = 300) -> None:
     if not isinstance(name, str):
         raise TypeError(f"name must be a string, not {type(name).__name__}")
     _check_timeout(timeout)
-    own = hashlib.sha1(name.encode(), usedforsecurity=False).hexdigest().encode()
-    names = _exchange(own, timeout, f"barrier {name!r}")
-    if others := [rank for rank, theirs in enumerate(names) if theirs != own]:
-        raise RuntimeError(f"processes {others} are at another barrier than {name!r}")
+    senders = coordinator.exchange(repr(name), timeout, f"barrier {name!r}")
+    del senders[repr(name)]
+    if others := sorted(rank for ranks in senders.values() for rank in ranks):
+        raise RuntimeError(
+            f"processes {others} are at another barrier than {name!r}: {', '.join(senders)}"
+        )
 
 
 def _check_timeout(timeout: Any) -> None:
@@ -108,25 +97,21 @@ def _check_timeout(timeout: Any) -> None:
         raise ValueError(f"timeout must be a positive, finite number of seconds, not {timeout}")
 
 
-def _launch(address: Any, size: Any, rank: Any, local_rank: Any) -> launchers.Launch:
-    if address is not None and not (isinstance(address, str) and address.split(":")[-1].isdigit()):
-        raise ValueError(f"coordinator_address must look like 'host:port', not {address!r}")
-    given: dict[str, Any] = {"address": address}
-    for field, name, value in (
-        ("size", "num_processes", size),
-        ("rank", "process_id", rank),
-        ("local_rank", "local_rank", local_rank),
-    ):
-        given[field] = value if value is None else as_integer(name, value)
-        if value is not None and value < (field == "size"):
-            raise ValueError(f"{name} must be at least {int(field == 'size')}, but is {value}")
-    known = {field: value for field, value in given.items() if value is not None}
-    launch = dataclasses.replace(launchers.detect(), **known)
-    if (launch.rank or 0) >= (launch.size or 1):
-        raise ValueError(
-            f"process_id {launch.rank} needs num_processes above it, not {launch.size}"
-        )
-    return launch
+def _as_launch(address: Any, size: Any, rank: Any, local_rank: Any) -> launchers.Launch:
+    def at_least(least: int, name: str, value: Any) -> int | None:
+        number = None if value is None else as_integer(name, value)
+        if number is not None and number < least:
+            raise ValueError(f"{name} must be at least {least}, but is {number}")
+        return number
+
+    if address is not None:
+        launchers.check_address("coordinator_address", address)
+    return launchers.Launch(
+        address,
+        at_least(1, "num_processes", size),
+        at_least(0, "process_id", rank),
+        at_least(0, "local_rank", local_rank),
+    )
 
 
 def _require_fresh_process() -> None:
@@ -148,67 +133,13 @@ def _require_fresh_process() -> None:
     jax.config.update("jax_num_cpu_devices", devices)
 
 
-def _join(launch: launchers.Launch, ordinal: int, timeout: float, bind_address: str | None) -> None:
-    # The exchanges run on the CPU, so that they need no GPU memory and no NCCL.
-    platforms = jax.config.jax_platforms  # type: ignore[attr-defined, unused-ignore]
-    if platforms and "cpu" not in platforms.split(","):
-        jax.config.update("jax_platforms", f"{platforms},cpu")
-    if bind_address is None and launchers.is_loopback(launch.address):
-        bind_address = launch.address
-    seconds = math.ceil(timeout)
-    jax.distributed.initialize(
-        launch.address,
-        launch.size,
-        launch.rank,
-        local_device_ids=[ordinal],
-        initialization_timeout=seconds,
-        heartbeat_timeout_seconds=min(seconds, _LONGEST_SILENCE),
-        shutdown_timeout_seconds=seconds,
-        coordinator_bind_address=bind_address,
-    )
-
-
-def _require_distinct(uuids: list[bytes]) -> None:
-    for uuid in filter(None, uuids):
-        if uuids.count(uuid) > 1:
-            ranks = [rank for rank, own in enumerate(uuids) if own == uuid]
-            raise RuntimeError(
-                f"processes {ranks} are all on {uuid.decode()}. Give each a local_rank or a "
-                "CUDA_VISIBLE_DEVICES of its own, or pass allow_shared=True."
+def _warn_of_early_contexts(ordinals: Sequence[int]) -> None:
+    for gpu in placement.report().gpus:
+        if gpu.has_context and gpu.ordinal not in ordinals:
+            warnings.warn(
+                f"this process belongs on GPU {', '.join(map(str, ordinals))}, but other code has "
+                f"already made a CUDA context on GPU {gpu.ordinal} ({gpu.uuid}), which holds "
+                "memory there. Call jax_gpuops.distributed.initialize first.",
+                RuntimeWarning,
+                stacklevel=3,
             )
-
-
-@functools.cache
-def _gatherer() -> tuple[NamedSharding, Any]:
-    first = {device.process_index: device for device in reversed(jax.devices("cpu"))}
-    mesh = Mesh(np.array([first[rank] for rank in sorted(first)]), ("processes",))
-    gather = jax.jit(lambda rows: rows, out_shardings=NamedSharding(mesh, PartitionSpec()))
-    return NamedSharding(mesh, PartitionSpec("processes")), gather
-
-
-def _gather(message: bytes) -> list[bytes]:
-    sharding, gather = _gatherer()
-    row = np.frombuffer(message.ljust(64), np.uint8)[None]
-    rows = gather(jax.make_array_from_process_local_data(sharding, row))
-    return [each.tobytes().rstrip() for each in np.asarray(rows)]
-
-
-def _exchange(message: bytes, timeout: float, occasion: str) -> list[bytes]:
-    """Returns every process's message. A collective has no timeout, so it gets its own thread."""
-    global _pending
-    if jax.process_count() == 1:
-        return [message]
-    earlier, _pending = _pending, concurrent.futures.Future()
-
-    def run(own: concurrent.futures.Future[list[bytes]]) -> None:
-        concurrent.futures.wait([earlier] if earlier else [])
-        try:
-            own.set_result(_gather(message))
-        except Exception as error:
-            own.set_exception(error)
-
-    threading.Thread(target=run, args=(_pending,), daemon=True).start()
-    try:
-        return _pending.result(timeout)
-    except TimeoutError:
-        raise TimeoutError(f"not every process reached {occasion} within {timeout} s") from None

@@ -27,6 +27,8 @@ class GpuReport:
     memory_bytes: int | None
     #: Where `memory_bytes` is unknown, one of these may be this process under the host's PID.
     other_processes: tuple[Process, ...] | None
+    #: For a MIG device, the UUID of the GPU that it is part of.
+    parent_uuid: str | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,14 +49,18 @@ def _row(gpu: GpuReport) -> tuple[str, ...]:
     context = {True: "yes", False: "no", None: "unknown"}[gpu.has_context]
     listed = [f"{each.pid} ({mebibytes(each.memory_bytes)})" for each in gpu.other_processes or ()]
     others = "unknown" if gpu.other_processes is None else ", ".join(listed) or "none"
-    return str(gpu.ordinal), gpu.uuid, gpu.name, context, mebibytes(gpu.memory_bytes), others
+    name = f"{gpu.name} in {gpu.parent_uuid}" if gpu.parent_uuid else gpu.name
+    return str(gpu.ordinal), gpu.uuid, name, context, mebibytes(gpu.memory_bytes), others
 
 
 def report() -> Report:
-    """Returns, for each visible GPU, this process's context and memory there, and who else is."""
+    """Returns, for each visible GPU, this process's context and memory there, and who else is.
+
+    This initialises the CUDA driver, so a child that is forked afterwards cannot use CUDA.
+    """
     system, pid = driver.get(), os.getpid()
     running = system.processes()
-    is_listed = any(each.pid == pid for processes in running.values() for each in processes)
+    is_listed = any(each.pid == pid for own in running.values() for each in own or ())
     pids_are_ours = is_listed or system.has_host_pids()
 
     def describe(gpu: driver.Gpu) -> GpuReport:
@@ -65,7 +71,9 @@ def report() -> Report:
         is_clean = pids_are_ours and processes is not None and has_context is False
         others = None if processes is None else tuple(each for each in processes if each.pid != pid)
         memory = own[0] if own else 0 if is_clean else None
-        return GpuReport(gpu.ordinal, gpu.uuid, gpu.name, has_context, memory, others)
+        return GpuReport(
+            gpu.ordinal, gpu.uuid, gpu.name, has_context, memory, others, gpu.parent_uuid
+        )
 
     return Report(pid, tuple(map(describe, system.gpus())))
 

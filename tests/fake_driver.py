@@ -23,6 +23,11 @@ class FakeDriver:
         driver.get = lambda: self
         return self
 
+    def install_beside_jax_on_the_cpu(self):
+        """Ranks then choose among these GPUs, although JAX_PLATFORMS keeps JAX off any real one."""
+        driver.is_wanted = lambda: True
+        return self.install()
+
     def cuda_version(self):
         return 13, 0
 

@@ -14,6 +14,8 @@ PYTHONPATH = os.pathsep.join([os.path.dirname(__file__), os.environ.get("PYTHONP
     os.pathsep
 )
 
+ON_THE_CPU = {"JAX_PLATFORMS": "cpu", "XLA_FLAGS": "", "PYTHONPATH": PYTHONPATH}
+
 
 def run_python(*arguments, check=True, **environment):
     process = subprocess.run(

@@ -1,14 +1,16 @@
 """Binding a process to a GPU, joining a job, and the barrier."""
 
+import socket
+
 import jax
 import pytest
 
 import ranks
 from jax_gpuops import distributed
-from jax_gpuops._system import launchers
+from jax_gpuops._system import binding, coordinator
+from jax_gpuops._system.binding import Claim
 from jax_gpuops._system.launchers import Launch
 
-CPU = {"JAX_PLATFORMS": "cpu", "XLA_FLAGS": "", "PYTHONPATH": ranks.PYTHONPATH}
 PROLOGUE = """
 import os, pathlib, sys, time
 import jax
@@ -19,61 +21,60 @@ count, rank = int(count), int(rank)
 
 
 def run_ranks(count, script, *arguments, **options):
-    return ranks.launch(count, ["-c", PROLOGUE + script, *arguments], **(CPU | options))
+    return ranks.launch(
+        count, ["-c", PROLOGUE + script, *arguments], **(ranks.ON_THE_CPU | options)
+    )
 
 
 @pytest.mark.parametrize(
-    ("launch", "visible", "shared", "expected"),
-    [
-        (Launch(local_rank=3), 1, False, 0),
-        (Launch(local_rank=1), 2, False, 1),
-        (Launch(local_rank=5), 4, True, 1),
-        (Launch(local_rank=5), 0, False, None),
-        (Launch(), 4, False, 0),
-        (Launch("[::1]:9", 4, 2), 4, False, 2),
-    ],
+    ("local_rank", "visible", "shared", "expected"),
+    [(3, 1, False, [0]), (1, 2, False, [1]), (5, 4, True, [1]), (5, 0, False, [])],
 )
-def test_the_gpu_of_a_rank(launch, visible, shared, expected):
-    assert launchers.choose_gpu(launch, visible, shared) == expected
+def test_the_gpu_of_a_local_rank(local_rank, visible, shared, expected):
+    assert binding.of_local_rank(local_rank, visible, shared) == expected
 
 
-def test_a_rank_with_no_gpu_of_its_own():
-    with pytest.raises(ValueError, match=r"local rank 5 has no GPU .* allow_shared=True"):
-        launchers.choose_gpu(Launch(local_rank=5), 4, False)
-    with pytest.raises(ValueError, match="local_rank must be given"):
-        launchers.choose_gpu(Launch("node7:9", 16, 9), 8, False)
+def settle(*visible, shared=False):
+    senders = {}
+    for rank, own in enumerate(visible):
+        senders.setdefault(Claim(list(own), None, shared).encode(), []).append(rank)
+    return binding.settle(senders)
 
 
-SLURM = {"SLURM_STEP_NUM_TASKS": "2", "SLURM_PROCID": "1", "SLURM_LOCALID": "0"}
-MPI = {f"OMPI_COMM_WORLD_{n}": v for n, v in (("SIZE", "8"), ("RANK", "6"), ("LOCAL_RANK", "2"))}
-TORCH = {"WORLD_SIZE": "8", "RANK": "5", "LOCAL_RANK": "1", "MASTER_ADDR": "a", "MASTER_PORT": "70"}
-
-
-@pytest.mark.parametrize(
-    ("environment", "expected"),
-    [
-        (SLURM, Launch(None, 2, 1, 0)),
-        ({"SLURM_NTASKS": "4", "SLURM_PROCID": "0", "SLURM_LOCALID": "0"}, Launch()),
-        (SLURM | MPI | {"JAX_COORDINATOR_ADDRESS": "b:1"}, Launch("b:1", 8, 6, 2)),
-        (SLURM | TORCH, Launch("a:71", 8, 5, 1)),
-    ],
-    ids=["srun", "a batch script", "Open MPI inside Slurm", "torchrun inside Slurm"],
-)
-def test_launchers(monkeypatch, environment, expected):
-    monkeypatch.setattr(launchers.os, "environ", environment)
-    assert launchers.detect() == expected
+def test_local_ranks_follow_from_who_sees_the_same_gpus():
+    assert settle("AB", "CD", "AB", "CD", "E", "") == dict(enumerate([[0], [0], [1], [1], [0], []]))
+    assert settle("AB", "AB", "AB", shared=True) == {0: [0], 1: [1], 2: [0]}
+    with pytest.raises(ValueError, match=r"local rank 2 has no GPU .* allow_shared=True"):
+        settle("AB", "AB", "AB")
+    with pytest.raises(RuntimeError, match=r"processes \[0, 1\] are all on A"):
+        settle("AB", "AC")
 
 
 @pytest.mark.parametrize(
     ("address", "bound"),
-    [("localhost:9", "localhost:9"), ("127.0.0.1:9", "127.0.0.1:9"), ("a:9", None)],
+    [("localhost:9", "localhost:9"), ("[::1]:9", "[::1]:9"), ("a:9", "[::]:9")],
 )
 def test_the_coordinator_stays_on_loopback_and_gets_the_timeout(monkeypatch, address, bound):
     calls = []
     monkeypatch.setattr(jax.distributed, "initialize", lambda *a, **options: calls.append(options))
-    distributed._join(Launch(address, 2, 0), 3, 6.5, None)
-    assert calls[0]["coordinator_bind_address"] == bound
-    assert (calls[0]["local_device_ids"], calls[0]["initialization_timeout"]) == ([3], 7)
+    coordinator.join(Launch(address, 2, 1), 7, None)
+    assert (calls[0]["coordinator_bind_address"], calls[0]["initialization_timeout"]) == (bound, 7)
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
+@pytest.mark.parametrize("reuse_port", [False, True], ids=["a server", "another coordinator"])
+def test_a_port_that_is_taken_is_named(host, reuse_port):
+    with socket.create_server(("127.0.0.1", 0), reuse_port=reuse_port) as taken:
+        port = taken.getsockname()[1]
+        process = ranks.run_python(
+            *("-c", "import jax_gpuops; jax_gpuops.distributed.initialize(timeout=5)"),
+            **ranks.ON_THE_CPU,
+            **{"WORLD_SIZE": "2", "RANK": "0", "LOCAL_RANK": "0"},
+            **{"MASTER_ADDR": host, "MASTER_PORT": str(port - 1)},
+            check=False,
+        )
+    assert process.returncode == 1
+    assert f"RuntimeError: the coordinator cannot listen on port {port} of {host}" in process.stderr
 
 
 @pytest.mark.parametrize(
@@ -81,6 +82,7 @@ def test_the_coordinator_stays_on_loopback_and_gets_the_timeout(monkeypatch, add
     [
         ((), {}, RuntimeError, "back end has started.* Move jax_gpuops.distributed.initialize"),
         (("host",), {}, ValueError, "must look like 'host:port'"),
+        (("a:70000",), {}, ValueError, "must look like 'host:port'"),
         (("a:1", 2, 2), {}, ValueError, "process_id 2 needs num_processes above it"),
         (("a:1", 0, 0), {}, ValueError, "num_processes must be at least 1"),
         ((), {"local_rank": "1"}, TypeError, "local_rank must be an integer"),
@@ -108,20 +110,70 @@ print(jax.process_count())
     assert ranks.run_python("-c", script).stdout.split() == ["1"]
 
 
-def test_torchrun_ranks_bind_their_own_gpus_and_hear_of_an_early_context():
-    script = """
+FAKE = """
 import fake_driver
-fake_driver.FakeDriver(visible=(2, 3), contexts=[0]).install()
-os.environ |= {"WORLD_SIZE": "2", "RANK": str(rank), "LOCAL_RANK": str(rank)}
+fake_driver.FakeDriver({}).install_beside_jax_on_the_cpu()
+"""
+TORCH = """
+os.environ |= {"WORLD_SIZE": "2", "RANK": str(rank)}
 os.environ |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(int(address.split(":")[1]) - 1)}
-distributed.initialize()
+"""
+BOUND = """
 print("bound", jax.config.read("jax_cuda_visible_devices"), "of", jax.process_count())
 """
-    first, second = run_ranks(2, script)
-    assert "bound 0 of 2" in first
-    assert "bound 1 of 2" in second
-    assert "already made" not in first
-    assert "already made a CUDA context on GPU 0 (GPU-2)" in second
+
+
+def test_torchrun_ranks_bind_their_own_gpus_and_hear_of_an_early_context():
+    start = 'os.environ["LOCAL_RANK"] = str(1 - rank); distributed.initialize()'
+    first, second = run_ranks(2, FAKE.format("(2, 3), contexts=[0]") + TORCH + start + BOUND)
+    assert "bound 1 of 2" in first
+    assert "bound 0 of 2" in second
+    assert "already made a CUDA context on GPU 0 (GPU-2)" in first
+    assert "already made" not in second
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        TORCH + "distributed.initialize()",
+        'os.environ |= {"SLURM_STEP_NUM_TASKS": "1", "SLURM_PROCID": "0", "SLURM_LOCALID": "0"}\n'
+        "distributed.initialize(address, count, rank)",
+    ],
+    ids=["no LOCAL_RANK", "ranks of its own under srun -n1"],
+)
+def test_ranks_with_no_local_rank_get_a_gpu_each(start):
+    for rank, output in enumerate(run_ranks(2, FAKE.format("") + start + BOUND)):
+        assert f"bound {rank} of 2" in output
+
+
+@pytest.mark.parametrize(
+    ("ids", "arguments", "expected"),
+    [
+        ("2", "", "bound 2 of 1"),
+        ("3,1", "", "bound 3,1 of 1"),
+        ("2", "local_rank=1", "bound 1 of 1"),
+        ("4", "", "JAX_LOCAL_DEVICE_IDS must pick among the 4 visible GPUs, but is '4'"),
+    ],
+)
+def test_jax_local_device_ids(ids, arguments, expected):
+    script = (
+        f"import jax, jax_gpuops{FAKE.format('')}jax_gpuops.distributed.initialize({arguments})"
+    )
+    process = ranks.run_python(
+        "-c", script + BOUND, check=False, JAX_LOCAL_DEVICE_IDS=ids, **ranks.ON_THE_CPU
+    )
+    assert expected in process.stdout + process.stderr
+
+
+def test_a_cpu_job_ignores_the_gpus_and_starts_without_gloo():
+    script = """
+import fake_driver
+fake_driver.FakeDriver(visible=[0]).install()
+jax.config.update("jax_cpu_collectives_implementation", None)
+distributed.initialize(address, count, rank)
+distributed.barrier()
+"""
+    assert all("bound all of 2" in output for output in run_ranks(2, script + BOUND))
 
 
 REFUSED = """
@@ -133,9 +185,20 @@ except RuntimeError as error:
 
 
 def test_two_ranks_on_one_gpu_are_refused():
-    fake = "import fake_driver; fake_driver.FakeDriver(visible=[3 if rank else 1]).install()"
-    for output in run_ranks(3, fake + REFUSED):
+    for output in run_ranks(3, FAKE.format("[3 if rank else 1]") + REFUSED):
         assert "processes [1, 2] are all on GPU-3" in output
+
+
+@pytest.mark.gpu
+def test_ranks_that_share_a_real_gpu_with_only_cuda_allowed():
+    script = """
+distributed.initialize(allow_shared=True)
+distributed.barrier()
+placement.assert_no_stray_contexts()
+print(jax.device_count(), "devices,", jax.local_devices()[0].platform)
+"""
+    for output in run_ranks(2, TORCH + script, JAX_PLATFORMS="cuda", CUDA_VISIBLE_DEVICES="0"):
+        assert "2 devices, gpu" in output
 
 
 @pytest.mark.gpu
@@ -150,7 +213,7 @@ import numpy as np, pytest
 distributed.initialize(address, count, rank, allow_shared=True)
 gave_up = pathlib.Path(sys.argv[1])
 if rank == 0:
-    with pytest.raises(TimeoutError, match="reached barrier 'late' within 0.2 s"):
+    with pytest.raises(TimeoutError, match=r"reached barrier 'late' within 0.2 s.* \\[1\\]"):
         distributed.barrier("late", timeout=0.2)
     gave_up.touch()
 else:
@@ -171,6 +234,26 @@ print(host.to_host(jax.reshard(x, jax.NamedSharding(mesh, jax.P()))))
     assert all("[0 1 2 3]" in output for output in run_ranks(2, script, tmp_path / "gave up"))
 
 
+@pytest.mark.exhaustive
+def test_a_barrier_after_jaxs_own_start_outwaits_gloo():
+    """Gloo gives up connecting after 30 s. The store must not grow with each barrier either."""
+    script = """
+from jax_gpuops._core import jax_internals
+jax.distributed.initialize(address, count, rank, coordinator_bind_address=address)
+jax.devices()
+time.sleep(35 * rank)
+distributed.barrier(timeout=300)
+state = jax_internals.coordination_state()
+for _ in range(20):
+    distributed.barrier("")
+print("passed as", state.process_id, "of", state.num_processes)
+print("keys", len(state.client.key_value_dir_get("jax_gpuops")))
+"""
+    for rank, output in enumerate(run_ranks(2, script)):
+        assert f"passed as {rank} of 2" in output
+        assert int(output.split("keys")[1].split()[0]) <= 10
+
+
 @pytest.mark.parametrize(
     "script",
     [
@@ -181,7 +264,7 @@ print(host.to_host(jax.reshard(x, jax.NamedSharding(mesh, jax.P()))))
     ids=["never arrives", "dies"],
 )
 def test_a_missing_peer_ends_the_others(script):
-    statuses, _ = ranks.launch_and_watch(2, ["-c", PROLOGUE + script], **CPU)
+    statuses, _ = ranks.launch_and_watch(2, ["-c", PROLOGUE + script], **ranks.ON_THE_CPU)
     assert any(statuses)
 
 

@@ -2,13 +2,16 @@
 
 import json
 import os
+import types
+import uuid
 
 import jax
+import pynvml
 import pytest
 
 import ranks
 from jax_gpuops import _doctor, placement
-from jax_gpuops._system import binding
+from jax_gpuops._system import binding, driver
 
 PID, GIB = os.getpid(), 2**30
 
@@ -23,6 +26,48 @@ def test_cuda_and_nvml_are_matched_by_uuid(fake):
         "0    GPU-2  Fake  yes      1024 MiB  7 (unknown)",
         "1    GPU-0  Fake  no       0 MiB     8 (2048 MiB)",
     ]
+
+
+def test_a_mig_device_is_matched_to_its_parent(monkeypatch):
+    """GPU-a is split, with its first slot empty, and only its parts may be asked for processes."""
+    digits = uuid.UUID(int=5)
+    slots = {"GPU-a": [None, "MIG-other", f"MIG-{digits}"], "GPU-b": []}
+    running = {"MIG-other": [(7, GIB)], f"MIG-{digits}": [(PID, 2 * GIB)], "GPU-b": []}
+
+    def found(value):
+        if value is None:
+            raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_FOUND)
+        return value
+
+    def processes(handle):
+        pairs = found(running.get(handle))
+        return [types.SimpleNamespace(pid=pid, usedGpuMemory=size) for pid, size in pairs]
+
+    for name, function in {
+        "Init": lambda: None,
+        "Shutdown": lambda: None,
+        "DeviceGetCount": slots.__len__,
+        "DeviceGetHandleByIndex": list(slots).__getitem__,
+        "DeviceGetUUID": str,
+        "DeviceGetMaxMigDeviceCount": lambda gpu: len(slots[gpu]),
+        "DeviceGetMigDeviceHandleByIndex": lambda gpu, slot: found(slots[gpu][slot]),
+        "DeviceGetComputeRunningProcesses": processes,
+    }.items():
+        monkeypatch.setattr(pynvml, f"nvml{name}", function)
+    cuda = types.SimpleNamespace(
+        cuInit=lambda flags: 0,
+        cuDeviceGetCount=lambda count: setattr(count._obj, "value", 1),
+        cuDeviceGet=lambda device, ordinal: 0,
+        cuDeviceGetName=lambda name, size, device: setattr(name, "value", b"H100 MIG 1g.10gb"),
+        cuDeviceGetUuid_v2=lambda identity, device: setattr(identity, "raw", digits.bytes),
+    )
+    monkeypatch.setattr(driver.ctypes, "CDLL", lambda name: cuda)
+    monkeypatch.setattr(driver, "get", driver.Driver)
+
+    (gpu,) = placement.report().gpus
+    assert (gpu.uuid, gpu.parent_uuid) == (f"MIG-{digits}", "GPU-a")
+    assert (gpu.has_context, gpu.memory_bytes, gpu.other_processes) == (True, 2 * GIB, ())
+    assert "H100 MIG 1g.10gb in GPU-a" in str(placement.report())
 
 
 def test_memory_is_unknown_where_nvml_lists_the_hosts_pids(fake):

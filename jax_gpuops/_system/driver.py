@@ -9,6 +9,8 @@ import uuid
 from collections.abc import Iterator
 from typing import Any
 
+import jax
+
 _OUT_OF_MEMORY = 2
 _NO_DEVICE = 100
 _PORTABLE = 1
@@ -22,6 +24,8 @@ class Gpu:
     ordinal: int
     uuid: str
     name: str
+    # For a MIG device, the UUID of the GPU that it is part of.
+    parent_uuid: str | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,7 +64,12 @@ class Driver:
         return None
 
     def gpus(self) -> list[Gpu]:
-        return list(map(self._gpu, range(self._get("cuDeviceGetCount") if self._has_gpus else 0)))
+        if not self._has_gpus:
+            return []
+        parents = {}
+        with _nvml() as nvml:
+            parents = {own: parent for _, own, parent in _nvml_devices(nvml)}
+        return [self._gpu(ordinal, parents) for ordinal in range(self._get("cuDeviceGetCount"))]
 
     def ordinal_of(self, device: Any) -> int | None:
         """None for a JAX device that is not a CUDA GPU."""
@@ -74,16 +83,16 @@ class Driver:
         )
         return None if status else bool(active.value)
 
-    def processes(self) -> dict[str, list[Process]]:
-        """By UUID, for each GPU that NVML can tell about, visible to CUDA or not."""
-        found = {}
+    def processes(self) -> dict[str, list[Process] | None]:
+        """By UUID and in NVML's order, for each GPU and MIG device, visible to CUDA or not."""
+        found: dict[str, list[Process] | None] = {}
         with _nvml() as nvml:
-            for index in range(nvml.nvmlDeviceGetCount() if nvml else 0):
+            for handle, own, _ in _nvml_devices(nvml):
+                # It takes privileges to ask about a GPU that MIG has split.
+                found[own] = None
                 with contextlib.suppress(nvml.NVMLError):
-                    handle = nvml.nvmlDeviceGetHandleByIndex(index)
                     running = nvml.nvmlDeviceGetComputeRunningProcesses(handle)
-                    own = [Process(each.pid, each.usedGpuMemory) for each in running]
-                    found[nvml.nvmlDeviceGetUUID(handle)] = own
+                    found[own] = [Process(each.pid, each.usedGpuMemory) for each in running]
         return found
 
     def has_host_pids(self) -> bool:
@@ -116,12 +125,15 @@ class Driver:
             self._call("cuMemcpyAsync_ptsz", *addresses, ctypes.c_size_t(size), None)
             self._call("cuStreamSynchronize_ptsz", None)
 
-    def _gpu(self, ordinal: int) -> Gpu:
+    def _gpu(self, ordinal: int, parents: dict[str, str | None]) -> Gpu:
         device = self._get("cuDeviceGet", ordinal)
         name, identity = ctypes.create_string_buffer(256), ctypes.create_string_buffer(16)
         self._call("cuDeviceGetName", name, len(name), device)
         self._call("cuDeviceGetUuid_v2", identity, device)
-        return Gpu(ordinal, f"GPU-{uuid.UUID(bytes=identity.raw)}", name.value.decode())
+        # CUDA gives a MIG device's own UUID, which NVML spells with another prefix.
+        digits = uuid.UUID(bytes=identity.raw)
+        parent = parents.get(f"MIG-{digits}")
+        return Gpu(ordinal, f"{'MIG' if parent else 'GPU'}-{digits}", name.value.decode(), parent)
 
     @contextlib.contextmanager
     def _current(self, ordinal: int) -> Iterator[None]:
@@ -169,6 +181,26 @@ def _nvml() -> Iterator[Any]:
             yield pynvml
     finally:
         pynvml.nvmlShutdown()
+
+
+def _nvml_devices(nvml: Any) -> Iterator[tuple[Any, str, str | None]]:
+    """The handle, UUID and parent's UUID of each GPU, and of the MIG devices in it."""
+    for index in range(nvml.nvmlDeviceGetCount() if nvml else 0):
+        with contextlib.suppress(nvml.NVMLError):
+            gpu = nvml.nvmlDeviceGetHandleByIndex(index)
+            own = nvml.nvmlDeviceGetUUID(gpu)
+            yield gpu, own, None
+            for slot in range(nvml.nvmlDeviceGetMaxMigDeviceCount(gpu)):
+                # A slot may be empty.
+                with contextlib.suppress(nvml.NVMLError):
+                    part = nvml.nvmlDeviceGetMigDeviceHandleByIndex(gpu, slot)
+                    yield part, nvml.nvmlDeviceGetUUID(part), own
+
+
+def is_wanted() -> bool:
+    """Whether JAX's settings let it use CUDA."""
+    platforms = jax.config.jax_platforms  # type: ignore[attr-defined, unused-ignore]
+    return not platforms or not {"cuda", "gpu"}.isdisjoint(platforms.split(","))
 
 
 @functools.cache

@@ -1,0 +1,136 @@
+"""Joins JAX's coordination service, and exchanges small messages through its key-value store."""
+
+import collections
+import errno
+import ipaddress
+import json
+import math
+import os
+import socket
+import threading
+import time
+from typing import Any
+
+import jax
+
+from jax_gpuops._core import jax_internals
+from jax_gpuops._system.launchers import Launch, check_address
+
+# JAX's default. A dead peer should be noticed well before a generous timeout.
+_LONGEST_SILENCE = 100
+# Python handles Ctrl-C only between waits.
+_LONGEST_WAIT = 5
+_one_exchange_at_a_time = threading.Lock()
+
+
+def join(launch: Launch, timeout: int, bind_address: str | None) -> None:
+    """This starts no back end, so the GPU can be chosen afterwards."""
+    assert launch.address is not None
+    host, port = _split(launch.address)
+    bind_address = (
+        bind_address
+        or os.environ.get("JAX_COORDINATOR_BIND_ADDRESS")
+        or (launch.address if _is_loopback(host) else f"[::]:{port}")
+    )
+    check_address("coordinator_bind_address", bind_address)
+    if launch.rank == 0:
+        _require_free(bind_address)
+    jax.distributed.initialize(
+        launch.address,
+        launch.size,
+        launch.rank,
+        cluster_detection_method="deactivate",
+        initialization_timeout=timeout,
+        heartbeat_timeout_seconds=min(timeout, _LONGEST_SILENCE),
+        shutdown_timeout_seconds=timeout,
+        coordinator_bind_address=bind_address,
+    )
+
+
+def _split(address: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    return host.strip("[]"), int(port)
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _require_free(address: str) -> None:
+    """JAX crashes if it cannot listen, and shares a port that another job's coordinator has."""
+    host, port = _split(address)
+    try:
+        places = socket.getaddrinfo(
+            None if host == "::" else host, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE
+        )
+        errors = [error for family, *_, place in places if (error := _try_binding(family, place))]
+        # It is no matter if the host lacks IPv6 or IPv4.
+        for error in errors:
+            if error.errno == errno.EADDRINUSE or len(errors) == len(places):
+                raise error
+    except OSError as error:
+        raise RuntimeError(
+            f"the coordinator cannot listen on port {port} of {host}: {error.strerror}. Give every "
+            "process another coordinator_address, or JAX_COORDINATOR_ADDRESS."
+        ) from None
+
+
+def _try_binding(family: int, place: Any) -> OSError | None:
+    try:
+        with socket.socket(family) as probe:
+            # As the coordinator does, so that connections which are closing do not count.
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            probe.bind(place)
+    except OSError as error:
+        return error
+    return None
+
+
+def exchange(message: str, timeout: float, occasion: str) -> dict[str, list[int]]:
+    """Waits for a message from every process, and returns the ranks that sent each.
+
+    The last to arrive collects them, so each process makes a fixed number of requests. One that
+    times out still counts as having arrived, which JAX's own barrier would not allow.
+    """
+    state = jax_internals.coordination_state()
+    if state.client is None:
+        return {message: [0]}
+    store, rank, size = state.client, state.process_id, state.num_processes
+    with _one_exchange_at_a_time:
+        number = store.key_value_increment(f"jax_gpuops/exchanges/{rank}", 1)
+        folder = f"jax_gpuops/{number}"
+        store.key_value_set(f"{folder}/messages/{rank}", message)
+        if store.key_value_increment(f"{folder}/arrivals", 1) == size:
+            senders = collections.defaultdict(list)
+            for sender, theirs in sorted(_messages(store, folder).items()):
+                senders[theirs].append(sender)
+            store.key_value_set(f"{folder}/senders", json.dumps(senders))
+            # Every process has left the one before.
+            store.key_value_delete(f"jax_gpuops/{number - 1}")
+        if text := _wait_for(store, f"{folder}/senders", timeout):
+            return dict(json.loads(text))
+        late = sorted(set(range(size)) - set(_messages(store, folder)))
+    raise TimeoutError(
+        f"not every process reached {occasion} within {timeout} s; still missing are {late}"
+    )
+
+
+def _messages(store: Any, folder: str) -> dict[int, str]:
+    entries = store.key_value_dir_get(f"{folder}/messages")
+    return {int(key.rpartition("/")[2]): message for key, message in entries}
+
+
+def _wait_for(store: Any, key: str, timeout: float) -> str | None:
+    deadline = time.monotonic() + timeout
+    while (left := deadline - time.monotonic()) > 0:
+        try:
+            return str(
+                store.blocking_key_value_get(key, math.ceil(1000 * min(left, _LONGEST_WAIT)))
+            )
+        except jax.errors.JaxRuntimeError as error:
+            if not str(error).startswith("DEADLINE_EXCEEDED"):
+                raise
+    return None

@@ -3,6 +3,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "common/decimal.h"
 #include "handlers.h"
 #include "ops/relay.h"
 #include "ops/sample.h"
@@ -37,6 +38,7 @@ NB_MODULE(_native, module) {
       nb::make_tuple(gpuops::SampleTexture::kTallest, gpuops::SampleTexture::kWidest);
   module.attr("texture_alignment") = gpuops::SampleTexture::kAlignment;
   module.attr("cuda_architectures") = GPUOPS_CUDA_ARCHITECTURES;
+  module.def("as_decimal", &gpuops::as_decimal);
 #ifdef GPUOPS_WITH_CUDA
   module.def("explain_cuda_status", &gpuops::cuda::explain);
   module.def("live_texture_count", &gpuops::cuda::live_texture_count);

@@ -3,14 +3,16 @@
 import jax
 from jax.typing import ArrayLike
 
+from jax_gpuops._core import dispatch
 from jax_gpuops._core.arguments import as_array
 from jax_gpuops._core.op import Op
+from jax_gpuops._core.units import in_unit, unit_of
 
 _add = Op("add_vectors", lambda frame, a, b: [frame.array(frame.shape, a.dtype)], broadcasts=False)
 _add.define_linear(transpose=lambda cotangent: [cotangent, cotangent])
 
 
-@jax.jit
+@dispatch.jit()
 def _add_vectors(a: jax.Array, b: jax.Array) -> jax.Array:
     (total,) = _add(a, b)
     return total
@@ -21,7 +23,7 @@ def add_vectors(a: ArrayLike, b: ArrayLike) -> jax.Array:
 
     This shows how an op is built. `a + b` is as fast, and XLA can fuse it with its neighbours.
     """
-    a, b = as_array("a", a), as_array("b", b)
+    a, b = as_array("a", a), as_array("b", in_unit("b", b, unit_of(a)))
     if a.dtype != b.dtype:
         raise TypeError(f"b must have a's dtype {a.dtype}, not {b.dtype}")
     if a.shape != b.shape:

@@ -1,6 +1,5 @@
 """A robust center and radius, from the data itself."""
 
-import functools
 import math
 from typing import Any, NamedTuple
 
@@ -10,8 +9,8 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jax_gpuops import _native
+from jax_gpuops._core import dispatch
 from jax_gpuops._core.arguments import (
-    Array,
     as_array,
     as_axes,
     as_choice,
@@ -19,8 +18,9 @@ from jax_gpuops._core.arguments import (
     as_integer,
     check_scalar,
     index_dtype,
+    wide_float,
 )
-from jax_gpuops._core.scalars import as_floats, packed_floats
+from jax_gpuops._core.scalars import Floats, as_floats, as_tail, packed_floats
 from jax_gpuops._quantile import Axis, nanmedian
 from jax_gpuops._statistics import Statistic, statistics_op
 
@@ -43,27 +43,26 @@ class SigmaClip(NamedTuple):
 jax.export.register_namedtuple_serialization(SigmaClip, serialized_name="jax_gpuops.SigmaClip")
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2, 3))
-def _spread(a: jax.Array, axes: tuple[int, ...], ignore_nan: bool, keepdims: bool) -> jax.Array:
-    (spread,) = statistics_op(a, statistic=Statistic.MAD_STD, axes=axes, ignore_nan=ignore_nan)
-    return spread if keepdims else spread.squeeze(axes)
-
-
-@_spread.defjvp
-def _spread_jvp(
-    axes: tuple[int, ...], ignore_nan: bool, keepdims: bool, primals: Any, tangents: Any
-) -> tuple[jax.Array, jax.Array]:
+def _spread_jvp(primals: Any, tangents: Any, **params: Any) -> tuple[Any, Any]:
     def by_definition(a: jax.Array) -> jax.Array:
-        a = a.astype(jnp.promote_types(a.dtype, np.float32))
-        deviations = abs(a - nanmedian(a, axes, keepdims=True))
-        return _native.mad_to_std * nanmedian(deviations, axes, keepdims=keepdims)
+        a = a.astype(wide_float(a.dtype))
+        deviations = abs(a - nanmedian(a, params["axes"], keepdims=True))
+        return _native.mad_to_std * nanmedian(deviations, params["axes"], keepdims=True)
 
-    spread = _spread(*primals, axes, ignore_nan, keepdims)
-    tangent = jax.jvp(by_definition, primals, tangents)[1]
-    return spread, jnp.where(jnp.isnan(spread), 0, tangent).astype(spread.dtype)
+    (spread,) = _spread(*primals, **params)
+    tangent = jax.jvp(by_definition, tuple(primals), tuple(tangents))[1]
+    return [spread], [jnp.where(jnp.isnan(spread), 0, tangent).astype(spread.dtype)]
 
 
-_mad_std = jax.jit(_spread, static_argnums=(1, 2, 3))
+_spread, _clip = statistics_op(), statistics_op()
+_spread.define_jvp(_spread_jvp)
+_clip.define_constant()
+
+
+@dispatch.jit(1, 2, 3)
+def _mad_std(a: jax.Array, axes: tuple[int, ...], ignore_nan: bool, keepdims: bool) -> jax.Array:
+    (spread,) = _spread(a, statistic=Statistic.MAD_STD, axes=axes, ignore_nan=ignore_nan)
+    return spread if keepdims else spread.squeeze(axes)
 
 
 def mad_std(
@@ -85,18 +84,18 @@ def mad_std(
     return spread
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3, 4, 5))
+@dispatch.jit(2, 3, 4, 5)
 def _sigma_clip(
     x: jax.Array,
-    sigmas: list[jax.Array],
+    sigmas: list[Floats],
     axes: tuple[int, ...],
     most_rounds: int,
     centers_on_mean: int,
     spreads_by_mad: int,
 ) -> SigmaClip:
-    *answers, mask = statistics_op(
+    *answers, mask = _clip(
         x,
-        *(jax.lax.expand_dims(sigma, range(x.ndim)) for sigma in sigmas),
+        *(as_tail(sigma, x.ndim) for sigma in sigmas),
         statistic=Statistic.SIGMA_CLIP,
         axes=axes,
         most_rounds=most_rounds,
@@ -107,7 +106,7 @@ def _sigma_clip(
     return SigmaClip(mask, *(answer.squeeze(axes) for answer in answers))
 
 
-def _as_sigma(name: str, value: Any) -> Array:
+def _as_sigma(name: str, value: Any) -> Floats:
     sigma = as_floats(name, value)
     check_scalar(name, sigma)
     if isinstance(sigma, np.ndarray) and not sigma >= 0:
@@ -117,11 +116,11 @@ def _as_sigma(name: str, value: Any) -> Array:
 
 def _as_rounds(maxiters: Any) -> int:
     """Zero stands for no limit."""
-    if maxiters is None:
+    if maxiters is None or (isinstance(maxiters, float | np.floating) and maxiters == math.inf):
         return 0
     rounds = as_integer("maxiters", maxiters, "None or an integer")
-    if rounds < 1:
-        raise ValueError(f"maxiters must be at least 1, or None for no limit, but is {rounds}")
+    if rounds < 0:
+        raise ValueError(f"maxiters must not be negative, but is {rounds}; None means no limit")
     return min(rounds, 2**63 - 1)
 
 
@@ -131,7 +130,7 @@ def sigma_clip(
     *,
     sigma_lower: ArrayLike | None = None,
     sigma_upper: ArrayLike | None = None,
-    maxiters: int | None = 5,
+    maxiters: int | float | None = 5,
     cenfunc: str = "median",
     stdfunc: str = "std",
     axis: Axis = None,
@@ -144,9 +143,9 @@ def sigma_clip(
     Args:
       x: an array of floats or integers, with any shape and sharding.
       sigma: a scalar, which may be traced.
-      sigma_lower: replaces sigma below the center.
+      sigma_lower: replaces sigma below the center. Unlike in astropy, 0 means 0.
       sigma_upper: replaces sigma above the center.
-      maxiters: the most rounds, or None to go on until nothing more is rejected.
+      maxiters: the most rounds. With None, 0 or inf, it goes on until nothing more is rejected.
       cenfunc: "median" or "mean".
       stdfunc: "std" or "mad_std".
       axis: the dimensions along which to clip. None means all.

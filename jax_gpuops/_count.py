@@ -1,6 +1,5 @@
 """How many values lie outside center ± radius?"""
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -9,6 +8,7 @@ import jax
 from jax.core import ShapedArray
 from jax.typing import ArrayLike
 
+from jax_gpuops._core import dispatch
 from jax_gpuops._core.arguments import as_axes, as_flag, index_dtype
 from jax_gpuops._core.frame import Frame
 from jax_gpuops._core.grid import Grid
@@ -30,7 +30,7 @@ def _sum_over_shards(grid: Grid, *operands: jax.Array, **params: Any) -> list[ja
 count_op: Op = Op("notnear_count", _result, sharded=_sum_over_shards)
 
 
-@functools.partial(jax.jit, static_argnums=(3, 4, 5))
+@dispatch.jit(3, 4, 5)
 def count_outside(
     x: jax.Array,
     center: Bound,

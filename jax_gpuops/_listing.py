@@ -8,10 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.core import ShapedArray
+from jax.sharding import PartitionSpec
 
 from jax_gpuops import _native
 from jax_gpuops._core.frame import Frame
 from jax_gpuops._core.grid import Grid
+from jax_gpuops._core.mapped import per_member
 from jax_gpuops._core.op import Op
 
 
@@ -71,4 +73,20 @@ def _merge_shards(grid: Grid, *operands: jax.Array, **params: Any) -> list[jax.A
     return [count, *(each.reshape(shape) for each in (*indices, *values))]
 
 
+def _picked(x: jax.Array, *indices: jax.Array) -> jax.Array:
+    sharding = jax.typeof(x).sharding
+    whole = sharding.update(spec=PartitionSpec()) if sharding.mesh.explicit_axes else None
+    return x.at[indices].get(mode="fill", fill_value=0, out_sharding=whole)
+
+
+def _jvp(primals: Any, tangents: Any, **params: Any) -> tuple[Any, Any]:
+    """Only the values are floats, and they move with x alone."""
+    _, *indices, _ = results = select_op(*primals, **params)
+    tangent, picked = tangents[0], None
+    if tangent is not None and tangent.size != 0:
+        picked = per_member(_picked, tangent.ndim - len(indices), tangent, *indices)
+    return results, [None] * (len(results) - 1) + [picked]
+
+
 select_op = Op("notnear_select", _results, workspace=_workspace, sharded=_merge_shards)
+select_op.define_jvp(_jvp)

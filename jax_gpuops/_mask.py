@@ -1,11 +1,11 @@
 """Which values lie outside center ± radius?"""
 
-import functools
 from typing import overload
 
 import jax
 from jax.typing import ArrayLike
 
+from jax_gpuops._core import dispatch
 from jax_gpuops._core.arguments import as_flag, writing_to
 from jax_gpuops._core.op import Op
 from jax_gpuops._core.scalars import Bound, aligned, as_predicate
@@ -13,13 +13,13 @@ from jax_gpuops._core.scalars import Bound, aligned, as_predicate
 _mask = Op("notnear_center", lambda frame, *operands, flag_nan: [frame.array(frame.shape, bool)])
 
 
-@functools.partial(jax.jit, static_argnums=3)
+@dispatch.jit(3)
 def _notnear_center(x: jax.Array, center: Bound, radius: Bound, flag_nan: bool) -> jax.Array:
     (mask,) = _mask(x, aligned(center, x.ndim), aligned(radius, x.ndim), flag_nan=flag_nan)
     return mask
 
 
-@functools.partial(jax.jit, static_argnums=4)
+@dispatch.jit(4)
 def _write_notnear_center(
     out: jax.Ref, x: jax.Array, center: Bound, radius: Bound, flag_nan: bool
 ) -> None:

@@ -1,6 +1,5 @@
 """Exact quantiles, with no sort and no gather."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -9,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from jax_gpuops._core import dispatch
 from jax_gpuops._core.arguments import as_array, as_axes, as_choice, as_flag
-from jax_gpuops._core.scalars import as_floats, packed_floats
+from jax_gpuops._core.scalars import Floats, as_floats, as_tail, packed_floats
 from jax_gpuops._statistics import INTERPOLATING, METHODS, Statistic, inexact, statistics_op
 
 Axis = int | Sequence[int] | None
@@ -26,57 +26,58 @@ class _Options(NamedTuple):
     q_divisor: int
 
 
-def _call(a: jax.Array, q: jax.Array, options: _Options, with_neighbors: bool) -> Sequence[Any]:
-    """Each result has a's dimensions, with extent 1 where reduced, and then one for q."""
-    return statistics_op(
+def _jvp(primals: Any, tangents: Any, *, with_neighbors: bool, **params: Any) -> tuple[Any, Any]:
+    """Near its arguments, a quantile is `(1 - weight) * lower + weight * upper`.
+
+    The kernel also gives the bits of those two elements, the weight, and the slopes in q of the
+    quantile and of the weight. All their tangents are made of these, so this serves every order.
+    """
+    (a, _), (a_tangent, q_tangent) = primals, tangents
+    results = _quantiles(*primals, with_neighbors=True, **params)
+    values, lower_bits, upper_bits, weight, slope, weight_slope = results
+    real, axes = weight.dtype, tuple(axis - 1 for axis in params["axes"])
+
+    def shares(bits: jax.Array) -> jax.Array:
+        # As bits, since XLA may flush subnormals. The two zeros tie.
+        own = a[..., None].view(bits.dtype)
+        ties = ((own == bits) | ((own | bits) << 1 == 0)) & ~jnp.isnan(values)
+        return jnp.divide(ties.astype(real), jnp.maximum(ties.sum(axes, real, keepdims=True), 1))
+
+    tangent, weight_tangent, slope_tangent = jnp.zeros_like(weight), None, None
+    if a_tangent is not None:
+        lower, upper = shares(lower_bits), shares(upper_bits)
+        # An element with no share must not pass on a NaN tangent.
+        moves = jnp.where(lower + upper > 0, a_tangent[..., None].astype(real), 0)
+        tangent += (((1 - weight) * lower + weight * upper) * moves).sum(axes, keepdims=True)
+        slope_tangent = weight_slope * ((upper - lower) * moves).sum(axes, keepdims=True)
+    if q_tangent is not None:
+        tangent += slope * q_tangent.astype(real)
+        weight_tangent = weight_slope * q_tangent.astype(real)
+    pushed = tangent.astype(values.dtype), None, None, weight_tangent, slope_tangent, None
+    return (results, pushed) if with_neighbors else (results[:1], pushed[:1])
+
+
+_quantiles = statistics_op()
+_quantiles.define_jvp(_jvp)
+
+
+@dispatch.jit(2, 3, 4)
+def _arranged(a: jax.Array, q: Floats, options: _Options, scalar: bool, keep: bool) -> jax.Array:
+    # The result has a's dimensions, with extent 1 where reduced, and then one for q.
+    (values,) = _quantiles(
         a,
-        jax.lax.expand_dims(q, range(a.ndim)),
+        as_tail(q, a.ndim),
         statistic=Statistic.QUANTILE,
-        with_neighbors=with_neighbors,
+        with_neighbors=False,
         **options._asdict(),
     )
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(2,))
-def _values(a: jax.Array, q: jax.Array, options: _Options) -> jax.Array:
-    values: jax.Array = _call(a, q, options, with_neighbors=False)[0]
-    return values
-
-
-@_values.defjvp
-def _values_jvp(options: _Options, primals: Any, tangents: Any) -> tuple[jax.Array, Any]:
-    (a, q), (a_tangent, q_tangent) = primals, tangents
-    values, lower, upper, weight, slope = _call(a, q, options, with_neighbors=True)
-    if not jnp.issubdtype(values.dtype, jnp.floating):
-        return values, jax.custom_derivatives.zero_from_primal(values)
-    axes = tuple(axis - 1 for axis in options.axes)
-
-    def shares(neighbor: jax.Array) -> jax.Array:
-        # As bits, since XLA may flush subnormals. The two zeros tie.
-        own, other = (each.view(f"u{a.dtype.itemsize}") for each in (a[..., None], neighbor))
-        ties = ((own == other) | ((own | other) << 1 == 0)).astype(weight.dtype)
-        return ties / jnp.maximum(ties.sum(axes, keepdims=True), 1)
-
-    tangent = jnp.zeros_like(weight)
-    if a_tangent.dtype != jax.dtypes.float0:
-        pull = (1 - weight) * shares(lower) + weight * shares(upper)
-        # An element with no share must not pass on a NaN tangent.
-        tangent += (pull * jnp.where(pull != 0, a_tangent[..., None], 0)).sum(axes, keepdims=True)
-    if q_tangent.dtype != jax.dtypes.float0:
-        tangent += slope * q_tangent.astype(slope.dtype)
-    return values, tangent.astype(values.dtype)
-
-
-@functools.partial(jax.jit, static_argnums=(2, 3, 4))
-def _arranged(a: jax.Array, q: jax.Array, options: _Options, scalar: bool, keep: bool) -> jax.Array:
-    values = jnp.moveaxis(_values(a, q, options), -1, 0)
-    return values.squeeze((0,) * scalar + (() if keep else options.axes))
+    return jnp.moveaxis(values, -1, 0).squeeze((0,) * scalar + (() if keep else options.axes))
 
 
 def _quantile(
     a: Any, q: Any, axis: Axis, method: str, keepdims: bool, ignore_nan: bool, top: int = 1
 ) -> jax.Array:
-    a, q = as_array("a", a), as_floats("q", q)
+    a, q = as_array("a", a), as_floats("q", q, "%" if top == 100 else None)
     axes = as_axes(axis, a.ndim)
     options = _Options(axes, as_choice("method", method, METHODS), ignore_nan, top)
     if q.ndim > 1:

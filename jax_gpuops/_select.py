@@ -1,17 +1,17 @@
 """Where are the values that lie outside center ± radius, or are not zero?"""
 
-import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.sharding import PartitionSpec
 from jax.typing import ArrayLike
 
 from jax_gpuops import _native
+from jax_gpuops._core import dispatch
 from jax_gpuops._core.arguments import Array, as_array, as_axes, as_flag, as_integer, index_dtype
 from jax_gpuops._core.scalars import Bound, aligned, as_bound, as_predicate
+from jax_gpuops._core.units import in_unit
 from jax_gpuops._count import count_outside
 from jax_gpuops._listing import select_op
 
@@ -47,38 +47,22 @@ def _listed(
     return [result.squeeze(tuple(range(x.ndim))) for result in results]
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(3, 4))
-def _outliers(x: jax.Array, center: Bound, radius: Bound, flag_nan: bool, size: int) -> Outliers:
+@dispatch.jit(3, 4)
+def _select(x: jax.Array, center: Bound, radius: Bound, flag_nan: bool, size: int) -> Outliers:
     count, *indices, values = _listed(
         "x", x, center, radius, size=size, flat=False, with_values=True, flag_nan=flag_nan
     )
     return Outliers(tuple(indices), values, count)
 
 
-@_outliers.defjvp
-def _outliers_jvp(flag_nan: bool, size: int, primals: Any, tangents: Any) -> tuple[Outliers, Any]:
-    outliers = _outliers(*primals, flag_nan, size)
-    zeros = jax.tree.map(jax.custom_derivatives.zero_from_primal, outliers)
-    tangent = tangents[0]
-    if tangent.dtype == jax.dtypes.float0 or tangent.size == 0:
-        return outliers, zeros
-    sharding = jax.typeof(tangent).sharding
-    replicated = sharding.update(spec=PartitionSpec()) if sharding.mesh.explicit_axes else None
-    picked = tangent.at[outliers.indices].get(mode="fill", fill_value=0, out_sharding=replicated)
-    return outliers, zeros._replace(values=picked)
-
-
-_select = jax.jit(_outliers, static_argnums=(3, 4))
-
-
-@functools.partial(jax.jit, static_argnums=(2, 3))
+@dispatch.jit(2, 3)
 def _nonzero(a: jax.Array, fills: Any, size: int, flat: bool) -> tuple[jax.Array, ...]:
     count, *indices = _listed(
         "a", a, _ZERO, _ZERO, size=size, flat=flat, with_values=False, flag_nan=True
     )
     if fills is None:
         return tuple(indices)
-    used = jnp.arange(size) < count
+    used = jnp.arange(size, dtype=count.dtype) < count
     pairs = zip(indices, fills, strict=True)
     return tuple(jnp.where(used, index, fill.astype(index.dtype)) for index, fill in pairs)
 
@@ -87,7 +71,9 @@ def _as_size(size: Any, x: Array, center: Bound, radius: Bound, flag_nan: bool) 
     if size is None:
         count = count_outside(x, center, radius, flag_nan, as_axes(None, x.ndim))
         try:
-            return int(count)
+            # The caller has asked for a shape that depends on the data.
+            with jax.transfer_guard_device_to_host("allow"):
+                return int(count)
         except jax.errors.ConcretizationTypeError:
             raise TypeError(
                 "size must be given under jit, vmap and shard_map, where the number of results "
@@ -116,7 +102,7 @@ def _as_fills(fill_value: Any, count: int) -> list[Array] | None:
     values = fill_value if isinstance(fill_value, tuple | list) else [fill_value] * count
     if len(values) != count:
         raise ValueError(f"fill_value must be one integer or {count} of them, not {len(values)}")
-    fills = [as_array("fill_value", value) for value in values]
+    fills = [as_array("fill_value", in_unit("fill_value", value, None)) for value in values]
     for fill in fills:
         if fill.ndim or fill.dtype.kind not in "iu":
             raise TypeError(
@@ -144,8 +130,8 @@ def notnear_select(
       flag_nan: whether NaN elements count as outside.
 
     Returns:
-      Their indices, their values, and the true total. Unused slots are out of bounds, so that
-      `x.at[indices].set(..., mode="drop")` ignores them. The values are differentiable in x.
+      Their indices, their values, and the true total. Unused slots are out of bounds, so that a
+      scatter with `mode="drop"` ignores them. The values are differentiable in x.
     """
     operands = as_predicate(x, center, radius)
     _check_rank("x", operands[0])

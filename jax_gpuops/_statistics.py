@@ -12,6 +12,7 @@ import numpy as np
 from jax.core import ShapedArray
 
 from jax_gpuops import _native
+from jax_gpuops._core.arguments import wide_float
 from jax_gpuops._core.exchange import on_whole_slices
 from jax_gpuops._core.frame import Frame
 from jax_gpuops._core.grid import Grid
@@ -32,11 +33,7 @@ _FEWEST_BIN_BITS = 4
 
 def inexact(dtype: Any) -> np.dtype[Any]:
     """The dtype of `jnp.median`."""
-    return np.dtype(dtype) if jnp.issubdtype(dtype, jnp.floating) else _wide_float(dtype)
-
-
-def _wide_float(dtype: Any) -> np.dtype[Any]:
-    return np.dtype(np.float64 if dtype.itemsize == 8 else np.float32)
+    return np.dtype(dtype) if jnp.issubdtype(dtype, jnp.floating) else wide_float(dtype)
 
 
 def _tasks_per_slice(frame: Frame, parameters: Sequence[Any], statistic: Statistic) -> Any:
@@ -49,11 +46,12 @@ def _answers(frame: Frame, x: Any, *parameters: Any, **params: Any) -> list[Shap
     if statistic == Statistic.QUANTILE:
         shape += (_tasks_per_slice(frame, parameters, statistic),)
         dtypes = [inexact(x.dtype) if METHODS[params["method"]] in INTERPOLATING else x.dtype]
-        dtypes += [x.dtype, x.dtype, *[_wide_float(x.dtype)] * 2] * params["with_neighbors"]
+        bits = np.dtype(f"u{x.dtype.itemsize}")
+        dtypes += [bits, bits, *[wide_float(x.dtype)] * 3] * params["with_neighbors"]
     elif statistic == Statistic.MAD_STD:
         dtypes = [inexact(x.dtype)]
     else:
-        dtypes = [np.dtype(np.float64 if x.dtype == np.float64 else np.float32)] * 5
+        dtypes = [wide_float(x.dtype)] * 5
         dtypes.append(np.dtype(f"i{params['index_bytes']}"))
     return [frame.array(shape, dtype) for dtype in dtypes]
 
@@ -142,4 +140,6 @@ def _spread_slices(
     return list(answers)
 
 
-statistics_op = Op("statistics", _results, workspace=_workspace, sharded=_on_several_devices)
+def statistics_op() -> Op:
+    """The statistics share their kernels, but each has a primitive for its own derivatives."""
+    return Op("statistics", _results, workspace=_workspace, sharded=_on_several_devices)

@@ -1,6 +1,5 @@
 """How many values lie outside center ± radius in each leaf of a pytree?"""
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -12,11 +11,13 @@ from jax.core import ShapedArray
 from jax.sharding import PartitionSpec
 from jax.typing import ArrayLike
 
+from jax_gpuops._core import dispatch
 from jax_gpuops._core.arguments import as_array, as_flag, check_scalar, index_dtype
 from jax_gpuops._core.frame import Frame, MeshAxes, mesh_axes_of
 from jax_gpuops._core.grid import Grid
 from jax_gpuops._core.op import Op
 from jax_gpuops._core.scalars import Bound, aligned, as_bound
+from jax_gpuops._core.units import unit_of
 from jax_gpuops._count import count_op
 
 
@@ -94,7 +95,7 @@ def _sum_over_explicit_shards(count: Any, operands: Sequence[jax.Array], maps: i
     return counts
 
 
-@functools.partial(jax.jit, static_argnums=3)
+@dispatch.jit(3)
 def _tree_count(leaves: list[jax.Array], center: Bound, radius: Bound, flag_nan: bool) -> jax.Array:
     dtype = index_dtype("a leaf", max((math.prod(leaf.shape) for leaf in leaves), default=0))
     if not leaves:
@@ -112,12 +113,17 @@ def _tree_count(leaves: list[jax.Array], center: Bound, radius: Bound, flag_nan:
         counts = _sum_over_explicit_shards(count, operands, maps=0)
     else:
         counts = count(*operands)
-    return counts if filled.all() else counts * filled
+    return counts if filled.all() else counts * filled.astype(dtype)
 
 
-def _as_scalar_bound(name: str, value: Any) -> Bound:
+def _as_scalar_bound(name: str, value: Any, leaves: Sequence[Any]) -> Bound:
     check_scalar(name, value)
-    return as_bound(name, value, ())
+    unit = unit_of(value)
+    if unit is not None and leaves:
+        unit, *others = map(unit_of, leaves)
+        if any(other != unit for other in others):
+            raise ValueError(f"{name} has a unit, so all the leaves must have one and the same")
+    return as_bound(name, value, (), unit)
 
 
 def tree_notnear_count(
@@ -131,13 +137,14 @@ def tree_notnear_count(
       radius: a scalar.
       flag_nan: whether NaN elements count as outside.
     """
+    given = jax.tree.leaves(tree)
     try:
-        leaves = [as_array("each leaf", leaf) for leaf in jax.tree.leaves(tree)]
+        leaves = [as_array("each leaf", leaf) for leaf in given]
     except (TypeError, ValueError):
         # Spelling out every path would slow each call down.
         for path, leaf in jax.tree.leaves_with_path(tree):
             as_array(f"tree{jax.tree_util.keystr(path)}", leaf)
         raise
-    bounds = _as_scalar_bound("center", center), _as_scalar_bound("radius", radius)
+    bounds = _as_scalar_bound("center", center, given), _as_scalar_bound("radius", radius, given)
     counts: jax.Array = _tree_count(leaves, *bounds, as_flag("flag_nan", flag_nan))
     return counts

@@ -10,7 +10,7 @@ from jax.sharding import Sharding, make_single_device_sharding
 from jax.typing import DTypeLike
 from numpy.typing import ArrayLike, NDArray
 
-from jax_gpuops._core.arguments import as_integer, device_dtype
+from jax_gpuops._core.arguments import as_integer, check_unmasked, device_dtype
 from jax_gpuops._system import driver, pinned, transfers
 
 __all__ = ["pinned_empty", "to_device", "to_host"]
@@ -55,8 +55,11 @@ def to_device(array: ArrayLike, sharding_or_device: Any = None) -> jax.Array:
       sharding_or_device: a Sharding, a device of this process, or None for JAX's default device.
         With a sharding that spans processes, each passes the whole array and copies its own shards.
     """
-    if isinstance(array, jax.Array | np.ma.MaskedArray):
+    if isinstance(array, jax.Array):
         raise TypeError(f"array must be a plain NumPy array, not {type(array).__name__}")
+    # np.asarray would also drop the masks of a list's items.
+    for part in jax.tree.leaves(array):
+        check_unmasked("array", part)
     array = np.asarray(array)
     dtype = device_dtype("array", array)
     if not (jnp.issubdtype(dtype, jnp.number) or dtype == np.bool_):

@@ -21,6 +21,16 @@ def assert_matches(actual, expected, compare=np.testing.assert_array_equal):
             compare(comparable(shard.data), comparable(wanted[shard.index]))
 
 
+def assert_close(actual, expected):
+    """Allows for the order of float32 sums."""
+
+    def compare(ours, theirs):
+        largest = np.abs(theirs, dtype=float).max(initial=0)
+        np.testing.assert_allclose(ours, theirs, 0, 1e-5 * largest)
+
+    assert_matches(actual, jax.device_get(expected), compare)
+
+
 def assert_clips_alike(actual, expected):
     """The order of a float64 sum changes its last bits, but never the mask or the count."""
 

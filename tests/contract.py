@@ -1,5 +1,6 @@
 """The ops that the contract tests run. A new op needs an entry in CASES."""
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable
@@ -103,7 +104,11 @@ CASES = [
     with_bounds("notnear_count", keywords={"axis": 1}, exchanged=SHAPE["rows"])[0],
     *with_bounds("notnear_select", keywords={"size": LISTED}, exchanged=CANDIDATES),
     of_both("nonzero", lambda op, x: op(x > 1.5, size=LISTED, fill_value=-1), exchanged=CANDIDATES),
-    of_both("flatnonzero", lambda op, x: op(x * (x > 2.5), size=LISTED), exchanged=CANDIDATES),
+    of_both(
+        "flatnonzero",
+        lambda op, x: op(x * (x > 2.5).astype(x.dtype), size=LISTED),
+        exchanged=CANDIDATES,
+    ),
     of_both(
         "tree_notnear_count",
         lambda op, *leaves: op(leaves, 0.25, 1),
@@ -153,6 +158,41 @@ CASES = [
 ]
 
 each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+
+
+def loss(op, x, *others):
+    """Smooth in each result, and never constant. It suits NumPy, and JAX's strict modes."""
+    results = [leaf.astype(x.dtype) for leaf in jax.tree.leaves(op(x, *others))]
+    return sum((leaf * (leaf + 1)).mean() for leaf in results) * (x * x).mean()
+
+
+def oracle_loss(case, arguments, *moves):
+    """The loss in float64, after each move of a step times a direction."""
+    moved = [argument.astype(float) for argument in arguments]
+    for step, direction in moves:
+        moved = [a + step * d.astype(float) for a, d in zip(moved, direction, strict=True)]
+    return loss(
+        (lambda *_: case.oracle(*arguments)) if case.stops_gradients else case.oracle, *moved
+    )
+
+
+# JAX's settings that turn something implicit into an error.
+STRICT_MODES = {
+    "dtype promotion": lambda: [jax.numpy_dtype_promotion("strict")],
+    "rank promotion": lambda: [jax.numpy_rank_promotion("raise")],
+    "transfer guard": lambda: [jax.transfer_guard("disallow")],
+    "debug_nans": lambda: [jax.debug_nans(True), jax.disable_jit()],
+    "compile time": lambda: [jax.ensure_compile_time_eval()],
+}
+
+
+@contextlib.contextmanager
+def strict(*modes):
+    with contextlib.ExitStack() as stack:
+        for mode in modes:
+            for setting in STRICT_MODES[mode]():
+                stack.enter_context(setting)
+        yield
 
 
 def stack(results, axis=0):

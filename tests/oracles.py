@@ -2,7 +2,16 @@
 
 import numpy as np
 
-from order_oracles import mad_std, median, nanpercentile, nanquantile, quantile, sigma_clip  # noqa: F401
+from order_oracles import (  # noqa: F401
+    mad_std,
+    median,
+    nanmedian,
+    nanpercentile,
+    nanquantile,
+    percentile,
+    quantile,
+    sigma_clip,
+)
 
 
 def is_integer(value):

@@ -66,9 +66,17 @@ def _of_sorted(numbers, q, method="linear"):
     return {"lower": below, "higher": above, "nearest": numbers[round(position)]}[method]
 
 
+def as_meant(value):
+    """A float32 stands for the decimal of six digits that rounds to it, if there is one."""
+    value = np.asarray(value)
+    exact = value.astype(np.float64)
+    decimals = np.reshape([float(f"{each:.6g}") for each in exact.flat], value.shape)
+    return np.where((value.dtype == np.float32) & (np.float32(decimals) == value), decimals, exact)
+
+
 @np.errstate(all="ignore")
 def quantile(a, q, axis=None, method="linear", keepdims=False, ignore_nan=False, divisor=1):
-    a, q = np.asarray(a), np.asarray(q, np.float64) / divisor
+    a, q = np.asarray(a), as_meant(q) / divisor
     rows, shape, _ = _as_slices(a, axis, keepdims)
     slices = [_sorted_numbers(row, ignore_nan) for row in rows]
     values = [[_of_sorted(row, each, method) for row in slices] for each in q.ravel().tolist()]
@@ -78,11 +86,15 @@ def quantile(a, q, axis=None, method="linear", keepdims=False, ignore_nan=False,
 
 
 nanquantile = functools.partial(quantile, ignore_nan=True)
+percentile = functools.partial(quantile, divisor=100)
 nanpercentile = functools.partial(nanquantile, divisor=100)
 
 
 def median(a, axis=None, **options):
     return quantile(a, 0.5, axis, **options)
+
+
+nanmedian = functools.partial(median, ignore_nan=True)
 
 
 def _mad_std(numbers):
@@ -117,17 +129,18 @@ def _clip_row(row, below, above, maxiters, cenfunc, stdfunc):
         center = mean if cenfunc == "mean" else middle
         spread = std if stdfunc == "std" else _mad_std(survivors)
         lower, upper = center - spread * below, center + spread * above
-        inside = ~((survivors < lower) | (survivors > upper))
+        inside = (survivors >= lower) & (survivors <= upper)
         survivors, rounds = survivors[inside], rounds + 1
-        if inside.all() or rounds == maxiters:
+        if inside.all() or not inside.any() or rounds == maxiters:
             break
     mask = ~np.isfinite(row) | (row < lower) | (row > upper)
     return mask, (lower, upper, *_describe(np.sort(row[~mask])))
 
 
-def float32_at_least(values):
+def _lower_bounds_in_float32(values, dtype):
     single = values.astype(np.float32)
-    return np.where(single < values, np.nextafter(single, np.float32(np.inf)), single)
+    moves_up = (single < values) & ((dtype.kind not in "iu") | (abs(values) <= 2**24))
+    return np.where(moves_up, np.nextafter(single, np.float32(np.inf)), single)
 
 
 @np.errstate(all="ignore")
@@ -143,12 +156,13 @@ def sigma_clip(
 ):
     x = np.asarray(x)
     rows, shape, restore = _as_slices(x.astype(np.float64), axis)
-    sides = [float(sigma if own is None else own) for own in (sigma_lower, sigma_upper)]
+    sides = [float(as_meant(sigma if own is None else own)) for own in (sigma_lower, sigma_upper)]
     clipped = [_clip_row(row, *sides, maxiters, cenfunc, stdfunc) for row in rows]
     mask = np.array([mask for mask, _ in clipped], bool).reshape(rows.shape)
     lower, upper, *others = np.reshape([numbers for _, numbers in clipped], (-1, 5)).T
-    if x.dtype != np.float64:
-        lower, upper = float32_at_least(lower), -float32_at_least(-upper)
+    if x.dtype.itemsize < 8:
+        lower = _lower_bounds_in_float32(lower, x.dtype)
+        upper = -_lower_bounds_in_float32(-upper, x.dtype)
         others = [each.astype(np.float32) for each in others]
     fields = lower, upper, *others, (~mask).sum(1)
     return restore(mask), *(field.reshape(shape) for field in fields)

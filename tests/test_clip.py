@@ -68,6 +68,37 @@ def test_edges():
     assert sigma_clip(np.array([0, 2]), 1).mask.tolist() == [False, False]
 
 
+@pytest.mark.parametrize("repeats", [1, 1000, 100_000])
+@pytest.mark.parametrize("dtype", [np.uint16, np.float32])
+def test_a_round_that_rejects_everything_is_the_last(dtype, repeats):
+    x = np.tile(np.array([100, 100, 100, 101, 60000], dtype), repeats)
+    clipped = sigma_clip(x, cenfunc="mean", stdfunc="mad_std")
+    assert clipped.mask.all()
+    np.testing.assert_allclose([clipped.lower, clipped.upper], 12080.2, 1e-7)
+    assert_matches(clipped[3:], (*np.float32([NAN] * 3), 0))
+    columns = np.stack([x, np.zeros_like(x)], 1)
+    check(columns, cenfunc="mean", stdfunc="mad_std", axis=0)
+
+
+@pytest.mark.parametrize("maxiters", [0, INF, np.float32(INF)])
+def test_no_limit_on_the_rounds(maxiters):
+    x = np.float32(2) ** np.arange(40, dtype=np.float32)
+    assert sigma_clip(x, maxiters=maxiters).count == sigma_clip(x, maxiters=None).count
+    assert sigma_clip(x, maxiters=maxiters).count < sigma_clip(x).count
+
+
+def test_a_sigma_of_zero_means_zero():
+    assert sigma_clip(np.arange(5), sigma_lower=0, maxiters=1).mask.tolist() == [1, 1, 0, 0, 0]
+
+
+@pytest.mark.usefixtures("x64")
+def test_jit_does_not_change_a_sigma():
+    def lower(sigma):
+        return sigma_clip(np.array([-10.0, 10.0]), sigma).lower
+
+    assert lower(1.1) == lower(np.float32(1.1)) == jax.jit(lower)(np.float32(1.1)) == -11
+
+
 def test_a_rejected_value_can_return():
     clipped = sigma_clip(np.array([0, 8, 8, 12, 14, 17, 18]), 2, stdfunc="mad_std")
     assert (clipped.mask.any(), clipped.mean, clipped.count) == (False, 11, 7)
@@ -90,6 +121,19 @@ def test_a_mean_far_larger_than_the_spread(length):
 def test_int64_is_judged_as_float64():
     x = np.array([2**63 - 1, 2**63 - 2, 2**63 - 3])
     assert sigma_clip(x).mask.tolist() == [False] * 3
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.uint64])
+def test_64_bit_integers_give_float64(dtype):
+    x = np.arange(1700000060, 1700000065, dtype=dtype)
+    with jax.enable_x64(True):
+        middle, reach = 1700000062.0, 3 * 2**0.5
+        fields = middle - reach, middle + reach, middle, middle, 2**0.5
+        assert_clips_alike(sigma_clip(x), (np.zeros(5, bool), *fields, 5))
+    # As 32-bit integers, they are finer than the float32 fields.
+    clipped = sigma_clip(x)
+    assert clipped.lower <= clipped.median == np.float32(middle) <= clipped.upper
+    assert clipped.count == 5
 
 
 @given(st.data(), samples.shapes(), st.sampled_from(samples.DTYPES), st.sampled_from(RULES))
@@ -168,7 +212,8 @@ def test_vmap_over_sigma():
     [
         ({"sigma": -1}, ValueError, "sigma must not be negative"),
         ({"sigma_upper": [1, 2]}, ValueError, "sigma_upper must be a scalar"),
-        ({"maxiters": 0}, ValueError, "maxiters must be at least 1, or None"),
+        ({"maxiters": -1}, ValueError, "maxiters must not be negative"),
+        ({"maxiters": -INF}, TypeError, "maxiters must be None or an integer"),
         ({"maxiters": 2.5}, TypeError, "maxiters must be None or an integer"),
         ({"cenfunc": np.mean}, ValueError, "cenfunc must be one of 'median', 'mean'"),
         ({"stdfunc": "var"}, ValueError, "stdfunc must be one of 'std', 'mad_std'"),

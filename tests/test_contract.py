@@ -102,27 +102,6 @@ def test_cuda_graph_replay(case):
         case.assert_matches(compiled(*arguments), case.oracle(*arguments))
 
 
-def test_derivatives(case):
-    def loss(op, x, *others):
-        return sum((leaf * (x * x).sum()).sum() for leaf in jax.tree.leaves(op(x, *others)))
-
-    arguments, direction = case.arguments(), case.arguments(seed=1)
-
-    def oracle_loss(step):
-        moved = [
-            a.astype(float) + step * d.astype(float)
-            for a, d in zip(arguments, direction, strict=True)
-        ]
-        held = case.oracle(*arguments)
-        return loss((lambda *_: held) if case.stops_gradients else case.oracle, *moved)
-
-    expected = (oracle_loss(1e-7) - oracle_loss(-1e-7)) / 2e-7
-    _, forward = jax.jvp(lambda *a: loss(case.op, *a), arguments, direction)
-    gradients = jax.jit(jax.grad(lambda a: jax.checkpoint(lambda: loss(case.op, *a))()))(arguments)
-    reverse = sum((g * d).sum() for g, d in zip(gradients, direction, strict=True))
-    np.testing.assert_allclose([forward, reverse], expected, rtol=1e-3)
-
-
 @pytest.mark.parametrize("axis", [0, 1, 2])
 def test_vmap_over_any_arguments_is_one_call(case, axis):
     calls = len(kernel_inputs(jax.jit(case.op).lower(*case.arguments()).compile()))

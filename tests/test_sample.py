@@ -1,6 +1,7 @@
 """The values that map_coordinates gives."""
 
 import concurrent.futures
+import itertools
 
 import jax
 import jax.numpy as jnp
@@ -121,6 +122,101 @@ def test_derivatives(mode):
     np.testing.assert_allclose(*gradients, atol=1e-12)
 
 
+def test_no_slope_is_invented_beside_a_pixel_that_is_not_finite():
+    rows = np.float32([[1000], [1001], [1002], [1003]]).repeat(3, 1)
+    y, x = np.indices(rows.shape, np.float32)
+
+    def mean(shift, cval):
+        return map_coordinates(rows, [y + shift[0], x + shift[1]], 1, cval=cval).mean()
+
+    for derive, cval in itertools.product([jax.jacfwd, jax.jacrev], [NAN, INF]):
+        np.testing.assert_allclose(derive(mean)(np.zeros(2, np.float32), cval), [0.75, 0], 0, 1e-4)
+
+    def at_origin(pixels, derive):
+        sample = derive(lambda place: map_coordinates(np.float32(pixels), place, 1))
+        return sample(np.zeros(2, np.float32)).tolist()
+
+    assert at_origin([[10, 12], [NAN, 19]], jax.grad) == [0, 2]
+    assert at_origin([[10, 12], [15, NAN]], jax.grad) == [5, 2]
+    assert at_origin([[10, 12], [15, NAN]], jax.hessian) == [[0, 0], [0, 0]]
+    assert at_origin([[10, 12], [15, 19]], jax.hessian) == [[0, 2], [2, 0]]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "cval", "saturated"),
+    [
+        (np.uint8, 300, 255),
+        (np.uint8, -1, 0),
+        (np.uint8, 256.0, 255),
+        (np.uint16, NAN, 0),
+        (np.uint16, INF, 65535),
+        (np.int16, -(2**31), -32768),
+        (np.float16, 1e5, 65504),
+        (np.float16, -70_000, -65504),
+        (jnp.bfloat16, 3.4e38, jnp.finfo(jnp.bfloat16).max),
+    ],
+)
+def test_a_cval_that_the_image_cannot_hold(dtype, cval, saturated):
+    def beyond(cval, mode="constant"):
+        return map_coordinates(np.ones((2, 2), dtype), [-5, 0], 0, mode, cval)
+
+    for concrete in cval, np.asarray(cval), jnp.asarray(cval):
+        with pytest.raises(ValueError, match=f"cval is .* an image of {np.dtype(dtype)} holds"):
+            beyond(concrete)
+    assert_matches(jax.jit(beyond)(cval), np.array(saturated, dtype))
+    assert beyond(cval, "nearest") == 1
+
+
+@pytest.mark.parametrize(
+    ("dtype", "cval"),
+    [(np.uint8, 255.9), (np.int16, -2.7), (np.float16, -INF), (np.float16, NAN), (np.float16, 0.1)],
+)
+def test_any_other_cval_is_converted_as_in_jax(dtype, cval):
+    def beyond(cval, op=map_coordinates):
+        return op(np.ones((2, 2), dtype), [-5, 0], 0, cval=cval)
+
+    expected = beyond(cval, ndimage.map_coordinates)
+    assert_matches([beyond(cval), jax.jit(beyond)(cval)], [expected] * 2)
+
+
+@each_order
+@each_mode
+def test_integer_coordinates_are_exact(mode, order):
+    image = samples.normal((7, 11))
+    far = np.int32([2**24 + 1, -(2**24) - 3, 2**29 + 5, -1, 3, 7])
+    rows, columns = np.meshgrid(far, far)
+
+    def with_gradient(op, coordinates):
+        result, pull = jax.vjp(lambda image: op(image, coordinates, order, mode, 3), image)
+        return result, pull(np.ones(rows.shape, np.float32))
+
+    expected = with_gradient(ndimage.map_coordinates, [rows, columns])
+    for coordinates in [rows, columns], np.stack([rows, columns]), [far, far[:, None]]:
+        assert_matches(with_gradient(map_coordinates, coordinates), expected)
+    mixed = [rows, np.float32(2.5)]
+    assert_matches(
+        *(op(image, mixed, order, mode) for op in (map_coordinates, ndimage.map_coordinates))
+    )
+
+
+@pytest.mark.usefixtures("x64")
+@pytest.mark.parametrize("dtype", [np.int32, np.uint32, np.int64, np.uint64])
+def test_the_extremes_of_each_integer_coordinate(dtype):
+    ends = [np.iinfo(dtype).min, np.iinfo(dtype).max]
+    image, coordinates = np.arange(11.0)[None], [0.0, np.array(ends, dtype)]
+    assert map_coordinates(image, coordinates, 1, "wrap").tolist() == [end % 11 for end in ends]
+    assert map_coordinates(image, coordinates, 1, "nearest").tolist() == [0, 10]
+
+
+def test_a_side_that_float32_cannot_index():
+    width = 2**25 + 1
+    image = (np.arange(width) % 251).astype(np.uint8)[None]
+    assert map_coordinates(image, [0, 2**24 + 1], 1) == (2**24 + 1) % 251
+    far = np.float32(2**26)
+    assert map_coordinates(image, [0.0, far], 1, "wrap") == 2**26 % width % 251
+    assert map_coordinates(image, [0, far], 1, "wrap") == 2**26 % width % 251
+
+
 def assert_filtered(actual, images, exact):
     """The documented bound: 1/256 of the largest step along each axis."""
     steps = sum(abs(np.diff(images, axis=axis)).max(initial=0) for axis in (-1, -2))
@@ -203,6 +299,17 @@ def test_a_sharded_stack_and_sharded_coordinates_exchange_nothing(kind, filtered
     ]
     assert_matches(compiled(*arguments), np.stack(expected))
     assert collective_sizes(compiled) == []
+
+
+@pytest.mark.sharded
+@pytest.mark.parametrize("kind", ["auto", "explicit"])
+def test_the_gradient_of_a_pair_that_is_itself_sharded(kind):
+    mesh, image = plane(kind), samples.normal((5, 8), scale=9).round()
+    coordinates = scattered(image.shape, 2 * DEVICES)
+    expected = jax.grad(lambda c: ndimage.map_coordinates(image, list(c), 1).sum())(coordinates)
+    with jax.set_mesh(mesh):
+        gradient = jax.jit(jax.grad(lambda c: map_coordinates(image, c, 1).sum()))
+        assert_matches(gradient(put(coordinates, mesh, P("a", "b"))), expected)
 
 
 @pytest.mark.sharded

@@ -85,10 +85,11 @@ struct Sampler {
   }
 
   // The taps of a coordinate, as if the image had no edge.
-  GPUOPS_SHARED Taps<Real> unfolded(Real coordinate) const {
-    const Real whole = is_linear ? std::floor(coordinate) : std::round(coordinate);
+  template <class Coordinate>
+  GPUOPS_SHARED Taps<Real> unfolded(Coordinate coordinate) const {
+    const Coordinate whole = is_linear ? std::floor(coordinate) : std::round(coordinate);
     const auto first = static_cast<int>(whole);
-    return {first, first + 1, is_linear ? coordinate - whole : 0};
+    return {first, first + 1, is_linear ? static_cast<Real>(coordinate - whole) : 0};
   }
 
  private:
@@ -124,7 +125,7 @@ struct Sampler {
       index = (index + period) % period;
       return index < size ? index : period - index - (mode == Mode::kReflect);
     };
-    const Taps<Real> taps = unfolded(static_cast<Real>(near));
+    const Taps<Real> taps = unfolded(near);
     return {fold(taps.first), fold(taps.second), taps.weight};
   }
 

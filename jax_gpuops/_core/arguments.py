@@ -22,8 +22,7 @@ def as_array(name: str, value: Any, *, or_bool: bool = False) -> Array:
     if isinstance(value, jax.Array):
         check_dtype(name, value.dtype, or_bool)
         return value
-    if isinstance(value, np.ma.MaskedArray):
-        raise TypeError(f"{name} must not be a masked array; pass {name}.filled(...) instead")
+    check_unmasked(name, value)
     if isinstance(value, np.ndarray | np.generic | int | float | complex):
         return _from_host(name, np.asarray(value), or_bool)
     if isinstance(value, jax.Ref):
@@ -33,12 +32,28 @@ def as_array(name: str, value: Any, *, or_bool: bool = False) -> Array:
     raise TypeError(f"{name} must be an array or a scalar, not {type(value).__name__}")
 
 
+def check_unmasked(name: str, value: Any) -> None:
+    """Refuses NumPy's and astropy's masked arrays, and their like. In pandas, mask is a method."""
+    mask = getattr(value, "mask", None)
+    if mask is not None and not callable(mask):
+        raise TypeError(
+            f"{name} must not be a masked array, since its mask would be lost. Pass "
+            f"{name}.astype(float).filled(np.nan): sigma_clip, notnear_center and the nan forms of "
+            "the quantiles leave NaN out."
+        )
+
+
 def check_dtype(name: str, dtype: Any, or_bool: bool = False) -> None:
     if dtype not in NUMBER_DTYPES and not (or_bool and dtype == np.bool_):
         raise TypeError(
             f"{name} must have dtype {'bool, ' * or_bool}float16, bfloat16, float32, float64 or an "
             f"integer dtype of 8 to 64 bits, not {dtype}"
         )
+
+
+def wide_float(*dtypes: Any) -> np.dtype[Any]:
+    """The float dtype to compute in. Unlike JAX's promotion, this is the same in every mode."""
+    return np.dtype(np.float64 if any(dtype.itemsize == 8 for dtype in dtypes) else np.float32)
 
 
 def native_dtype(array: NDArray[Any] | np.generic) -> np.dtype[Any]:
@@ -85,6 +100,7 @@ def as_choice(name: str, value: Any, choices: tuple[str, ...]) -> int:
 
 
 def as_integer(name: str, value: Any, expected: str = "an integer") -> int:
+    check_unmasked(name, value)
     if not isinstance(value, bool | np.bool_):
         try:
             return operator.index(value)

@@ -1,6 +1,7 @@
 """The custom call that XLA's partitioner may split along its leading dimensions."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -105,5 +106,7 @@ def _sharding_rule(batch: Shape, operands: Sequence[Any], results: Sequence[Any]
 
 _call = Primitive("jax_gpuops_partitioned_call")
 _call.multiple_results = True
+# Under jax.ensure_compile_time_eval, a call whose operands are all constants runs at once.
+_call.def_impl(lambda *operands, **params: jax.jit(partial(_call.bind, **params))(*operands))
 _call.def_abstract_eval(lambda *operands, results, **params: results)
 mlir.register_lowering(_call, _lower)

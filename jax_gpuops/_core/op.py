@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax.core import ShapedArray
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
@@ -13,6 +14,8 @@ from jax.interpreters import ad, batching, mlir
 from jax_gpuops._core import extension, partition
 from jax_gpuops._core.frame import Frame
 from jax_gpuops._core.grid import Grid
+
+JvpRule = Callable[..., tuple[Sequence[jax.Array], Sequence[jax.Array | None]]]
 
 
 class Op:
@@ -27,8 +30,9 @@ class Op:
         Only an op whose results do not span the frame needs one.
 
     Keyword parameters of a call reach the handler as integer attributes. `tail_rank` tells how many
-    of the first operand's dimensions are a tail. The results' tangents are zero unless
-    `define_linear` says otherwise.
+    of the first operand's dimensions are a tail. Differentiating a float result is an error until
+    `define_jvp` or `define_linear` gives a rule. A `jax.custom_jvp` around the call would not do,
+    since JAX 0.10.2 drops one when it splits the body of a `scan`.
     """
 
     def __init__(
@@ -45,11 +49,12 @@ class Op:
         self._sharded = sharded or self.on_grid
         self._results = results
         self._broadcasts = broadcasts
+        self._jvp_rule: JvpRule | None = None
         self._primitive = primitive = Primitive(extension.target_name(name))
         primitive.multiple_results = True
         primitive.def_impl(self._run_eagerly)
         primitive.def_abstract_eval(self._result_types)
-        ad.primitive_jvps[primitive] = self._constant_jvp
+        ad.primitive_jvps[primitive] = self._jvp
         batching.fancy_primitive_batchers[primitive] = self._batch
         mlir.register_lowering(primitive, self._lower)
         self._jitted = functools.cache(
@@ -63,18 +68,37 @@ class Op:
         results: Sequence[jax.Array] = self._primitive.bind(*operands, **params)
         return results
 
+    def define_jvp(self, rule: JvpRule) -> None:
+        """`rule` maps the operands, their tangents and the parameters to the results and theirs.
+
+        None stands for a zero tangent. The frame may start with mapped dimensions. A rule that gets
+        its results from this op, and uses only differentiable ops, serves every order.
+        """
+        self._jvp_rule = rule
+
+    def define_constant(self) -> None:
+        """Declares that no derivative flows through the op."""
+
+        def jvp(primals: Any, tangents: Any, **params: Any) -> tuple[Any, Any]:
+            results = self(*primals, **params)
+            return results, [None] * len(results)
+
+        self.define_jvp(jvp)
+
     def define_linear(self, transpose: Callable[..., Sequence[Any]]) -> None:
         """Declares the op linear. `transpose` maps the results' cotangents to the operands'."""
 
         def jvp(primals: Any, tangents: Any, **params: Any) -> tuple[Any, Any]:
-            return self(*primals, **params), self(*map(ad.instantiate_zeros, tangents), **params)
+            pairs = zip(primals, tangents, strict=True)
+            filled = (jnp.zeros_like(primal) if own is None else own for primal, own in pairs)
+            return self(*primals, **params), self(*filled, **params)
 
         def transposed(cotangents: Any, *operands: Any, **params: Any) -> list[Any]:
             pulled = transpose(*map(ad.instantiate_zeros, cotangents), **params)
             pairs = zip(pulled, operands, strict=True)
             return [value if ad.is_undefined_primal(operand) else None for value, operand in pairs]
 
-        ad.primitive_jvps[self._primitive] = jvp
+        self.define_jvp(jvp)
         ad.primitive_transposes[self._primitive] = transposed
 
     def on_grid(self, grid: Grid, *operands: jax.Array, **params: Any) -> list[jax.Array]:
@@ -90,9 +114,25 @@ class Op:
         with jax.disable_jit(False):
             return self._jitted(**params)(*operands)
 
-    def _constant_jvp(self, primals: Any, tangents: Any, **params: Any) -> tuple[Any, Any]:
-        results = self(*primals, **params)
-        return results, [ad.Zero(jax.typeof(result).to_tangent_aval()) for result in results]
+    def _jvp(self, primals: Any, tangents: Any, **params: Any) -> tuple[Any, Any]:
+        types = self._result_types(*map(jax.typeof, primals), **params)
+        given = [
+            None if isinstance(own, ad.Zero) or own.dtype == jax.dtypes.float0 else own
+            for own in tangents
+        ]
+        has_floats = any(jnp.issubdtype(aval.dtype, jnp.inexact) for aval in types)
+        pushed: Sequence[Any] = [None] * len(types)
+        if not has_floats or all(own is None for own in given):
+            results = self(*primals, **params)
+        elif self._jvp_rule:
+            results, pushed = self._jvp_rule(primals, given, **params)
+        else:
+            raise NotImplementedError(
+                f"jax_gpuops ({self._name}) has no differentiation rule for its float results. If "
+                "their derivative is not needed, put jax.lax.stop_gradient on its arguments."
+            )
+        pairs = zip(types, pushed, strict=True)
+        return results, [ad.Zero(a.to_tangent_aval()) if own is None else own for a, own in pairs]
 
     def _batch(
         self, axis: Any, operands: Any, dimensions: Any, **params: Any

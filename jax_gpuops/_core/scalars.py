@@ -7,22 +7,33 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_gpuops._core.arguments import Array, as_array, check_dtype, native_dtype
+from jax_gpuops import _native
+from jax_gpuops._core.arguments import (
+    Array,
+    as_array,
+    check_dtype,
+    check_unmasked,
+    native_dtype,
+    wide_float,
+)
+from jax_gpuops._core.units import in_unit, unit_of
 
 # The values of Kind in ffi/common/dtype.h.
 _UNSIGNED, _SIGNED, _FLOAT = range(3)
 
 
-class HostScalar(NamedTuple):
-    """A number and its kind as three uint32. Both are data, so a new one compiles nothing."""
+class HostWords(NamedTuple):
+    """Host numbers as uint32 words. They are data, so new ones compile nothing."""
 
     words: Array
 
 
-Bound = HostScalar | Array
+Bound = HostWords | Array
+Floats = HostWords | jax.Array
 
 
 def scalar_words(name: str, value: int | float) -> Array:
+    """The number's two halves, and its kind."""
     if isinstance(value, float):
         packed = struct.pack("=dI", value, _FLOAT)
     elif -(2**63) <= value < 0:
@@ -34,13 +45,15 @@ def scalar_words(name: str, value: int | float) -> Array:
     return np.frombuffer(packed, np.uint32)
 
 
-def as_bound(name: str, value: Any, shape: tuple[int, ...]) -> Bound:
-    """Checks a center or a radius for an `x` of the given shape."""
+def as_bound(name: str, value: Any, shape: tuple[int, ...], unit: Any = None) -> Bound:
+    """Checks a center or a radius for an `x` of the given shape and unit."""
     if isinstance(value, int | float) and not isinstance(value, bool):
-        return HostScalar(scalar_words(name, value))
-    if isinstance(value, np.generic | np.ndarray) and value.ndim == 0 and not np.ma.isMA(value):
+        return HostWords(scalar_words(name, value))
+    value = in_unit(name, value, unit)
+    if isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
+        check_unmasked(name, value)
         check_dtype(name, native_dtype(value))
-        return as_bound(name, value.item(), shape)
+        return as_bound(name, np.asarray(value).item(), shape)
     array = as_array(name, value)
     trailing = zip(reversed(array.shape), reversed(shape), strict=False)
     if array.ndim > len(shape) or any(own not in (1, extent) for own, extent in trailing):
@@ -49,28 +62,51 @@ def as_bound(name: str, value: Any, shape: tuple[int, ...]) -> Bound:
 
 
 def as_predicate(x: Any, center: Any, radius: Any) -> tuple[Array, Bound, Bound]:
-    x = as_array("x", x)
-    return x, as_bound("center", center, x.shape), as_bound("radius", radius, x.shape)
+    x, unit = as_array("x", x), unit_of(x)
+    return x, as_bound("center", center, x.shape, unit), as_bound("radius", radius, x.shape, unit)
 
 
-def as_floats(name: str, value: Any) -> Array:
+def as_floats(name: str, value: Any, unit: str | None = None) -> Array:
     """Returns float64 on the host for known numbers, and float32 or float64 for traced ones."""
-    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value)):
-        traced = as_array(name, jnp.asarray(value))
-        return traced.astype(jnp.promote_types(traced.dtype, np.float32))
-    array = np.asarray(value)
+    value = _plain(name, value, unit)
+    if traced := [leaf for leaf in jax.tree.leaves(value) if isinstance(leaf, jax.core.Tracer)]:
+        return jnp.asarray(value, wide_float(*(leaf.dtype for leaf in traced)))
+    return np.asarray(value, np.float64)
+
+
+def _plain(name: str, value: Any, unit: str | None) -> Any:
+    if isinstance(value, float):
+        return value
+    if isinstance(value, list | tuple):
+        return [_plain(name, each, unit) for each in value]
+    if isinstance(value, jax.core.Tracer):
+        return as_array(name, value)
+    check_unmasked(name, value)
+    value = in_unit(name, value, unit)
+    array = np.asarray(jax.device_get(value) if isinstance(value, jax.Array) else value)
     check_dtype(name, native_dtype(array))
-    return array.astype(np.float64)
+    if array.dtype.itemsize < 8:
+        # A kernel reads a traced float32 in this way, and `jit` must change nothing.
+        return np.reshape([*map(_native.as_decimal, array.astype(float).flat)], array.shape)
+    return array
 
 
-def packed_floats(floats: Array) -> Array:
+def packed_floats(floats: Array) -> Floats:
     """Flattens what `as_floats` gave. Host values travel as the halves of their float64s."""
-    flat = floats.reshape(-1)
-    return flat.view(np.uint32).reshape(-1, 2) if isinstance(flat, np.ndarray) else flat
+    if isinstance(floats, np.ndarray):
+        return HostWords(floats.reshape(-1).view(np.uint32).reshape(-1, 2))
+    return floats.reshape(-1)
 
 
 def aligned(bound: Bound, rank: int) -> jax.Array:
     """Gives a bound one leading dimension for each of x's, as `Op` expects."""
-    if isinstance(bound, HostScalar):
-        return jax.lax.expand_dims(bound.words, range(rank))
+    if isinstance(bound, HostWords):
+        return as_tail(bound, rank)
     return jax.lax.expand_dims(bound, range(rank - bound.ndim))
+
+
+def as_tail(floats: Floats, rank: int) -> jax.Array:
+    """Puts all the numbers behind one leading dimension for each of x's."""
+    return jax.lax.expand_dims(
+        floats.words if isinstance(floats, HostWords) else floats, range(rank)
+    )

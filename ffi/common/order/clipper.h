@@ -44,14 +44,20 @@ class Clipper {
 
   // Whether these are the elements whose sums it has already.
   GPUOPS_SHARED bool knows(int64_t below, int64_t count) const {
-    return count == count_ && (below == below_ || count == 0);
+    return count == count_ && below == below_;
   }
 
   // After kMoments.
   GPUOPS_SHARED void take(const Question& question, const Moments& moments) {
     const auto below = static_cast<int64_t>(moments.below);
     const auto count = static_cast<int64_t>(moments.count);
-    if (knows(below, count)) return converge();
+    const bool is_known = knows(below, count);
+    // A round that rejects nothing, or everything, is the last.
+    if ((is_known || count == 0) && stop()) return;
+    if (is_known) {
+      step_ = has_median_ ? Step::kDone : Step::kMedian;
+      return;
+    }
     const bool clips = question.statistic == Statistic::kSigmaClip;
     if (clips && !take_sums(moments)) return;
     below_ = below;
@@ -96,16 +102,16 @@ class Clipper {
     lower_ = center - spread_ * question.sigma_lower.at(slice);
     upper_ = center + spread_ * question.sigma_upper.at(slice);
     within_bounds_ = common(question.usable, question.scale.between(lower_, upper_));
-    is_last_ = ++rounds_ == question.most_rounds;
+    // In astropy nothing lies within a NaN bound, so that round is the last too.
+    is_last_ = ++rounds_ == question.most_rounds || lower_ != lower_ || upper_ != upper_;
     kept_ = is_last_ ? within_bounds_ : common(kept_, within_bounds_);
     step_ = Step::kMoments;
   }
 
   GPUOPS_SHARED void answer(const Question& question, int64_t slice) const {
     if (question.statistic == Statistic::kMadStd) return question.values.store(slice, spread_);
-    const bool narrow = question.lower_bounds.type.bytes == 4;
-    question.lower_bounds.store(slice, narrow ? float_at_least(lower_) : lower_);
-    question.upper_bounds.store(slice, narrow ? -float_at_least(-upper_) : upper_);
+    question.lower_bounds.store(slice, rounded_up(question, lower_));
+    question.upper_bounds.store(slice, -rounded_up(question, -upper_));
     question.means.store(slice, mean_);
     question.medians.store(slice, median_);
     question.stds.store(slice, std_);
@@ -121,17 +127,21 @@ class Clipper {
     return {std::max(a.low, b.low), std::min(a.high, b.high)};
   }
 
-  GPUOPS_SHARED static double float_at_least(double value) {
-    if (value != value) return value;
-    return Scale::value_as<uint32_t>(kFloat32, Format<uint32_t>(kFloat32).ceil_key(value)) + 0.0;
+  // Rounded inward, float32 bounds still give the mask. Among integers that float32 skips, they
+  // would not, and might cross, so there they are left to round to nearest.
+  GPUOPS_SHARED static double rounded_up(const Question& question, double bound) {
+    const bool skips = !question.scale.type().is_float() && std::fabs(bound) > 0x1p24;
+    if (question.lower_bounds.type.bytes == 8 || skips || bound != bound) return bound;
+    return Scale::value_as<uint32_t>(kFloat32, Format<uint32_t>(kFloat32).ceil_key(bound)) + 0.0;
   }
 
-  // Nothing was rejected. The last bounds then apply to all the data, so a value may return.
-  GPUOPS_SHARED void converge() {
+  // Applies the last bounds to all the data. Returns whether a value may have returned, so that
+  // the moments must be taken again.
+  GPUOPS_SHARED bool stop() {
     const bool widens = kept_.low != within_bounds_.low || kept_.high != within_bounds_.high;
     is_last_ = true;
     kept_ = within_bounds_;
-    step_ = widens ? Step::kMoments : has_median_ ? Step::kDone : Step::kMedian;
+    return widens;
   }
 
   // Returns false if the sums must be taken again, about a better shift.

@@ -47,8 +47,7 @@ class Quantile {
     weight_ = interpolates() ? position - whole : 0;
     if (question.method == Method::kMidpoint && weight_ > 0) weight_ = 0.5;
     const auto rank = static_cast<int64_t>(whole);
-    const bool wants_slope = question.with_neighbors && question.method == Method::kLinear;
-    ranks_ = {rank, (weight_ > 0 || wants_slope) && rank + 1 < numbers_};
+    ranks_ = {rank, (weight_ > 0 || wants_slope()) && rank + 1 < numbers_};
   }
 
   // If not, the answer is NaN, and there is nothing to search for.
@@ -67,15 +66,21 @@ class Quantile {
       question_.values.store_bits(slot_, scale.bits(first));
     }
     if (!question_.with_neighbors) return;
-    question_.lower_neighbors.store_bits(slot_, scale.bits(first));
-    question_.upper_neighbors.store_bits(slot_, scale.bits(second));
-    question_.weights.store(slot_, exists_ ? weight_ : 0);
-    const bool slopes = exists_ && question_.method == Method::kLinear && is_finite(b - a);
+    const bool slopes = exists_ && wants_slope() && is_finite(b - a);
     const double steps = static_cast<double>(numbers_ - 1) / question_.q_divisor;
+    question_.lower_neighbors.store_bits(slot_, scale.bits(first));
+    question_.upper_neighbors.store_bits(slot_, scale.bits(slopes || weight_ > 0 ? second : first));
+    question_.weights.store(slot_, exists_ ? weight_ : 0);
     question_.slopes.store(slot_, slopes ? (b - a) * steps : 0);
+    question_.weight_slopes.store(slot_, slopes ? steps : 0);
   }
 
  private:
+  GPUOPS_SHARED bool wants_slope() const {
+    return question_.with_neighbors && question_.method == Method::kLinear &&
+           question_.q.is_traced();
+  }
+
   GPUOPS_SHARED bool interpolates() const {
     return question_.method == Method::kLinear || question_.method == Method::kMidpoint;
   }

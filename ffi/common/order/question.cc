@@ -40,7 +40,8 @@ Question::Question(const Call& call, int64_t slice_length)
     q_divisor = static_cast<double>(attributes.integer("q_divisor"));
     with_neighbors = attributes.integer("with_neighbors") != 0;
     take({&values});
-    if (with_neighbors) take({&lower_neighbors, &upper_neighbors, &weights, &slopes});
+    if (with_neighbors)
+      take({&lower_neighbors, &upper_neighbors, &weights, &slopes, &weight_slopes});
   } else if (statistic == Statistic::kMadStd) {
     ignore_nan = attributes.integer("ignore_nan") != 0;
     spreads_by_mad = true;

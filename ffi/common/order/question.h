@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "common/call.h"
+#include "common/decimal.h"
 #include "common/index_array.h"
 #include "common/indexer.h"
 #include "common/number.h"
@@ -21,12 +22,13 @@ class Parameter {
   Parameter(const Buffer& buffer, ShapeView kept);
 
   GPUOPS_SHARED int64_t count() const { return count_; }
+  GPUOPS_SHARED bool is_traced() const { return type_.is_float(); }
 
   GPUOPS_SHARED double at(int64_t slice, int64_t index = 0) const {
     const int64_t offset = indexer_.offset(slice);
-    if (type_.is_float()) {
+    if (is_traced()) {
       return type_.bytes == 8 ? static_cast<const double*>(data_)[offset + index]
-                              : static_cast<const float*>(data_)[offset + index];
+                              : as_decimal(static_cast<const float*>(data_)[offset + index]);
     }
     const uint32_t* halves = static_cast<const uint32_t*>(data_) + offset + 2 * index;
     return std::bit_cast<double>(halves[0] | uint64_t{halves[1]} << 32);
@@ -74,9 +76,10 @@ struct Question {
   Method method = Method::kLinear;
   Parameter q;
   double q_divisor = 1;
-  // What a derivative needs: the two elements, the second's weight, and the slope in q.
+  // What derivatives need: the two elements, the second's weight, and the slopes in q of the
+  // quantile and of that weight.
   bool with_neighbors = false;
-  Answers lower_neighbors, upper_neighbors, weights, slopes;
+  Answers lower_neighbors, upper_neighbors, weights, slopes, weight_slopes;
 
   Parameter sigma_lower, sigma_upper;
   int64_t most_rounds = 0;  // Zero means no limit.

@@ -3,6 +3,7 @@
 The checks run inside the jitted step, and only counts and a few candidates cross between devices.
 """
 
+import argparse
 import itertools
 from typing import Any
 
@@ -33,14 +34,18 @@ def make_model(mesh: jax.sharding.Mesh, widths: list[int]) -> Model:
 def loss(model: Model, inputs: jax.Array) -> jax.Array:
     outputs = inputs
     for layer in model:
-        outputs = jnp.tanh(outputs @ layer["weights"] + layer["bias"])
+        # Explicit axes ask where a product should lie. Every device gets all of this one.
+        whole = jax.P() if jax.sharding.get_abstract_mesh().explicit_axes else None
+        outputs = jnp.tanh(jnp.dot(outputs, layer["weights"], out_sharding=whole) + layer["bias"])
     return jnp.sum((outputs - jnp.sin(inputs) / 2) ** 2) / len(inputs)
 
 
 def corrupt(gradients: Model, number: jax.Array) -> Model:
     for when, (layer, name, index, value) in FAULTS.items():
         leaf = gradients[layer][name]
-        gradients[layer][name] = leaf.at[index].add(jnp.where(number == when, value, 0))
+        place = np.zeros(leaf.shape, bool)
+        place[index] = True
+        gradients[layer][name] = jnp.where(place & (number == when), value, leaf)
     return gradients
 
 
@@ -58,8 +63,12 @@ def step(model: Model, inputs: jax.Array, number: jax.Array) -> tuple[Any, ...]:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--axes", choices=["Explicit", "Auto"], default="Explicit")
+    axis_type = jax.sharding.AxisType[parser.parse_args().axes]
     devices = jax.device_count()
-    mesh = jax.make_mesh((devices,), ("shards",), axis_types=(jax.sharding.AxisType.Auto,))
+    mesh = jax.make_mesh((devices,), ("shards",), axis_types=(axis_type,))
+    jax.set_mesh(mesh)
     model = make_model(mesh, [24 * devices, 48 * devices, 24 * devices])
     names = [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(model)]
     inputs = np.random.default_rng(1).normal(size=(256, 24 * devices))

@@ -20,8 +20,10 @@ def test_bright_sources(tmp_path):
     assert picture.read_bytes().startswith(b"\x89PNG")
 
 
-def test_find_bad_gradients():
-    lines = ranks.run_python(ROOT / "examples/find_bad_gradients.py").stdout.splitlines()
+@pytest.mark.parametrize("axes", ["Explicit", "Auto"])
+def test_find_bad_gradients(axes):
+    example = ROOT / "examples/find_bad_gradients.py"
+    lines = ranks.run_python(example, "--axes", axes).stdout.splitlines()
     assert [line for line in lines if "skipped" in line] == [
         "step 20: [1]['weights'][5, 17] is nan; skipped",
         "step 40: [0]['bias'][9] is 1e+06; skipped",
@@ -49,9 +51,15 @@ def test_stack_frames(tmp_path):
     assert picture.read_bytes().startswith(b"\x89PNG")
 
 
-def test_the_readme_runs():
-    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
-    assert re.findall(r"\d+", ranks.run_python("-c", code).stdout) == ["2", "3", "700", "5", "9"]
+def test_the_readme_and_the_recipes_print_what_they_say():
+    text = "".join((ROOT / page).read_text() for page in ("README.md", "docs/recipes.md"))
+    code = "".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL))
+    promised = re.findall(r"^print\(.*\)  # (.*)", code, re.MULTILINE)
+    assert len(promised) == 4
+    printed = ranks.run_python("-c", code).stdout.splitlines()
+    assert [re.findall(r"\d+", line) for line in printed] == [
+        re.findall(r"\d+", line) for line in promised
+    ]
 
 
 @pytest.mark.exhaustive

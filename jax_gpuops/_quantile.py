@@ -43,17 +43,18 @@ def _jvp(primals: Any, tangents: Any, *, with_neighbors: bool, **params: Any) ->
         ties = ((own == bits) | ((own | bits) << 1 == 0)) & ~jnp.isnan(values)
         return jnp.divide(ties.astype(real), jnp.maximum(ties.sum(axes, real, keepdims=True), 1))
 
-    tangent, weight_tangent, slope_tangent = jnp.zeros_like(weight), None, None
+    terms, weight_tangent, slope_tangent = [], None, None
     if a_tangent is not None:
         lower, upper = shares(lower_bits), shares(upper_bits)
         # An element with no share must not pass on a NaN tangent.
         moves = jnp.where(lower + upper > 0, a_tangent[..., None].astype(real), 0)
-        tangent += (((1 - weight) * lower + weight * upper) * moves).sum(axes, keepdims=True)
+        terms.append((((1 - weight) * lower + weight * upper) * moves).sum(axes, keepdims=True))
         slope_tangent = weight_slope * ((upper - lower) * moves).sum(axes, keepdims=True)
     if q_tangent is not None:
-        tangent += slope * q_tangent.astype(real)
+        terms.append(slope * q_tangent.astype(real))
         weight_tangent = weight_slope * q_tangent.astype(real)
-    pushed = tangent.astype(values.dtype), None, None, weight_tangent, slope_tangent, None
+    tangent = sum(terms[1:], terms[0]).astype(values.dtype)
+    pushed = tangent, None, None, weight_tangent, slope_tangent, None
     return (results, pushed) if with_neighbors else (results[:1], pushed[:1])
 
 

@@ -48,9 +48,15 @@ def test_each_op(case, mode):
 def test_each_op_when_sharded(case, kind):
     mesh, data = plane(kind), case.arguments(**SHAPE)
     arguments = [put(array, mesh, P("a", "b")) for array in data]
-    modes = [mode for mode in STRICT_MODES if mode not in ("debug_nans", "transfer guard")]
-    with jax.set_mesh(mesh), strict(*modes):
-        results, _ = jax.jit(with_gradient(case.op))(*arguments)
+
+    @jax.jit
+    def run(*arguments):
+        results, gradients = with_gradient(case.op)(*arguments)
+        # JAX makes a zero gradient at once, and cannot embed one that spans processes.
+        return results, [each for each in gradients if isinstance(each, jax.core.Tracer)]
+
+    with jax.set_mesh(mesh), strict("dtype promotion", "rank promotion", "compile time"):
+        results, _ = run(*arguments)
     case.assert_matches(results, case.oracle(*data))
 
 

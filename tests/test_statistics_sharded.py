@@ -80,6 +80,13 @@ def test_short_slices_are_exchanged_on_explicit_axes(shape, spec):
     assert max(collective_sizes(compiled)) <= max(1.1 * shard_size(x), 1.1 * len(Q) * data[0].size)
 
 
+def test_a_round_that_rejects_everything_on_all_shards():
+    data = np.tile(np.float32([100, 100, 100, 101, 60000]), 2**13 * DEVICES)
+    x = put(data, line("explicit"), P("a"))
+    _, clipped = compile_and_check(data, x, None, cenfunc="mean", stdfunc="mad_std")
+    assert clipped.count == 0
+
+
 def test_a_long_sharded_axis_with_no_slices():
     data = samples.normal((2**16, 0))
     compile_and_check(data, put(data, line("explicit"), P("a")), 0)

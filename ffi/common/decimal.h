@@ -8,7 +8,7 @@ namespace gpuops {
 
 // The decimal of up to six significant digits that rounds to `value`, or else `value` itself. No
 // two such decimals share a float32, so this undoes the rounding of a number like 0.9 by `jit`.
-GPUOPS_SHARED double as_decimal(float value) {
+inline GPUOPS_OUTLINED double as_decimal(float value) {
   // A double holds the powers of ten up to this exactly, so the quotient below is rounded once.
   constexpr double kLargestScale = 1e22;
   const double exact = value;

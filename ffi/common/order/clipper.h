@@ -103,7 +103,7 @@ class Clipper {
     upper_ = center + spread_ * question.sigma_upper.at(slice);
     within_bounds_ = common(question.usable, question.scale.between(lower_, upper_));
     // In astropy nothing lies within a NaN bound, so that round is the last too.
-    is_last_ = ++rounds_ == question.most_rounds || lower_ != lower_ || upper_ != upper_;
+    is_last_ = (++rounds_ == question.most_rounds) | !(lower_ <= upper_);
     kept_ = is_last_ ? within_bounds_ : common(kept_, within_bounds_);
     step_ = Step::kMoments;
   }

@@ -71,11 +71,13 @@ class SortedSlice {
 
   GPUOPS_SHARED Moments moments(const View& view, int first, int end, bool counts_only) const {
     Moments sums{static_cast<double>(first), static_cast<double>(end - first), 0, 0};
-    for (int rank = counts_only ? end : first; rank < end; ++rank) {
-      const double offset = question_.scale.value(at(rank)) - view.center;
-      sums.sum += offset;
-      sums.squares += offset * offset;
-    }
+    question_.scale.with_values([&](auto value_of) {
+      for (int rank = counts_only ? end : first; rank < end; ++rank) {
+        const double offset = value_of(at(rank)) - view.center;
+        sums.sum += offset;
+        sums.squares += offset * offset;
+      }
+    });
     return sums;
   }
 

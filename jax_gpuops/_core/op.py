@@ -31,8 +31,8 @@ class Op:
 
     Keyword parameters of a call reach the handler as integer attributes. `tail_rank` tells how many
     of the first operand's dimensions are a tail. Differentiating a float result is an error until
-    `define_jvp` or `define_linear` gives a rule. A `jax.custom_jvp` around the call would not do,
-    since JAX 0.10.2 drops one when it splits the body of a `scan`.
+    `define_jvp`, `define_linear` or `define_constant` gives a rule. A `jax.custom_jvp` around the
+    call would not do, since JAX 0.10.2 drops one when it splits the body of a `scan`.
     """
 
     def __init__(

@@ -43,8 +43,12 @@ if(NOT JAX_GPUOPS_CPU_ONLY)
   include(cmake/Cuda.cmake)
 endif()
 
-file(GLOB_RECURSE host_sources CONFIGURE_DEPENDS ffi/common/*.cc ffi/cpu/*.cc)
-add_library(kernels STATIC ffi/handlers.cc ${host_sources})
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}"
+     ffi/runtime/*.cc ffi/ops/*.cc ffi/ops/*.cu)
+if(JAX_GPUOPS_CPU_ONLY)
+  list(FILTER sources EXCLUDE REGEX "/cuda/")
+endif()
+add_library(kernels STATIC ${sources})
 target_include_directories(kernels PUBLIC ffi)
 target_include_directories(kernels SYSTEM PRIVATE "${XLA_INCLUDE_DIR}")
 # No fused multiply-adds on either back end, so that both round alike.
@@ -52,8 +56,6 @@ target_compile_options(kernels PRIVATE
   "$<$<COMPILE_LANG_AND_ID:CXX,GNU,Clang,AppleClang>:-Wall;-Wextra;-ffp-contract=off;-fno-trapping-math>")
 
 if(NOT JAX_GPUOPS_CPU_ONLY)
-  file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS ffi/cuda/*.cc ffi/cuda/*.cu)
-  target_sources(kernels PRIVATE ${cuda_sources})
   target_include_directories(kernels SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
   target_compile_definitions(kernels PUBLIC GPUOPS_WITH_CUDA)
   target_compile_options(kernels PRIVATE

@@ -3,16 +3,16 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "common/decimal.h"
-#include "handlers.h"
-#include "ops/relay.h"
-#include "ops/sample.h"
-#include "ops/select.h"
-#include "ops/statistics.h"
+#include "numeric/decimal.h"
+#include "ops/order/distributed.h"
+#include "ops/order/statistics.h"
+#include "ops/outliers/select.h"
+#include "ops/resample/sample.h"
+#include "runtime/handlers.h"
 
 #ifdef GPUOPS_WITH_CUDA
-#include "cuda/status.h"
-#include "cuda/textures.h"
+#include "ops/resample/cuda/textures.h"
+#include "runtime/cuda/status.h"
 #endif
 
 namespace nb = nanobind;

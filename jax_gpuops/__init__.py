@@ -1,15 +1,22 @@
 """Exact, sharding-aware outlier ops for JAX that run at memory speed."""
 
 from jax_gpuops import distributed, host, placement
-from jax_gpuops._add import add_vectors
-from jax_gpuops._clip import SigmaClip, mad_std, sigma_clip
 from jax_gpuops._core.extension import export_disabled_checks
-from jax_gpuops._count import notnear_count
-from jax_gpuops._mask import notnear_center
-from jax_gpuops._quantile import median, nanmedian, nanpercentile, nanquantile, percentile, quantile
-from jax_gpuops._sample import map_coordinates
-from jax_gpuops._select import Outliers, flatnonzero, nonzero, notnear_select
-from jax_gpuops._tree import tree_notnear_count
+from jax_gpuops._ops.add import add_vectors
+from jax_gpuops._ops.order.clip import SigmaClip, mad_std, sigma_clip
+from jax_gpuops._ops.order.quantile import (
+    median,
+    nanmedian,
+    nanpercentile,
+    nanquantile,
+    percentile,
+    quantile,
+)
+from jax_gpuops._ops.outliers.count import notnear_count
+from jax_gpuops._ops.outliers.mask import notnear_center
+from jax_gpuops._ops.outliers.select import Outliers, flatnonzero, nonzero, notnear_select
+from jax_gpuops._ops.outliers.tree import tree_notnear_count
+from jax_gpuops._ops.resample.sample import map_coordinates
 
 __version__ = "0.1.0"
 

@@ -80,7 +80,7 @@ class Frame:
 def kernel_attributes(
     frame: Frame, buffers: Sequence[ShapedArray], params: dict[str, Any]
 ) -> Attributes:
-    """The parameters, and what ffi/common/call.h needs to line the buffers up with the frame."""
+    """The parameters, and what ffi/runtime/call.h needs to line the buffers up with the frame."""
     spans = tuple(spans for aval in buffers for spans in frame.spans(aval.shape))
     return *params.items(), ("rank", frame.rank), ("spans", spans)
 

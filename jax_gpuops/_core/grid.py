@@ -58,7 +58,7 @@ class Grid:
     ) -> list[jax.Array]:
         """Returns the results on the grid: a shard has its own cells wherever one has extent 1.
 
-        A `located` kernel also learns where its shard lies (see ffi/common/shard.h).
+        A `located` kernel also learns where its shard lies (see ffi/runtime/shard.h).
         """
         rank = self.frame.rank
         types = [jax.typeof(operand) for operand in operands]

@@ -18,7 +18,7 @@ from jax_gpuops._core.arguments import (
 )
 from jax_gpuops._core.units import in_unit, unit_of
 
-# The values of Kind in ffi/common/dtype.h.
+# The values of Kind in ffi/numeric/dtype.h.
 _UNSIGNED, _SIGNED, _FLOAT = range(3)
 
 

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+
+#include "numeric/portable.h"
+
+namespace gpuops {
+
+// scalar_words in _core/scalars.py writes these numbers.
+enum class Kind : uint8_t { kUnsigned = 0, kSigned = 1, kFloat = 2 };
+
+struct DType {
+  Kind kind;
+  uint8_t bytes;
+  uint8_t mantissa_bits = 0;
+
+  GPUOPS_SHARED constexpr bool is_float() const { return kind == Kind::kFloat; }
+  constexpr bool fits_double() const { return is_float() || bytes < 8; }
+  constexpr bool operator==(const DType&) const = default;
+};
+
+inline constexpr DType kFloat16{Kind::kFloat, 2, 10};
+inline constexpr DType kBFloat16{Kind::kFloat, 2, 7};
+inline constexpr DType kFloat32{Kind::kFloat, 4, 23};
+inline constexpr DType kFloat64{Kind::kFloat, 8, 52};
+
+// Calls `body(Bits{})`, where Bits is the unsigned integer as wide as `type`.
+#ifdef __CUDACC__
+#pragma nv_exec_check_disable
+#endif
+template <class Body>
+GPUOPS_SHARED auto with_width(DType type, Body body) {
+  if (type.bytes == 4) return body(uint32_t{});
+  if (type.bytes == 8) return body(uint64_t{});
+  if (type.bytes == 2) return body(uint16_t{});
+  return body(uint8_t{});
+}
+
+}  // namespace gpuops

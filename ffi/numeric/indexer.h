@@ -1,0 +1,69 @@
+#pragma once
+
+#include <cstdint>
+
+#include "numeric/divisor.h"
+#include "numeric/portable.h"
+#include "numeric/shape.h"
+#include "runtime/error.h"
+
+namespace gpuops {
+
+// Maps a row-major index into `extents` to the offset of an array with the given strides.
+//
+// The offset is a weighted sum of quotients of the index, with one term wherever a stride is not
+// what contiguous memory would have. So a scalar costs nothing, and per-row bounds one division.
+class Indexer {
+ public:
+  Indexer(ShapeView extents, ShapeView strides) : stretch_(product(extents)) {
+    int64_t inner_size = 1;
+    int64_t contiguous_stride = 0;
+    for (size_t axis = extents.size(); axis-- > 0;) {
+      if (extents[axis] == 1) continue;
+      const int64_t weight = strides[axis] - contiguous_stride;
+      if (inner_size == 1) {
+        step_ = weight;
+      } else if (weight != 0) {
+        require(term_count_ < kMaxTerms,
+                "an argument switches between broadcast and full dimensions more than 24 times");
+        if (term_count_ == 0) stretch_ = Divisor(inner_size);
+        terms_[term_count_++] = {Divisor(inner_size), weight};
+      }
+      inner_size *= extents[axis];
+      contiguous_stride = strides[axis] * extents[axis];
+    }
+  }
+
+  GPUOPS_SHARED int64_t offset(int64_t index) const {
+    int64_t sum = index * step_;
+    GPUOPS_ROLLED
+    for (int i = 0; i < term_count_; ++i)
+      sum += terms_[i].divisor.quotient(index) * terms_[i].weight;
+    return sum;
+  }
+
+  // From `index` on, this many offsets lie step() apart.
+  GPUOPS_SHARED int64_t stretch_from(int64_t index) const {
+    return stretch_.value() - stretch_.remainder(index);
+  }
+  GPUOPS_SHARED int64_t step() const { return step_; }
+
+  GPUOPS_SHARED bool is_linear() const { return term_count_ == 0; }
+  GPUOPS_SHARED bool is_identity() const { return term_count_ == 0 && step_ == 1; }
+  GPUOPS_SHARED bool is_constant() const { return term_count_ == 0 && step_ == 0; }
+
+ private:
+  static constexpr int kMaxTerms = 24;
+
+  struct Term {
+    Divisor divisor;
+    int64_t weight = 0;
+  };
+
+  int term_count_ = 0;
+  int64_t step_ = 0;
+  Divisor stretch_;
+  Term terms_[kMaxTerms];
+};
+
+}  // namespace gpuops

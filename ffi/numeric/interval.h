@@ -1,0 +1,101 @@
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+
+#include "numeric/format.h"
+#include "numeric/number.h"
+#include "numeric/portable.h"
+
+namespace gpuops {
+
+// The keys that lie within a pair of bounds, both ends included. Rounding the bounds inward once
+// turns the exact comparison of each element into a comparison of unsigned integers.
+template <class Bits>
+struct Interval {
+  Bits low;
+  Bits high;
+
+  GPUOPS_SHARED static Interval empty() { return {Format<Bits>::kAllBits, 0}; }
+};
+
+template <class Bits>
+GPUOPS_SHARED Interval<Bits> floats_between(Format<Bits> format, double lower, double upper) {
+  return {format.ceil_key(lower), format.floor_key(upper)};
+}
+
+template <class Bits>
+GPUOPS_SHARED Interval<Bits> integers_between(Format<Bits> format, double lower, double upper) {
+  const auto half_range = static_cast<double>(Format<Bits>::kTopBit);
+  const double first = format.is_signed() ? -half_range : 0;
+  const double past_last = first + 2 * half_range;
+  const double low = std::ceil(lower);
+  const double high = std::floor(upper);
+  const auto key = [format](double value) -> Bits {
+    const auto size = static_cast<uint64_t>(std::fabs(value));
+    return (value < 0 ? 0 - size : size) ^ format.flip();
+  };
+  if (low >= past_last || high < first) return Interval<Bits>::empty();
+  // A NaN bound fails its comparison, which leaves that end open.
+  return {low > first ? key(low) : Bits{0}, high < past_last ? key(high) : Format<Bits>::kAllBits};
+}
+
+template <class Bits>
+GPUOPS_SHARED Interval<Bits> integers_between(Format<Bits> format, WideInt lower, WideInt upper) {
+  constexpr uint64_t kLastKey = Format<Bits>::kAllBits;
+  const WideInt low = lower + WideInt{0, format.flip()};
+  const WideInt high = upper + WideInt{0, format.flip()};
+  const auto past_last = [](WideInt key) {
+    return key.high > 0 || (!key.high && key.low > kLastKey);
+  };
+  if (past_last(low) || high.high < 0) return Interval<Bits>::empty();
+  return {static_cast<Bits>(low.high < 0 ? 0 : low.low),
+          static_cast<Bits>(past_last(high) ? kLastKey : high.low)};
+}
+
+// The elements within center ± radius.
+template <class Bits>
+GPUOPS_SHARED Interval<Bits> interval_around(Format<Bits> format, Number center, Number radius) {
+  if (!format.is_float() && !center.type.is_float() && !radius.type.is_float()) {
+    const WideInt middle = center.to_integer();
+    const WideInt reach = radius.to_integer();
+    return integers_between(format, middle - reach, middle + reach);
+  }
+  const double middle = center.to_double();
+  const double reach = radius.to_double();
+  return format.is_float() ? floats_between(format, middle - reach, middle + reach)
+                           : integers_between(format, middle - reach, middle + reach);
+}
+
+template <class Float>
+GPUOPS_SHARED bool is_beyond(Float x, Float lower, Float upper, bool flag_nan) {
+  return (x < lower) | (x > upper) | (flag_nan & (x != x));
+}
+
+// The definition itself, for bounds that serve one element only. It is exact if a double holds x
+// and, where all three are integers, center or radius: any error is then far beyond x's range.
+GPUOPS_SHARED bool is_outside(double x, double center, double radius, bool flag_nan) {
+  return is_beyond(x, center - radius, center + radius, flag_nan);
+}
+
+// Decides whether an element lies outside an interval.
+template <class Bits>
+struct OutsideTest {
+  Format<Bits> format;
+  // NaN keys lie outside every interval, so sparing them takes a test of its own.
+  Bits largest_flagged_magnitude;
+
+  GPUOPS_SHARED OutsideTest(DType type, bool flag_nan)
+      : format(type),
+        largest_flagged_magnitude(format.is_float() && !flag_nan ? format.infinity()
+                                                                 : Format<Bits>::kLowBits) {}
+
+  GPUOPS_SHARED bool operator()(Bits element, Bits low, Bits high) const {
+    const Bits key = format.to_key(element);
+    const Bits magnitude = element & Format<Bits>::kLowBits;
+    return ((key < low) | (key > high)) & (magnitude <= largest_flagged_magnitude);
+  }
+};
+
+}  // namespace gpuops

@@ -1,0 +1,181 @@
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+
+#include "ops/order/quantile.h"
+#include "ops/order/question.h"
+#include "ops/order/search.h"
+
+namespace gpuops {
+
+// Sigma clipping of one slice by astropy's rule, or its mad_std. This is a state machine, so that
+// every kernel and the loop across devices share it: step() says what it needs to know next.
+//
+// The survivors of every round are a range of keys, so no mask or copy is kept between rounds.
+class Clipper {
+ public:
+  static constexpr double kMadToStd = 1.482602218505602;
+
+  enum class Step : uint8_t { kDone, kMoments, kMedian, kDeviation, kBounds };
+
+  GPUOPS_SHARED void start(const Question& question) {
+    step_ = Step::kMoments;
+    is_last_ = has_median_ = false;
+    retries_ = 0;
+    rounds_ = below_ = 0;
+    count_ = -1;
+    kept_ = within_bounds_ = question.usable;
+    shift_ = 0;
+    mean_ = std_ = median_ = spread_ = lower_ = upper_ = kNaN;
+  }
+
+  GPUOPS_SHARED Step step() const { return step_; }
+  // In the end, what the mask keeps.
+  GPUOPS_SHARED KeyRange kept() const { return kept_; }
+
+  GPUOPS_SHARED View view() const {
+    return {step_ == Step::kDeviation, kept_, step_ == Step::kDeviation ? median_ : shift_};
+  }
+  GPUOPS_SHARED Ranks ranks() const {
+    return Ranks::middle(step_ == Step::kMedian ? below_ : 0, count_);
+  }
+
+  // Whether these are the elements whose sums it has already.
+  GPUOPS_SHARED bool knows(int64_t below, int64_t count) const {
+    return count == count_ && below == below_;
+  }
+
+  // After kMoments.
+  GPUOPS_SHARED void take(const Question& question, const Moments& moments) {
+    const auto below = static_cast<int64_t>(moments.below);
+    const auto count = static_cast<int64_t>(moments.count);
+    const bool is_known = knows(below, count);
+    // A round that rejects nothing, or everything, is the last.
+    if ((is_known || count == 0) && stop()) return;
+    if (is_known) {
+      step_ = has_median_ ? Step::kDone : Step::kMedian;
+      return;
+    }
+    const bool clips = question.statistic == Statistic::kSigmaClip;
+    if (clips && !take_sums(moments)) return;
+    below_ = below;
+    count_ = count;
+    median_ = kNaN;
+    has_median_ = count == 0;
+    if (!clips) {
+      const bool exists = count > 0 && (question.ignore_nan || count == question.length);
+      step_ = exists ? Step::kMedian : Step::kDone;
+    } else if (!has_median_ && (is_last_ || !question.centers_on_mean || question.spreads_by_mad)) {
+      step_ = Step::kMedian;
+    } else {
+      step_ = is_last_ ? Step::kDone : Step::kBounds;
+    }
+  }
+
+  // After kMedian or kDeviation, with the keys of ranks() in view().
+  GPUOPS_SHARED void take(const Question& question, uint64_t first, uint64_t second) {
+    const bool clips = question.statistic == Statistic::kSigmaClip;
+    const bool deviations = step_ == Step::kDeviation;
+    const auto value = [&](uint64_t key) {
+      return deviations ? std::bit_cast<double>(key) : question.scale.value(key);
+    };
+    const double middle = interpolate(value(first), value(second), 0.5);
+    if (deviations) {
+      spread_ = kMadToStd * middle;
+      step_ = clips ? Step::kBounds : Step::kDone;
+      return;
+    }
+    median_ = middle;
+    has_median_ = true;
+    if (is_last_ || !is_finite(median_)) {
+      step_ = Step::kDone;
+    } else {
+      step_ = question.spreads_by_mad ? Step::kDeviation : Step::kBounds;
+    }
+  }
+
+  // After kBounds, which needs no data.
+  GPUOPS_SHARED void move_bounds(const Question& question, int64_t slice) {
+    const double center = question.centers_on_mean ? mean_ : median_;
+    lower_ = center - spread_ * question.sigma_lower.at(slice);
+    upper_ = center + spread_ * question.sigma_upper.at(slice);
+    within_bounds_ = common(question.usable, question.scale.between(lower_, upper_));
+    // In astropy nothing lies within a NaN bound, so that round is the last too.
+    is_last_ = (++rounds_ == question.most_rounds) | !(lower_ <= upper_);
+    kept_ = is_last_ ? within_bounds_ : common(kept_, within_bounds_);
+    step_ = Step::kMoments;
+  }
+
+  GPUOPS_SHARED void answer(const Question& question, int64_t slice) const {
+    if (question.statistic == Statistic::kMadStd) return question.values.store(slice, spread_);
+    question.lower_bounds.store(slice, rounded_up(question, lower_));
+    question.upper_bounds.store(slice, -rounded_up(question, -upper_));
+    question.means.store(slice, mean_);
+    question.medians.store(slice, median_);
+    question.stds.store(slice, std_);
+    question.counts.store(slice, count_);
+  }
+
+ private:
+  // A mean more standard deviations than this from the shift costs the variance too many bits.
+  static constexpr double kFarthestShift = 4;
+  static constexpr int kMostRetries = 4;
+
+  GPUOPS_SHARED static KeyRange common(KeyRange a, KeyRange b) {
+    return {std::max(a.low, b.low), std::min(a.high, b.high)};
+  }
+
+  // Rounded inward, float32 bounds still give the mask. Among integers that float32 skips, they
+  // would not, and might cross, so there they are left to round to nearest.
+  GPUOPS_SHARED static double rounded_up(const Question& question, double bound) {
+    const bool skips = !question.scale.type().is_float() && std::fabs(bound) > 0x1p24;
+    if (question.lower_bounds.type.bytes == 8 || skips || bound != bound) return bound;
+    return Scale::value_as<uint32_t>(kFloat32, Format<uint32_t>(kFloat32).ceil_key(bound)) + 0.0;
+  }
+
+  // Applies the last bounds to all the data. Returns whether a value may have returned, so that
+  // the moments must be taken again.
+  GPUOPS_SHARED bool stop() {
+    const bool widens = kept_.low != within_bounds_.low || kept_.high != within_bounds_.high;
+    is_last_ = true;
+    kept_ = within_bounds_;
+    return widens;
+  }
+
+  // Returns false if the sums must be taken again, about a better shift.
+  GPUOPS_SHARED bool take_sums(const Moments& moments) {
+    const double offset = moments.sum / moments.count;
+    const double variance = (moments.squares - offset * moments.sum) / moments.count;
+    mean_ = shift_ + offset;
+    spread_ = std_ = moments.squares == kInfinity ? kInfinity : std::sqrt(std::max(variance, 0.0));
+    const bool accurate = is_finite(std_) && std::fabs(offset) <= kFarthestShift * std_;
+    if (is_finite(mean_)) shift_ = round_shift(mean_, std_);
+    retries_ = accurate || !is_finite(mean_) || retries_ == kMostRetries ? 0 : retries_ + 1;
+    return retries_ == 0;
+  }
+
+  // A shift with few digits keeps the sums of whole numbers exact, and so their ties with a bound.
+  GPUOPS_SHARED static double round_shift(double mean, double deviation) {
+    constexpr uint64_t kExponent = uint64_t{0x7ff} << 52;
+    const double unit = std::bit_cast<double>(std::bit_cast<uint64_t>(deviation) & kExponent);
+    const double rounded = std::rint(mean / unit) * unit;
+    return is_finite(rounded) ? rounded : mean;
+  }
+
+  Step step_;
+  bool is_last_;
+  bool has_median_;
+  int retries_;
+  int64_t rounds_;
+  KeyRange kept_;
+  KeyRange within_bounds_;
+  double shift_;
+  double lower_, upper_;
+  // These describe the elements that were last summed.
+  int64_t below_, count_;
+  double mean_, std_, median_, spread_;
+};
+
+}  // namespace gpuops

@@ -1,0 +1,90 @@
+#include "ops/order/statistics.h"
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "ops/order/cpu/executor.h"
+#include "ops/order/sorted.h"
+
+namespace gpuops {
+namespace {
+
+constexpr int64_t kLongestSorted = 256;
+// The slices that are sorted side by side, one in each lane of a few vectors.
+constexpr int64_t kLanes = 16;
+constexpr int64_t kElementsPerTask = int64_t{1} << 14;
+
+using Network = std::vector<std::pair<int, int>>;
+
+template <class Key>
+void exchange_lanes(Key* __restrict first, Key* __restrict second) {
+#pragma GCC unroll 1
+  for (int lane = 0; lane < kLanes; ++lane) {
+    const Key a = first[lane];
+    const Key b = second[lane];
+    first[lane] = std::min(a, b);
+    second[lane] = std::max(a, b);
+  }
+}
+
+template <class Key>
+void solve_side_by_side(const Statistics& op, const Network& network, int64_t first, int count) {
+  const int64_t length = op.slices.length;
+  alignas(64) Key keys[kLongestSorted * kLanes];
+  if (count < kLanes) std::fill_n(keys, length * kLanes, 0);
+  for (int lane = 0; lane < count; ++lane) {
+    cpu::SliceReader<Key>(op.slices, first + lane).read(0, length, keys + lane, kLanes);
+  }
+  for (const auto& [i, j] : network) exchange_lanes(keys + i * kLanes, keys + j * kLanes);
+  for (int lane = 0; lane < count; ++lane) {
+    const KeyRange kept = SortedSlice<Key, kLanes>(op.question, first + lane, keys + lane).solve();
+    if (op.mask == nullptr) continue;
+    cpu::SliceReader<Key>(op.slices, first + lane).write_mask(0, length, kept, op.mask);
+  }
+}
+
+template <class Key>
+void solve_short(const Statistics& op, const ThreadPool& pool, int64_t grain) {
+  Network network;
+  for_each_comparator(static_cast<int>(op.slices.length),
+                      [&](int i, int j) { network.emplace_back(i, j); });
+  cpu::parallel_for(pool, op.slices.count, grain, [&](int64_t begin, int64_t end) {
+    cpu::vectorized([&] {
+      for (int64_t first = begin; first < end; first += kLanes) {
+        solve_side_by_side<Key>(op, network, first, std::min<int64_t>(kLanes, end - first));
+      }
+    });
+  });
+}
+
+template <class Key>
+void solve_long(const Statistics& op, const ThreadPool& pool, int64_t grain) {
+  Workspace workspace = op.workspace;
+  const int64_t share = workspace.room_for<Key>() / op.slices.count;
+  Key* rooms = workspace.take<Key>(share * op.slices.count);
+  cpu::parallel_for(pool, op.slices.count, grain, [&](int64_t begin, int64_t end) {
+    cpu::Team<Key> team(pool, op.slices, op.question.tasks_per_slice());
+    for (int64_t slice = begin; slice < end; ++slice) {
+      team.take(slice, {rooms + slice * share, static_cast<size_t>(share)});
+      Solver(team, op.question, slice).solve();
+      if (op.mask != nullptr) team.write_mask(op.mask);
+    }
+  });
+}
+
+}  // namespace
+
+void Statistics::run(const ThreadPool& pool) const {
+  if (slices.count == 0) return;
+  int64_t grain = ceil_div(kElementsPerTask, slices.length + 1);
+  // Slices that share cache lines go to one thread, if that leaves enough for the others.
+  if (slices.are_interleaved() && slices.count >= 4 * kLanes * pool.thread_count) {
+    grain = round_up<int64_t>(grain, 4 * kLanes);
+  }
+  with_key_type(slices.scale.type(), [&]<class Key>(Key) {
+    (slices.length <= kLongestSorted ? solve_short<Key> : solve_long<Key>)(*this, pool, grain);
+  });
+}
+
+}  // namespace gpuops

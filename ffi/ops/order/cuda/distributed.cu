@@ -1,0 +1,126 @@
+#include <algorithm>
+
+#include "ops/order/cuda/batch_pass.cuh"
+#include "ops/order/cuda/clip_mask.cuh"
+#include "ops/order/cuda/warp_group.cuh"
+#include "ops/order/distributed.h"
+
+namespace gpuops {
+namespace cuda {
+namespace {
+
+constexpr int kBlock = 256;
+constexpr int64_t kLeastPerBlock = 32768;
+constexpr int64_t kEnoughBlocks = 1024;
+
+// Which relay and part a block has. Blocks that read the same elements run side by side.
+struct Assignment {
+  int64_t slice;
+  int64_t index;
+  Seat seat;
+
+  __device__ Assignment(const RelayPass& op, int parts) {
+    const auto tasks = static_cast<uint32_t>(op.tasks_per_slice);
+    const auto slices = static_cast<uint32_t>(op.slices.count);
+    index = blockIdx.x % tasks;
+    slice = blockIdx.x / tasks % slices;
+    seat = {static_cast<int>(threadIdx.x), kBlock, static_cast<int>(blockIdx.x / tasks / slices),
+            parts};
+  }
+};
+
+struct TallyMemory {
+  uint32_t bins[2 << Tally::kMostBinBits];
+  Search searches[2];
+  Crew::Memory crew;
+};
+
+// Returns how many of this thread's keys lie below the last.
+template <class Key, class Order>
+__device__ __noinline__ uint32_t count_bins(SliceReader<Key> reader, Seat seat, Order order,
+                                            Key last_key, int histograms, int bin_bits) {
+  TallyMemory& memory = *dynamic_shared<TallyMemory>();
+  seat.threads = kBlock;
+  uint32_t numbers = 0;
+  for_each_batch_in(order, reader, seat, [&](const auto& batch, auto) {
+    numbers += below_last_key(batch, last_key);
+    const auto& ordered = order(batch);
+#pragma unroll 1
+    for (int i = 0; i < histograms; ++i) {
+      add_to_bins(ordered, memory.searches[i], bin_bits, memory.bins + (i << bin_bits));
+    }
+  });
+  return numbers;
+}
+
+template <class Key>
+__global__ void __launch_bounds__(kBlock, 4) tally(const __grid_constant__ Tally op, int parts) {
+  TallyMemory& memory = *dynamic_shared<TallyMemory>();
+  const Crew crew(kBlock, memory.crew);
+  const Assignment own(op, parts);
+  const Relay& relay = op.relay(own.slice, own.index);
+  if (relay.is_done()) return;
+  const SliceReader<Key> reader(op.slices, own.slice, &op.shard);
+  const Scale& scale = op.slices.scale;
+  double* result = op.tally(own.slice, own.index);
+
+  if (relay.wants_moments()) {
+    const Moments sums = crew.sum(scale.with_values(
+        [&](auto value) { return own_moments(value, relay.view(), reader, own.seat); }));
+    if (threadIdx.x == 0) reinterpret_cast<Moments*>(result)[own.seat.part] = sums;
+    return;
+  }
+  const int used = relay.histograms() * op.shape.bins();
+  for (int bin = threadIdx.x; bin < used; bin += kBlock) memory.bins[bin] = 0;
+  if (threadIdx.x < 2) memory.searches[threadIdx.x] = relay.search(threadIdx.x);
+  __syncthreads();
+  uint32_t numbers = 0;
+  with_order(scale, relay.view(), [&](auto order) {
+    numbers = count_bins<Key>(reader, own.seat, order, scale.last_key(), relay.histograms(),
+                              op.shape.bin_bits);
+  });
+  numbers = crew.sum(numbers);
+  // Whole numbers add up exactly, in any order.
+  if (threadIdx.x == 0) atomicAdd(result + op.shape.count_word(), static_cast<double>(numbers));
+  for (int bin = threadIdx.x; bin < used; bin += kBlock) {
+    if (memory.bins[bin] != 0) atomicAdd(result + bin, static_cast<double>(memory.bins[bin]));
+  }
+}
+
+__global__ void __launch_bounds__(kWarp) advance_relays(const __grid_constant__ Advance op) {
+  const int64_t task = int64_t{blockIdx.x} * kWarp + threadIdx.x;
+  if (task < op.tasks) op.advance(task);
+}
+
+template <class Key>
+void launch_tally(const Tally& op, CudaStream stream) {
+  const int64_t most_parts = op.shape.most_parts();
+  const int64_t tasks = op.slices.count * op.tasks_per_slice;
+  const int64_t parts = std::min({ceil_div(op.slices.length, kLeastPerBlock), most_parts,
+                                  ceil_div(kEnoughBlocks, op.slices.count)});
+  require(op.slices.length / parts <= INT32_MAX, "a slice is too long for its histograms");
+  launch(tally<Key>, {tasks * parts, kBlock, sizeof(TallyMemory)}, stream, op,
+         static_cast<int>(parts));
+}
+
+}  // namespace
+}  // namespace cuda
+
+void Tally::run(CudaStream stream) const {
+  if (slices.count == 0) return;
+  cuda::clear(tallies, tally_bytes, stream);
+  with_key_type(slices.scale.type(),
+                [&]<class Key>(Key) { cuda::launch_tally<Key>(*this, stream); });
+}
+
+void ClipMask::run(CudaStream stream) const {
+  with_key_type(slices.scale.type(),
+                [&]<class Key>(Key) { cuda::launch_clip_mask<Key>(*this, stream); });
+}
+
+void Advance::run(CudaStream stream) const {
+  cuda::launch(cuda::advance_relays, {ceil_div<int64_t>(tasks, cuda::kWarp), cuda::kWarp}, stream,
+               *this);
+}
+
+}  // namespace gpuops

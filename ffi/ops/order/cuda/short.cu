@@ -1,0 +1,94 @@
+// A thread sorts its slice in registers, and keeps it in shared memory, which can be indexed.
+#include <array>
+#include <utility>
+
+#include "ops/order/cuda/reader.cuh"
+#include "ops/order/cuda/regimes.h"
+#include "ops/order/sorted.h"
+#include "runtime/cuda/device.cuh"
+#include "runtime/cuda/launch.cuh"
+
+namespace gpuops::cuda {
+namespace {
+
+constexpr int kSorters = 128;
+// Longer slices get a kernel of their own, whose many registers would slow the shorter ones down.
+constexpr int kLightBytes = kSortedBytes / 2;
+
+template <int kLength>
+struct Network {
+  static constexpr int kSize = [] {
+    int size = 0;
+    for_each_comparator(kLength, [&](int, int) { ++size; });
+    return size;
+  }();
+
+  static constexpr auto kComparators = [] {
+    std::array<std::pair<int, int>, kSize> comparators;
+    int size = 0;
+    for_each_comparator(kLength, [&](int i, int j) { comparators[size++] = {i, j}; });
+    return comparators;
+  }();
+
+  template <int kIndex>
+  static constexpr int kFirst = kComparators[kIndex].first;
+  template <int kIndex>
+  static constexpr int kSecond = kComparators[kIndex].second;
+};
+
+template <class Key>
+__device__ __forceinline__ void exchange(Key& first, Key& second) {
+  const Key smaller = min(first, second);
+  second = max(first, second);
+  first = smaller;
+}
+
+template <int kLength, class Key, int... kIndices>
+__device__ void sort_padded(Key* column, int length, std::integer_sequence<int, kIndices...>) {
+  using Own = Network<kLength>;
+  Key keys[kLength];
+#pragma unroll
+  for (int i = 0; i < kLength; ++i) keys[i] = i < length ? column[i * kSorters] : ~Key{0};
+  (exchange(keys[Own::template kFirst<kIndices>], keys[Own::template kSecond<kIndices>]), ...);
+#pragma unroll
+  for (int i = 0; i < kLength; ++i) {
+    if (i < length) column[i * kSorters] = keys[i];
+  }
+}
+
+// Uses the smallest network that is large enough.
+template <class Key, int kLength>
+__device__ void sort(Key* column, int length) {
+  if constexpr (kLength * sizeof(Key) < kLightBytes) {
+    if (length > kLength) return sort<Key, 2 * kLength>(column, length);
+  }
+  sort_padded<kLength>(column, length, std::make_integer_sequence<int, Network<kLength>::kSize>());
+}
+
+template <class Key, bool kLight>
+__global__ void __launch_bounds__(kSorters, kLight ? 6 : 3)
+    solve(const __grid_constant__ Statistics op) {
+  const int64_t slice = int64_t{blockIdx.x} * kSorters + threadIdx.x;
+  if (slice >= op.slices.count) return;
+  Key* column = dynamic_shared<Key>() + threadIdx.x;
+  const Seat alone{0, 1};
+  SliceReader<Key>(op.slices, slice).stage(alone, column, kSorters);
+  sort<Key, kLight ? 4 : kSortedBytes / sizeof(Key)>(column, static_cast<int>(op.slices.length));
+  const KeyRange kept = SortedSlice<Key, kSorters>(op.question, slice, column).solve();
+  // The slice is still in the cache, in its own order.
+  if (op.mask != nullptr) SliceReader<Key>(op.slices, slice).write_mask(alone, kept, op.mask);
+}
+
+}  // namespace
+
+void solve_short(const Statistics& op, CudaStream stream) {
+  with_key_type(op.slices.scale.type(), [&]<class Key>(Key) {
+    const int64_t blocks = ceil_div<int64_t>(op.slices.count, kSorters);
+    const size_t bytes = op.slices.length * sizeof(Key);
+    const auto kernel = bytes <= kLightBytes ? solve<Key, true> : solve<Key, false>;
+    if (bytes > kLightBytes) allow_most_shared_memory(kernel);
+    launch(kernel, {blocks, kSorters, kSorters * bytes}, stream, op);
+  });
+}
+
+}  // namespace gpuops::cuda

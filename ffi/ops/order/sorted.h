@@ -1,0 +1,105 @@
+// Short slices are sorted, after which every step of a question is a look-up.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "ops/order/clipper.h"
+#include "ops/order/quantile.h"
+
+namespace gpuops {
+
+// Batcher's odd-even merge sort: `exchange(i, j)` must put the smaller key at i.
+template <class Exchange>
+constexpr void for_each_comparator(int length, Exchange exchange) {
+  for (int run = 1; run < length; run *= 2) {
+    for (int distance = run; distance > 0; distance /= 2) {
+      for (int i = distance % run; i + distance < length; ++i) {
+        const bool leads = (i - distance % run) / distance % 2 == 0;
+        if (leads && i / (2 * run) == (i + distance) / (2 * run)) exchange(i, i + distance);
+      }
+    }
+  }
+}
+
+// The sorted keys of one slice, kStride apart.
+template <class Key, int kStride>
+class SortedSlice {
+ public:
+  GPUOPS_SHARED SortedSlice(const Question& question, int64_t slice, const Key* keys)
+      : question_(question), slice_(slice), keys_(keys), length_(question.length) {}
+
+  // Returns what a sigma clip keeps.
+  GPUOPS_SHARED KeyRange solve() const {
+    if (question_.statistic != Statistic::kQuantile) return clip();
+    int numbers = length_;
+    while (numbers > 0 && at(numbers - 1) == question_.scale.last_key()) --numbers;
+    GPUOPS_ROLLED
+    for (int64_t index = 0; index < question_.q.count(); ++index) {
+      const Quantile quantile(question_, slice_, index, numbers);
+      const auto rank = static_cast<int>(quantile.ranks().first);
+      const bool exists = quantile.exists();
+      quantile.answer(exists ? at(rank) : 0, exists ? at(rank + quantile.ranks().gap) : 0);
+    }
+    return {};
+  }
+
+ private:
+  GPUOPS_SHARED Key at(int rank) const { return keys_[int64_t{rank} * kStride]; }
+
+  GPUOPS_SHARED KeyRange clip() const {
+    Clipper clipper;
+    clipper.start(question_);
+    int first = 0;
+    int end = 0;
+    while (clipper.step() != Clipper::Step::kDone) {
+      const View view = clipper.view();
+      for (first = 0; first < length_ && at(first) < view.kept.low;) ++first;
+      for (end = length_; end > first && at(end - 1) > view.kept.high;) --end;
+      const bool known = clipper.knows(first, end - first);
+      clipper.take(question_, moments(view, first, end, known));
+      while (clipper.step() == Clipper::Step::kMedian ||
+             clipper.step() == Clipper::Step::kDeviation) {
+        const KeyRange keys = find(clipper.view(), clipper.ranks(), first, end);
+        clipper.take(question_, keys.low, keys.high);
+      }
+      if (clipper.step() == Clipper::Step::kBounds) clipper.move_bounds(question_, slice_);
+    }
+    clipper.answer(question_, slice_);
+    return clipper.kept();
+  }
+
+  GPUOPS_SHARED Moments moments(const View& view, int first, int end, bool counts_only) const {
+    Moments sums{static_cast<double>(first), static_cast<double>(end - first), 0, 0};
+    question_.scale.with_values([&](auto value_of) {
+      for (int rank = counts_only ? end : first; rank < end; ++rank) {
+        const double offset = value_of(at(rank)) - view.center;
+        sums.sum += offset;
+        sums.squares += offset * offset;
+      }
+    });
+    return sums;
+  }
+
+  GPUOPS_SHARED KeyRange find(const View& view, Ranks ranks, int first, int end) const {
+    const auto rank = static_cast<int>(ranks.first);
+    if (!view.by_deviation) return {at(rank), at(rank + ranks.gap)};
+    // The largest deviation that is left always lies at one of the two ends.
+    KeyRange found{};
+    GPUOPS_ROLLED
+    while (end - first > rank) {
+      const uint64_t left = view.deviation(question_.scale, at(first));
+      const uint64_t right = view.deviation(question_.scale, at(end - 1));
+      found = {std::max(left, right), found.low};
+      left > right ? ++first : --end;
+    }
+    return {found.low, ranks.gap == 0 ? found.low : found.high};
+  }
+
+  const Question& question_;
+  int64_t slice_;
+  const Key* keys_;
+  int length_;
+};
+
+}  // namespace gpuops

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstdint>
+
+#include "ops/outliers/predicate.h"
+#include "runtime/backends.h"
+#include "runtime/call.h"
+#include "runtime/index_array.h"
+#include "runtime/shard.h"
+
+namespace gpuops {
+
+// The result of a count, seen as broadcast to the frame. A run of elements shares one counter.
+struct Counters {
+  IndexArray array;
+  int64_t size;
+  int64_t elements_each;
+  Divisor run;
+  Indexer indexer;  // Indexed by run.
+
+  Counters(const Buffer& buffer, ShapeView frame, size_t run_rank)
+      : array(buffer, per_counter(buffer, frame)),
+        size(buffer.size()),
+        elements_each(per_counter(buffer, frame)),
+        run(product(frame.subspan(run_rank))),
+        indexer(frame.first(run_rank), buffer.strides) {}
+
+ private:
+  static int64_t per_counter(const Buffer& buffer, ShapeView frame) {
+    int64_t elements = 1;
+    for (size_t axis = 0; axis < frame.size(); ++axis) {
+      if (buffer.strides[axis] == 0) elements *= frame[axis];
+    }
+    return elements;
+  }
+};
+
+// The number of elements outside center ± radius, along the dimensions that the result lacks.
+struct Count {
+  static constexpr const char* kName = "notnear_count";
+
+  Predicate predicate;
+  Repetition repetition;
+  Shard shard;
+  Counters counters;
+
+  explicit Count(const Call& call)
+      : predicate(call),
+        repetition(
+            Repetition::find(call.frame(), {&call.operand(1), &call.operand(2), &call.result(0)})),
+        shard(call),
+        counters(call.result(0), call.frame(), varying_rank({&call.result(0)})) {}
+
+  void run(const ThreadPool& pool) const;
+  void run(CudaStream stream) const;
+};
+
+}  // namespace gpuops

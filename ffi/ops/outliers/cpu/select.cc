@@ -1,0 +1,144 @@
+// Two passes: the first leaves a bit for each element and a count for each chunk, which tell the
+// second where each chunk's part of the list starts.
+#include "ops/outliers/select.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+#include <memory>
+#include <numeric>
+#include <vector>
+
+#include "ops/outliers/cpu/block_tester.h"
+#include "ops/outliers/cpu/direct.h"
+#include "runtime/cpu/parallel.h"
+#include "runtime/cpu/vectorize.h"
+
+namespace gpuops {
+namespace {
+
+constexpr int64_t kWordBits = 64;
+constexpr int64_t kBatch = 512;
+constexpr int64_t kChunk = 16 * cpu::kBlock;
+
+uint64_t to_word(const uint8_t* flags) {
+  static_assert(std::endian::native == std::endian::little);
+  constexpr uint64_t kGatherLowBits = 0x0102040810204080;
+  uint64_t eights[8];
+  std::memcpy(eights, flags, sizeof(eights));
+  if (std::accumulate(eights, eights + 8, uint64_t{0}, std::bit_or<>()) == 0) return 0;
+  uint64_t word = 0;
+  for (int i = 0; i < 8; ++i) word |= eights[i] * kGatherLowBits >> 56 << 8 * i;
+  return word;
+}
+
+template <class Bits>
+class Selection {
+ public:
+  explicit Selection(const Select& op)
+      : predicate_(op.predicate),
+        listing_(op.listing),
+        chunks_per_member_(ceil_div(listing_.segment, kChunk)),
+        words_per_member_(ceil_div(listing_.segment, kWordBits)),
+        words_(std::make_unique_for_overwrite<uint64_t[]>(listing_.members * words_per_member_)),
+        hits_before_(listing_.members * chunks_per_member_ + 1) {}
+
+  void run(const ThreadPool& pool) {
+    const int64_t chunk_count = listing_.members * chunks_per_member_;
+    const int64_t grain =
+        cpu::kTaskBytes / (std::clamp<int64_t>(listing_.segment, 1, kChunk) * sizeof(Bits));
+    cpu::parallel_for(pool, chunk_count, grain, [&](int64_t first, int64_t last) {
+      cpu::BlockTester<Bits> tester(predicate_, cpu::suits_direct_test(predicate_, 1));
+      for (int64_t chunk = first; chunk < last; ++chunk) mark(tester, chunk);
+    });
+    std::partial_sum(hits_before_.begin(), hits_before_.end(), hits_before_.begin());
+    cpu::parallel_for(pool, chunk_count, grain, [&](int64_t first, int64_t last) {
+      for (int64_t chunk = first; chunk < last; ++chunk) list(chunk);
+    });
+    for (int64_t member = 0; member < listing_.members; ++member) finish(member);
+  }
+
+ private:
+  struct Chunk {
+    int64_t member;
+    int64_t start;
+    int64_t length;
+    uint64_t* words;
+  };
+
+  Chunk locate(int64_t chunk) const {
+    const int64_t member = chunk / chunks_per_member_;
+    const int64_t offset = chunk % chunks_per_member_ * kChunk;
+    return {member, member * listing_.segment + offset, std::min(kChunk, listing_.segment - offset),
+            words_.get() + member * words_per_member_ + offset / kWordBits};
+  }
+
+  void mark(cpu::BlockTester<Bits>& tester, int64_t index) {
+    const Chunk chunk = locate(index);
+    alignas(64) uint8_t flags[cpu::kBlock];
+    int64_t hits = 0;
+    for (int64_t done = 0; done < chunk.length; done += cpu::kBlock) {
+      const int64_t length = std::min(cpu::kBlock, chunk.length - done);
+      tester.prepare(chunk.start + done, length);
+      tester.test(chunk.start + done, length, flags);
+      cpu::clear_padding(listing_.shard, chunk.start + done, length, flags);
+      std::fill(flags + length, flags + round_up(length, kWordBits), 0);
+      cpu::vectorized([&] {
+        for (int64_t i = 0; i < length; i += kWordBits) {
+          hits += std::popcount(chunk.words[(done + i) / kWordBits] = to_word(flags + i));
+        }
+      });
+    }
+    hits_before_[index + 1] = hits;
+  }
+
+  void list(int64_t index) const {
+    const Chunk chunk = locate(index);
+    int64_t rank = hits_before_[index] - hits_before_[chunk.member * chunks_per_member_];
+    const int64_t end =
+        std::min(listing_.capacity, rank + hits_before_[index + 1] - hits_before_[index]);
+    int64_t indices[kBatch + kWordBits];
+    cpu::vectorized([&] {
+      for (int64_t word = 0; rank < end;) {
+        const int64_t wanted = end - rank;
+        int64_t count = 0;
+        for (; count < std::min(kBatch, wanted); ++word) {
+          for (uint64_t bits = chunk.words[word]; bits != 0; bits &= bits - 1) {
+            indices[count++] = chunk.start + word * kWordBits + std::countr_zero(bits);
+          }
+        }
+        const int64_t first_slot = chunk.member * listing_.capacity + rank;
+        listing_.write<Bits>(predicate_.x, indices, first_slot, [=](auto body) {
+          for (int i = 0; i < std::min(count, wanted); ++i) body(i, i);
+        });
+        rank += count;
+      }
+    });
+  }
+
+  void finish(int64_t member) const {
+    const int64_t count =
+        hits_before_[(member + 1) * chunks_per_member_] - hits_before_[member * chunks_per_member_];
+    for (int64_t cell = 0; cell < listing_.cells; ++cell) {
+      listing_.counts.store(member * listing_.cells + cell, cell == 0 ? count : 0);
+    }
+    for (int64_t rank = count; rank < listing_.capacity; ++rank) {
+      listing_.pad<Bits>(member * listing_.capacity + rank);
+    }
+  }
+
+  const Predicate& predicate_;
+  const Listing& listing_;
+  int64_t chunks_per_member_;
+  int64_t words_per_member_;
+  std::unique_ptr<uint64_t[]> words_;
+  std::vector<int64_t> hits_before_;
+};
+
+}  // namespace
+
+void Select::run(const ThreadPool& pool) const {
+  with_width(predicate.x.type, [&]<class Bits>(Bits) { Selection<Bits>(*this).run(pool); });
+}
+
+}  // namespace gpuops

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <cstdint>
+
+#include "runtime/call.h"
+#include "runtime/index_array.h"
+#include "runtime/operand.h"
+#include "runtime/shard.h"
+
+namespace gpuops {
+
+// The results of a selection. The frame falls into equal segments, one for each member of a vmap,
+// and each member has a count and a list of `capacity` slots.
+struct Listing {
+  static constexpr int kMostDimensions = 32;
+
+  int64_t members = 0;
+  int64_t segment = 0;
+  int64_t capacity = 0;
+  // On a grid a member has a count in each cell. All but the first are 0.
+  int64_t cells = 0;
+  IndexArray counts;
+  Shard shard;
+
+  explicit Listing(const Call& call);
+
+  // Lists elements of x, and spoils `indices`. `each(body)` calls `body(i, rank)` for each index
+  // that is to be listed, at slot `first_slot + rank`.
+  template <class Bits, int kMost, class Each>
+  GPUOPS_SHARED void write(const Operand& x, int64_t (&indices)[kMost], int64_t first_slot,
+                           Each each) const {
+    if (values_ != nullptr) {
+      // All loads come before the first store, so that they overlap.
+      Bits values[kMost] = {};
+      if (x.indexer.is_identity()) {
+        const Bits* elements = x.elements<Bits>();
+        each([&](int i, uint32_t) { values[i] = elements[indices[i]]; });
+      } else {
+        each([&](int i, uint32_t) { values[i] = x.at<Bits>(indices[i]); });
+      }
+      Bits* list = static_cast<Bits*>(values_) + first_slot;
+      each([&](int i, uint32_t rank) { list[rank] = values[i]; });
+    }
+    if (is_part_) {
+      each([&](int i, uint32_t) {
+        indices[i] = whole_segment_.remainder(shard.global_index(indices[i]));
+      });
+    }
+    GPUOPS_ROLLED
+    for (int axis = dimension_count_ - 1; axis > 0; --axis) {
+      const Dimension dimension = dimensions_[axis];
+      each([&](int i, uint32_t rank) {
+        dimension.indices.store(first_slot + rank, dimension.extent.remainder(indices[i]));
+        indices[i] = dimension.extent.quotient(indices[i]);
+      });
+    }
+    dimensions_[0].indices.with_elements([&]<class Index>(Index* elements) {
+      Index* list = elements + first_slot;
+      each([&](int i, uint32_t rank) { list[rank] = static_cast<Index>(indices[i]); });
+    });
+  }
+
+  bool has_values() const { return values_ != nullptr; }
+
+  template <class Bits>
+  GPUOPS_SHARED void pad(int64_t slot) const {
+    if (values_ != nullptr) static_cast<Bits*>(values_)[slot] = 0;
+    GPUOPS_ROLLED
+    for (int i = 0; i < dimension_count_; ++i) {
+      dimensions_[i].indices.store(slot, dimensions_[i].padding);
+    }
+  }
+
+ private:
+  struct Dimension {
+    IndexArray indices;
+    Divisor extent;
+    int64_t padding = 0;
+  };
+
+  void* values_ = nullptr;
+  // Whether the frame has several members or is a shard, so that an index is not yet a position.
+  bool is_part_ = false;
+  Divisor whole_segment_;
+  int dimension_count_ = 0;
+  Dimension dimensions_[kMostDimensions];
+};
+
+}  // namespace gpuops

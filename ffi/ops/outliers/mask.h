@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+
+#include "ops/outliers/predicate.h"
+#include "runtime/backends.h"
+#include "runtime/call.h"
+#include "runtime/error.h"
+
+namespace gpuops {
+
+// One byte per element: is it outside center ± radius?
+struct Mask {
+  static constexpr const char* kName = "notnear_center";
+
+  Predicate predicate;
+  Repetition repetition;
+  uint8_t* flags;
+
+  explicit Mask(const Call& call)
+      : predicate(call),
+        repetition(Repetition::find(call.frame(), {&call.operand(1), &call.operand(2)})),
+        flags(static_cast<uint8_t*>(call.result(0).data)) {
+    require(call.result(0).size() == predicate.size, "the mask must have the frame's shape");
+  }
+
+  void run(const ThreadPool& pool) const;
+  void run(CudaStream stream) const;
+};
+
+}  // namespace gpuops

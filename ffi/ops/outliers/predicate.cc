@@ -1,0 +1,43 @@
+#include "ops/outliers/predicate.h"
+
+#include <algorithm>
+
+namespace gpuops {
+namespace {
+
+bool any_moves(std::initializer_list<const Buffer*> buffers, size_t axis) {
+  return std::ranges::any_of(buffers, [&](auto* buffer) { return buffer->strides[axis] != 0; });
+}
+
+}  // namespace
+
+size_t varying_rank(std::initializer_list<const Buffer*> buffers) {
+  size_t rank = (*buffers.begin())->strides.size();
+  while (rank > 0 && !any_moves(buffers, rank - 1)) --rank;
+  return rank;
+}
+
+Predicate::Predicate(const Call& call)
+    : Predicate(call, varying_rank({&call.operand(1), &call.operand(2)})) {}
+
+Predicate::Predicate(const Call& call, size_t run_rank)
+    : size(product(call.frame())),
+      flag_nan(call.attributes().integer("flag_nan") != 0),
+      run(product(call.frame().subspan(run_rank))),
+      x(call.operand(0), call.frame()),
+      center(call.operand(1), call.frame().first(run_rank)),
+      radius(call.operand(2), call.frame().first(run_rank)) {}
+
+Repetition Repetition::find(ShapeView frame, std::initializer_list<const Buffer*> buffers) {
+  Repetition best;
+  Repetition current;
+  if (product(frame) == 0) return best;
+  for (size_t axis = frame.size(); axis-- > 0;) {
+    current.segment *= frame[axis];
+    if (any_moves(buffers, axis)) current.period = current.segment;
+    if (current.period > 1 && current.repeats() > best.repeats()) best = current;
+  }
+  return best;
+}
+
+}  // namespace gpuops

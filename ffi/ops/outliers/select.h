@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+
+#include "ops/outliers/listing.h"
+#include "ops/outliers/predicate.h"
+#include "runtime/backends.h"
+#include "runtime/call.h"
+#include "runtime/workspace.h"
+
+namespace gpuops {
+
+// The count, indices and values of the elements outside center ± radius, in row-major order.
+struct Select {
+  static constexpr const char* kName = "notnear_select";
+  // The CUDA kernel needs 8 bytes of workspace for each span, which is never shorter than this.
+  static constexpr int64_t kShortestSpan = 2048;
+
+  Predicate predicate;
+  Listing listing;
+  Workspace workspace;
+
+  explicit Select(const Call& call)
+      : predicate(call), listing(call), workspace(call.results().back()) {}
+
+  void run(const ThreadPool& pool) const;
+  void run(CudaStream stream) const;
+};
+
+}  // namespace gpuops

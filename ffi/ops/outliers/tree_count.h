@@ -1,0 +1,112 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <vector>
+
+#include "numeric/interval.h"
+#include "runtime/backends.h"
+#include "runtime/call.h"
+#include "runtime/error.h"
+#include "runtime/index_array.h"
+#include "runtime/operand.h"
+
+namespace gpuops {
+
+// All leaves are cut into chunks of one size, so that a huge leaf among tiny ones shares the work.
+inline constexpr int64_t kChunkBytes = int64_t{1} << 16;
+
+struct Leaf {
+  const void* data;
+  int64_t size;  // Of one member.
+  int64_t first_chunk;
+  DType type;
+  // Bit i says whether the leaf spans dimension i of the frame, counted from the end.
+  uint32_t mapped;
+};
+
+// What the leaves have in common. The frame holds only the members of any vmap.
+struct TreeQuery {
+  static constexpr int kMostMaps = 16;
+
+  Operand center;
+  Operand radius;
+  bool flag_nan;
+  int64_t leaf_count;
+  IndexArray counts = {};
+  int rank = 0;
+  Divisor extents[kMostMaps] = {};  // From the end.
+
+  template <class Bits>
+  GPUOPS_SHARED Interval<Bits> interval(const Leaf& leaf, int64_t member) const {
+    return interval_around(Format<Bits>(leaf.type), center.number(member), radius.number(member));
+  }
+
+  // Sets `elements` to the start of a chunk, and returns its length.
+  template <class Bits>
+  GPUOPS_SHARED int locate(const Leaf& leaf, int64_t member, int64_t chunk,
+                           const Bits*& elements) const {
+    constexpr int64_t kChunk = kChunkBytes / sizeof(Bits);
+    const int64_t start = (chunk - leaf.first_chunk) * kChunk;
+    elements = static_cast<const Bits*>(leaf.data) + start;
+    int64_t stride = leaf.size;
+    GPUOPS_ROLLED
+    for (int i = 0; i < rank; ++i) {
+      if ((leaf.mapped >> i & 1) != 0) {
+        elements += extents[i].remainder(member) * stride;
+        stride *= extents[i].value();
+      }
+      member = extents[i].quotient(member);
+    }
+    return static_cast<int>(std::min(int64_t{kChunk}, leaf.size - start));
+  }
+};
+
+// The last of `count` leaves that starts at or before `chunk`, which skips the empty ones.
+GPUOPS_SHARED int64_t leaf_of_chunk(const Leaf* leaves, int64_t count, int64_t chunk) {
+  int64_t first = 0;
+  while (count > 1) {
+    const int64_t half = count / 2;
+    if (leaves[first + half].first_chunk <= chunk) first += half;
+    count -= half;
+  }
+  return first;
+}
+
+// The number of elements outside center ± radius in each operand but those two, which come last.
+struct TreeCount {
+  static constexpr const char* kName = "tree_notnear_count";
+
+  TreeQuery query;
+  int64_t members;
+  std::vector<Leaf> leaves;
+  int64_t chunk_count = 0;
+
+  explicit TreeCount(const Call& call)
+      : query{{call.operand(call.operands().size() - 2), call.frame()},
+              {call.operands().back(), call.frame()},
+              call.attributes().integer("flag_nan") != 0,
+              static_cast<int64_t>(call.operands().size()) - 2},
+        members(product(call.frame())) {
+    const ShapeView frame = call.frame();
+    require(frame.size() <= TreeQuery::kMostMaps, "vmap is nested more than 16 deep");
+    require(call.result(0).size() == members * query.leaf_count, "each leaf needs one count");
+    for (size_t axis = frame.size(); axis-- > 0;)
+      query.extents[query.rank++] = Divisor(frame[axis]);
+    int64_t largest = 0;
+    leaves.reserve(query.leaf_count);
+    for (const Buffer& buffer : call.operands().first(query.leaf_count)) {
+      uint32_t mapped = 0;
+      for (const int64_t stride : buffer.strides) mapped = mapped << 1 | (stride != 0);
+      leaves.push_back({buffer.data, buffer.tail, chunk_count, buffer.type, mapped});
+      chunk_count += ceil_div(buffer.tail * buffer.type.bytes, kChunkBytes);
+      largest = std::max(largest, buffer.tail);
+    }
+    query.counts = IndexArray(call.result(0), largest);
+  }
+
+  void run(const ThreadPool& pool) const;
+  void run(CudaStream stream) const;
+};
+
+}  // namespace gpuops

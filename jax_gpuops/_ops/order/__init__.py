@@ -1,0 +1,1 @@
+"""Order statistics: quantiles, mad_std and sigma clipping."""

@@ -1,0 +1,1 @@
+"""Masks, counts and lists of the values outside center ± radius."""

@@ -1,0 +1,241 @@
+"""Every op on several devices. test_processes.py runs this file as several processes too."""
+
+import contextlib
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.sharding import NamedSharding
+from jax.sharding import PartitionSpec as P
+
+import jax_gpuops
+from cases import DEVICES, SHAPE, batch_of, each_case, stack
+from checks import assert_exchanges_at_most, assert_never_gathered, collective_sizes, kernel_inputs
+from meshes import line, plane, put, shard_size, spec_for
+
+pytestmark = [pytest.mark.sharded, each_case]
+
+
+def assert_stays_sharded(case, compiled, mesh, largest_shard, exchanged):
+    if case.may_have_no_kernel and not kernel_inputs(compiled):
+        assert_exchanges_at_most(compiled, exchanged)
+    elif not case.moves_slices:
+        assert_never_gathered(compiled, largest_shard, exchanged)
+    elif not mesh.auto_axes:
+        # On Auto axes, XLA may gather short slices.
+        assert_never_gathered(compiled, largest_shard, exchanged, kinds=["all-gather"])
+
+
+def check(case, function, arguments, expected, batch=1, unavoidable=0):
+    compiled = jax.jit(function).lower(*arguments).compile()
+    result = compiled(*arguments)
+    case.assert_matches(result, expected)
+    mesh, largest_shard = arguments[0].sharding.mesh, max(map(shard_size, arguments))
+    assert_stays_sharded(
+        case, compiled, mesh, largest_shard, max(batch * case.exchanged, unavoidable)
+    )
+    return result
+
+
+@pytest.mark.parametrize(
+    ("make_mesh", "kind", "spec", "set_mesh"),
+    [
+        (line, "auto", P("a", None), False),
+        (line, "auto", P(None, "a"), True),
+        (line, "explicit", P("a", None), True),
+        (line, "explicit", P(None, "a"), False),
+        (plane, "auto", P("a", "b"), True),
+        (plane, "auto", P(None, ("b", "a")), False),
+        (plane, "auto", P("b", None), False),
+        (plane, "explicit", P("b", "a"), False),
+        (plane, "explicit", P(("a", "b"), None), True),
+        (plane, "explicit", P(None, "a"), True),
+        (plane, "mixed", P("a", "b"), False),
+        (plane, "mixed", P("b", "a"), True),
+        (plane, "mixed", P(("a", "b"), None), True),
+    ],
+    ids=lambda value: getattr(value, "__name__", str(value)),
+)
+def test_jit(case, make_mesh, kind, spec, set_mesh):
+    mesh, data = make_mesh(kind), case.arguments(**SHAPE)
+    arguments = [put(array, mesh, spec) for array in data]
+    with jax.set_mesh(mesh) if set_mesh else contextlib.nullcontext():
+        result = check(case, case.op, arguments, case.oracle(*data))
+    if case.elementwise:
+        assert result.sharding.is_equivalent_to(arguments[0].sharding, 2)
+
+
+@pytest.mark.parametrize("kind", ["auto", "explicit"])
+def test_eager_on_permuted_devices_with_other_arguments_on_the_host(case, kind):
+    x, *others = case.arguments(**SHAPE)
+    sharded = put(x, plane(kind, permuted=True), P("a", "b"))
+    result = case.op(sharded, *others)
+    case.assert_matches(result, case.oracle(x, *others))
+    if case.elementwise:
+        assert result.sharding.is_equivalent_to(sharded.sharding, 2)
+
+
+@pytest.mark.parametrize("kind", ["auto", "explicit"])
+def test_replicated(case, kind):
+    data = case.arguments()
+    check(case, case.op, [put(array, plane(kind), P()) for array in data], case.oracle(*data))
+
+
+@pytest.mark.parametrize("kind", ["auto", "explicit"])
+def test_empty(case, kind):
+    data = case.arguments(SHAPE["rows"], 0)
+    result = jax.jit(case.op)(*(put(array, plane(kind), P("a")) for array in data))
+    case.assert_matches(result, case.oracle(*data))
+
+
+@pytest.mark.parametrize(
+    ("spec", "rows", "columns"),
+    [
+        (P("a", "b"), SHAPE["rows"] - 1, SHAPE["columns"] - 1),
+        (P(None, ("a", "b")), 2**12, DEVICES + 1),
+        (P(("a", "b"), None), DEVICES - 1, 2**13),
+    ],
+    ids=["short last shards", "shards of padding alone", "fewer rows than devices"],
+)
+def test_uneven_shards(case, spec, rows, columns):
+    mesh = plane("auto")
+    shards = DEVICES // np.array(NamedSharding(mesh, spec).shard_shape((DEVICES, DEVICES)))
+    # Cutting an array of the padded shape moves no data, and leaves live values in the padding.
+    data = case.arguments(*(-(-np.array([rows, columns]) // shards) * shards))
+    expected = case.oracle(*(array[:rows, :columns] for array in data))
+
+    # An uneven array cannot leave a jit, so the comparison stays inside.
+    def is_same(a, b):
+        if (case.sums_floats or case.tolerance) and jnp.issubdtype(a.dtype, jnp.floating):
+            return jnp.allclose(a, b, 2e-7, case.tolerance + 1e-13)
+        return (a == b).all()
+
+    def agrees(x, *others):
+        x = jax.lax.with_sharding_constraint(x[:rows, :columns], NamedSharding(mesh, spec))
+        result = case.op(x, *(array[:rows, :columns] for array in others))
+        return [
+            is_same(a, b) for a, b in zip(*map(jax.tree.leaves, (result, expected)), strict=True)
+        ]
+
+    arguments = [put(array, mesh, spec) for array in data]
+    compiled = jax.jit(agrees).lower(*arguments).compile()
+    assert all(compiled(*arguments))
+    # A count along an axis adds up a result whose size depends on the shape.
+    reduced = [np.size(each) for each in jax.tree.leaves(expected) if np.ndim(each) < 2]
+    exchanged = max(case.exchanged, *reduced, 1)
+    assert_stays_sharded(case, compiled, mesh, shard_size(arguments[0]), exchanged)
+
+
+def per_shard(op):
+    return lambda *arguments: jax.tree.map(lambda leaf: leaf[None], op(*arguments))
+
+
+def oracle_by_rows(case, data, parts):
+    split = [np.split(array, parts) if len(array) > 1 else [array] * parts for array in data]
+    return stack([case.oracle(*part) for part in zip(*split, strict=True)])
+
+
+@pytest.mark.parametrize("kind", ["auto", "explicit"])
+@pytest.mark.parametrize("manual", [("a", "b"), ("a",)], ids=["fully manual", "partly manual"])
+def test_shard_map(case, kind, manual):
+    mesh, data = plane(kind), case.arguments(**SHAPE)
+    spec = P(manual, None) if "b" in manual else P("a", "b")
+    arguments = [put(array, mesh, spec) for array in data]
+    mapped = jax.shard_map(
+        mesh=mesh,
+        in_specs=tuple(spec_for(array, P(manual)) for array in data),
+        out_specs=P(manual),
+        axis_names=set(manual),
+        check_vma=True,
+    )
+    expected = oracle_by_rows(case, data, math.prod(mesh.shape[name] for name in manual))
+    with jax.set_mesh(mesh):
+        # On JAX 0.10.2, a partly manual shard_map gathers Explicit axes whatever it runs.
+        plain = jax.jit(mapped(per_shard(lambda x, *others: x > 0))).lower(*arguments).compile()
+        unavoidable = max(collective_sizes(plain), default=0)
+        check(case, mapped(per_shard(case.op)), arguments, expected, unavoidable=unavoidable)
+
+
+def test_shard_map_knows_that_the_result_varies(case):
+    """Only the last argument varies, and the call is eager."""
+    mesh = line("explicit")
+    mapped = [False] * (len(case.spans) - 1) + [True]
+    (*fixed, batch), expected = batch_of(case, DEVICES, mapped)
+
+    def body(last):
+        result = case.op(*fixed, last[0])
+        for leaf in jax.tree.leaves(result):
+            assert jax.typeof(leaf).manual_axis_type.varying == {"a"}
+        return jax.tree.map(lambda leaf: leaf[None], result)
+
+    result = jax.shard_map(body, mesh=mesh, in_specs=P("a"), out_specs=P("a"))(
+        put(batch, mesh, P("a"))
+    )
+    case.assert_matches(result, expected)
+
+
+def test_vmap_inside_shard_map(case):
+    mesh = line("auto")
+    data, expected = batch_of(case, 2 * DEVICES)
+    mapped = jax.shard_map(jax.vmap(case.op), mesh=mesh, in_specs=P("a"), out_specs=P("a"))
+    check(case, mapped, [put(array, mesh, P("a")) for array in data], expected, batch=0)
+
+
+def test_vmap_outside_shard_map(case):
+    mesh, members = line("auto"), [case.arguments(seed=seed, **SHAPE) for seed in range(3)]
+    specs = tuple(spec_for(array, P("a")) for array in members[0])
+    mapped = jax.shard_map(per_shard(case.op), mesh=mesh, in_specs=specs, out_specs=P("a"))
+    arguments = [put(array, mesh, P(None, "a")) for array in stack(members)]
+    expected = stack([oracle_by_rows(case, member, DEVICES) for member in members])
+    check(case, jax.vmap(mapped), arguments, expected, batch=0)
+
+
+@pytest.mark.parametrize("kind", ["auto", "explicit"])
+@pytest.mark.parametrize("mapped_argument", [0, -1], ids=["first", "last"])
+def test_vmap_over_a_sharded_axis(case, kind, mapped_argument):
+    mesh, mapped = plane(kind), [False] * len(case.spans)
+    mapped[mapped_argument] = True
+    data, expected = batch_of(case, 4, mapped, **SHAPE)
+    arguments = [put(a, mesh, P("a", "b") if a.ndim == 3 else P("b")) for a in data]
+    compiled = (
+        jax.jit(jax.vmap(case.op, [0 if m else None for m in mapped])).lower(*arguments).compile()
+    )
+    case.assert_matches(compiled(*arguments), expected)
+    assert_stays_sharded(
+        case, compiled, mesh, 4 * math.prod(SHAPE.values()) // DEVICES, 4 * case.exchanged
+    )
+
+
+def test_pmap(case):
+    local = jax.local_device_count()
+    arguments, expected = batch_of(case, local)
+    result = jax.pmap(case.op)(*arguments)
+    case.assert_matches(jax.tree.map(lambda leaf: jnp.asarray(np.asarray(leaf)), result), expected)
+    assert all(leaf.devices() == set(jax.local_devices()) for leaf in jax.tree.leaves(result))
+
+
+@pytest.mark.parametrize("kind", ["auto", "explicit"])
+def test_export(case, kind):
+    mesh, data = plane(kind), case.arguments(**SHAPE)
+    arguments = [put(array, mesh, P("a", "b")) for array in data]
+    checks = jax_gpuops.export_disabled_checks()
+    with jax.set_mesh(mesh):
+        exported = jax.export.export(jax.jit(case.op), disabled_checks=checks)(*arguments)
+        restored = jax.export.deserialize(exported.serialize())
+        check(case, restored.call, arguments, case.oracle(*data))
+
+
+def test_a_gather_would_be_noticed(case):
+    mesh = line("explicit")
+    arguments = [put(array, mesh, P("a")) for array in case.arguments(**SHAPE)]
+
+    def gathering(*arguments):
+        return case.op(*jax.reshard(arguments, NamedSharding(mesh, P())))
+
+    compiled = jax.jit(gathering).lower(*arguments).compile()
+    with pytest.raises(AssertionError, match="a kernel sees too much"):
+        assert_never_gathered(compiled, shard_size(arguments[0]), case.exchanged)
+    with pytest.raises(AssertionError, match="too much is exchanged"):
+        assert_never_gathered(compiled, arguments[0].size, case.exchanged)

@@ -1,0 +1,113 @@
+"""What crosses between devices for the quantiles, mad_std and sigma_clip."""
+
+import jax
+import numpy as np
+import pytest
+from jax.sharding import PartitionSpec as P
+
+import oracles
+import samples
+from cases import DEVICES, HISTOGRAMS
+from checks import (
+    assert_clips_alike,
+    assert_matches,
+    assert_never_gathered,
+    collective_count,
+    collective_sizes,
+    kernel_inputs,
+)
+from jax_gpuops import mad_std, median, nanquantile, sigma_clip
+from meshes import line, plane, put, shard_size
+
+pytestmark = pytest.mark.sharded
+Q = [0, 0.3, 0.5, 1]
+
+
+def compile_and_check(data, x, axis, **rule):
+    def everything(x):
+        spread = mad_std(x, axis, ignore_nan=True)
+        return nanquantile(x, Q, axis), spread, sigma_clip(x, axis=axis, **rule)
+
+    compiled = jax.jit(everything).lower(x).compile()
+    *exact, clipped = compiled(x)
+    expected = oracles.nanquantile(data, Q, axis), oracles.mad_std(data, axis, ignore_nan=True)
+    assert_matches(exact, expected)
+    assert_clips_alike(clipped, oracles.sigma_clip(data, axis=axis, **rule))
+    return compiled, clipped
+
+
+@pytest.mark.parametrize("name", ["heavy tails", "two values", "far from zero", "mostly NaN"])
+def test_a_long_sharded_axis_exchanges_only_histograms(name):
+    data = samples.distributed(name, 2**18)
+    x = put(data, line("explicit"), P("a"))
+    compiled, clipped = compile_and_check(data, x, None, maxiters=None)
+    assert_never_gathered(compiled, shard_size(x), HISTOGRAMS)
+    assert clipped.mask.sharding.is_equivalent_to(x.sharding, 1)
+
+
+@pytest.mark.usefixtures("x64")
+@pytest.mark.parametrize("dtype", [np.int8, np.float16, np.uint32, np.float64])
+def test_long_slices_that_finish_in_different_rounds(dtype):
+    data = abs(samples.normal((2**18, 4), scale=5)) ** np.array([0, 0.5, 1, 1.5])
+    data = data.astype(dtype)
+    x = put(data, plane("auto"), P("b", "a"))
+    compiled, _ = compile_and_check(data, x, 0, sigma=2.2, stdfunc="mad_std")
+    assert_never_gathered(compiled, shard_size(x), 2 * len(Q) * HISTOGRAMS)
+
+
+@pytest.mark.parametrize("kind", ["auto", "explicit"])
+@pytest.mark.parametrize("length", [16, 1000, 70_000])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_no_data_crosses_when_another_axis_is_sharded(kind, length, axis):
+    data = np.moveaxis(samples.normal((length, 2 * DEVICES)) ** 3, 0, axis)
+    x = put(data, line(kind), P(None, "a") if axis == 0 else P("a"))
+    compiled, _ = compile_and_check(data, x, axis)
+    # On Auto axes, the devices agree on when a loop ends.
+    assert_never_gathered(compiled, shard_size(x), int(kind == "auto"))
+
+
+@pytest.mark.parametrize(
+    ("shape", "spec"),
+    [((16, 64, 24), P(("a", "b"))), ((16, 64, 24), P("b", "a")), ((16, 101), P("b"))],
+)
+def test_short_slices_are_exchanged_on_explicit_axes(shape, spec):
+    data = samples.normal(shape) ** 3
+    x = put(data, plane("explicit"), spec)
+    compiled, clipped = compile_and_check(data, x, 0)
+    assert clipped.mask.sharding.is_equivalent_to(x.sharding, x.ndim)
+    assert collective_count(compiled, ["all-to-all"]) > 0
+    assert max(kernel_inputs(compiled)) <= 1.1 * shard_size(x)
+    assert max(collective_sizes(compiled)) <= max(1.1 * shard_size(x), 1.1 * len(Q) * data[0].size)
+
+
+def test_a_round_that_rejects_everything_on_all_shards():
+    data = np.tile(np.float32([100, 100, 100, 101, 60000]), 2**13 * DEVICES)
+    x = put(data, line("explicit"), P("a"))
+    _, clipped = compile_and_check(data, x, None, cenfunc="mean", stdfunc="mad_std")
+    assert clipped.count == 0
+
+
+def test_a_long_sharded_axis_with_no_slices():
+    data = samples.normal((2**16, 0))
+    compile_and_check(data, put(data, line("explicit"), P("a")), 0)
+
+
+def test_vmap_exchanges_along_the_mapped_dimension():
+    data = samples.normal((5 * DEVICES, 4 * DEVICES))
+    x = put(data, line("explicit"), P(None, "a"))
+    compiled = jax.jit(jax.vmap(median)).lower(x).compile()
+    assert_matches(compiled(x), oracles.median(data, 1))
+    assert_never_gathered(compiled, shard_size(x), len(data), kinds=["all-gather"])
+
+
+@pytest.mark.parametrize("kind", ["auto", "explicit"])
+def test_the_gradient_gathers_nothing(kind):
+    data = samples.normal(2**16)
+    mesh = line(kind)
+    x = put(data, mesh, P("a"))
+    expected = np.zeros_like(data)
+    expected[np.argsort(data)[2**15 - 1 : 2**15 + 1]] = 0.5
+    with jax.set_mesh(mesh):
+        compiled = jax.jit(jax.grad(median)).lower(x).compile()
+        assert_matches(compiled(x), expected)
+    assert_never_gathered(compiled, shard_size(x), HISTOGRAMS)

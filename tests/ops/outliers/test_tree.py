@@ -1,0 +1,102 @@
+"""The values that tree_notnear_count gives."""
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from jax.sharding import PartitionSpec as P
+
+import oracles
+import samples
+from cases import DEVICES
+from checks import assert_matches, collective_count, collective_sizes, kernel_inputs
+from jax_gpuops import tree_notnear_count
+from meshes import plane, put
+
+any_leaf = st.builds(samples.arrays, st.sampled_from(samples.DTYPES), samples.shapes()).flatmap(
+    lambda strategy: strategy
+)
+
+
+def compile_count(tree):
+    return jax.jit(lambda tree: tree_notnear_count(tree, 0, 20)).lower(tree).compile()
+
+
+@given(st.lists(any_leaf, max_size=5), samples.bounds(()), samples.bounds(()), st.booleans())
+def test_any_leaves(leaves, center, radius, flag_nan):
+    with jax.enable_x64(True):
+        actual = tree_notnear_count(leaves, center, radius, flag_nan=flag_nan)
+        assert_matches(actual, oracles.tree_notnear_count(leaves, center, radius, flag_nan))
+
+
+def test_counts_come_in_the_order_of_the_leaves():
+    tree = {"b": (np.arange(5), None, 7.0), "a": np.zeros((3, 0))}
+    assert tree_notnear_count(tree, 0, 1).tolist() == [0, 3, 1]
+    assert_matches(tree_notnear_count({}, 0, 1), np.zeros(0, int))
+
+
+@pytest.mark.vectorized
+@pytest.mark.usefixtures("x64")
+def test_huge_leaves_among_tiny_ones_take_one_call_and_no_copy():
+    leaves = [
+        samples.normal(size, dtype, scale=20)
+        for dtype in samples.ONE_PER_WIDTH
+        for size in (1, 0, 300_007, 15, 65_536)
+    ]
+    compiled = compile_count(leaves)
+    assert_matches(compiled(leaves), oracles.tree_notnear_count(leaves, 0, 20))
+    assert len(kernel_inputs(compiled)) == 1
+    assert compiled.memory_analysis().temp_size_in_bytes < 2**12
+
+
+def test_ten_thousand_leaves():
+    leaves = [np.full(i % 7, 9, np.float32) for i in range(10_000)]
+    assert_matches(tree_notnear_count(leaves, 0, 1), np.arange(10_000) % 7)
+
+
+@pytest.mark.parametrize("dtype", samples.ONE_PER_WIDTH[:3], ids=str)
+def test_nested_vmap_over_some_leaves_and_the_radius(dtype):
+    outer, inner = (samples.normal((n, 70_001), dtype, scale=20) for n in (2, 3))
+    both, radii = samples.normal((2, 3, 5), dtype, scale=20), np.array([10, 20, 30])
+    count = jax.vmap(lambda *a: tree_notnear_count(a[:3], 0, a[3]), (None, 0, 0, 0))
+    expected = [
+        [
+            oracles.tree_notnear_count([outer[i], inner[j], both[i, j]], 0, radii[j])
+            for j in range(3)
+        ]
+        for i in range(2)
+    ]
+    actual = jax.vmap(count, (0, None, 0, None))(outer, inner, both, radii)
+    assert_matches(actual, np.array(expected))
+
+
+@pytest.mark.sharded
+@pytest.mark.parametrize("kind", ["auto", "explicit", "mixed"])
+def test_leaves_with_different_shardings(kind):
+    specs = [P("a", "b"), P(), P(None, "a"), P(("a", "b")), P("b"), P()] * 4
+    data = [samples.normal((DEVICES, 5 * DEVICES), seed=i, scale=20) for i in range(len(specs))]
+    data[-2:] = data[-2][:, :0], np.array(99, np.int8)
+    leaves = [put(leaf, plane(kind), spec) for leaf, spec in zip(data, specs, strict=True)]
+    compiled = compile_count(leaves)
+    assert_matches(compiled(leaves), oracles.tree_notnear_count(data, 0, 20))
+    assert max(collective_sizes(compiled)) <= len(leaves)
+    assert collective_count(compiled) <= 6
+    if kind == "explicit":
+        assert (len(kernel_inputs(compiled)), collective_count(compiled)) == (1, 1)
+
+
+def test_errors_name_the_leaf():
+    with pytest.raises(TypeError, match=r"tree\['w'\]\[1\] must have dtype .* not bool"):
+        tree_notnear_count({"w": [1.0, np.ones(2, bool)]}, 0, 1)
+    with pytest.raises(ValueError, match=r"radius must be a scalar, but has shape \(2,\)"):
+        tree_notnear_count([1.0], 0, np.ones(2))
+    with pytest.raises(ValueError, match="elements of a leaf; turn on jax_enable_x64"):
+        compile_count([jax.ShapeDtypeStruct((2**31,), np.int8)])
+
+
+@pytest.mark.large
+@pytest.mark.usefixtures("x64")
+def test_more_than_2_to_the_32_elements():
+    leaves = [np.ones(3), np.ones(2**32 + 8, np.int8), np.ones(2)]
+    assert tree_notnear_count(leaves, 0, 0).tolist() == [3, 2**32 + 8, 2]

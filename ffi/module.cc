@@ -31,8 +31,8 @@ NB_MODULE(_native, module) {
   module.attr("shortest_select_span") = gpuops::Select::kShortestSpan;
   module.attr("longest_staged_slice") = gpuops::Statistics::kLongestStaged;
   module.attr("mad_to_std") = gpuops::Clipper::kMadToStd;
-  module.attr("most_bin_bits") = gpuops::Tally::kMostBinBits;
-  module.attr("relay_bytes") = sizeof(gpuops::Relay);
+  module.attr("most_bin_bits") = gpuops::Histogram::kMostBinBits;
+  module.attr("relay_bytes") = sizeof(gpuops::DistributedState);
   module.attr("longest_image_side") = gpuops::Sample::kLongestSide;
   module.attr("largest_texture") =
       nb::make_tuple(gpuops::SampleTexture::kTallest, gpuops::SampleTexture::kWidest);

@@ -22,9 +22,9 @@ class Divisor {
 #endif
   }
 
-  GPUOPS_SHARED int64_t value() const { return value_; }
+  GPUOPS_HOST_DEVICE int64_t value() const { return value_; }
 
-  GPUOPS_SHARED int64_t quotient(int64_t index) const {
+  GPUOPS_HOST_DEVICE int64_t quotient(int64_t index) const {
 #ifdef __CUDA_ARCH__
     return __umul64hi(2 * static_cast<uint64_t>(index), reciprocal_) >> shift_;
 #elif defined(__SIZEOF_INT128__)
@@ -34,7 +34,9 @@ class Divisor {
 #endif
   }
 
-  GPUOPS_SHARED int64_t remainder(int64_t index) const { return index - quotient(index) * value_; }
+  GPUOPS_HOST_DEVICE int64_t remainder(int64_t index) const {
+    return index - quotient(index) * value_;
+  }
 
  private:
   int64_t value_ = 1;

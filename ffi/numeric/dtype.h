@@ -14,7 +14,7 @@ struct DType {
   uint8_t bytes;
   uint8_t mantissa_bits = 0;
 
-  GPUOPS_SHARED constexpr bool is_float() const { return kind == Kind::kFloat; }
+  GPUOPS_HOST_DEVICE constexpr bool is_float() const { return kind == Kind::kFloat; }
   constexpr bool fits_double() const { return is_float() || bytes < 8; }
   constexpr bool operator==(const DType&) const = default;
 };
@@ -29,7 +29,7 @@ inline constexpr DType kFloat64{Kind::kFloat, 8, 52};
 #pragma nv_exec_check_disable
 #endif
 template <class Body>
-GPUOPS_SHARED auto with_width(DType type, Body body) {
+GPUOPS_HOST_DEVICE auto with_width(DType type, Body body) {
   if (type.bytes == 4) return body(uint32_t{});
   if (type.bytes == 8) return body(uint64_t{});
   if (type.bytes == 2) return body(uint16_t{});

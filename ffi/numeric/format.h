@@ -24,35 +24,35 @@ class Format {
   static constexpr Bits kLowBits = kTopBit - 1;
   static constexpr Bits kAllBits = kTopBit | kLowBits;
 
-  GPUOPS_SHARED explicit Format(DType type) : type_(type) {}
+  GPUOPS_HOST_DEVICE explicit Format(DType type) : type_(type) {}
 
-  GPUOPS_SHARED bool is_float() const { return sizeof(Bits) > 1 && type_.is_float(); }
-  GPUOPS_SHARED bool is_signed() const { return type_.kind != Kind::kUnsigned; }
+  GPUOPS_HOST_DEVICE bool is_float() const { return sizeof(Bits) > 1 && type_.is_float(); }
+  GPUOPS_HOST_DEVICE bool is_signed() const { return type_.kind != Kind::kUnsigned; }
 
   // A key is the element with these bits flipped: the first always, the second if it is negative.
-  GPUOPS_SHARED Bits flip() const { return is_signed() ? kTopBit : 0; }
-  GPUOPS_SHARED Bits negative_flip() const { return is_float() ? kLowBits : 0; }
+  GPUOPS_HOST_DEVICE Bits flip() const { return is_signed() ? kTopBit : 0; }
+  GPUOPS_HOST_DEVICE Bits negative_flip() const { return is_float() ? kLowBits : 0; }
 
-  GPUOPS_SHARED Bits to_key(Bits bits) const {
+  GPUOPS_HOST_DEVICE Bits to_key(Bits bits) const {
     return bits ^ flip() ^ (spread_top_bit(bits) & negative_flip());
   }
 
-  GPUOPS_SHARED Bits from_key(Bits key) const {
+  GPUOPS_HOST_DEVICE Bits from_key(Bits key) const {
     return key ^ flip() ^ (~spread_top_bit(key) & negative_flip());
   }
 
   // Exact, except that 64-bit integers round to nearest.
-  GPUOPS_SHARED double to_double(Bits bits) const {
+  GPUOPS_HOST_DEVICE double to_double(Bits bits) const {
     if (is_float()) return float_value(bits);
     return is_signed() ? static_cast<double>(static_cast<Signed>(bits)) : static_cast<double>(bits);
   }
 
   // The rest is for floats only.
 
-  GPUOPS_SHARED Bits infinity() const { return kTopBit - (Bits{1} << mantissa_bits()); }
+  GPUOPS_HOST_DEVICE Bits infinity() const { return kTopBit - (Bits{1} << mantissa_bits()); }
 
   template <class Real = double>
-  GPUOPS_SHARED Real float_value(Bits bits) const {
+  GPUOPS_HOST_DEVICE Real float_value(Bits bits) const {
     static_assert(sizeof(Real) >= sizeof(Bits));
     if constexpr (sizeof(Bits) == 8) {
       return std::bit_cast<double>(bits);
@@ -70,7 +70,7 @@ class Format {
   }
 
   // The float nearest to `value`, ties to even.
-  GPUOPS_SHARED Bits nearest(double value) const {
+  GPUOPS_HOST_DEVICE Bits nearest(double value) const {
     if constexpr (sizeof(Bits) == 8) {
       return std::bit_cast<Bits>(value);
     } else if constexpr (sizeof(Bits) == 4) {
@@ -86,7 +86,7 @@ class Format {
   }
 
   // The smallest key whose float is not less than `value`. NaN counts as -inf.
-  GPUOPS_SHARED Bits ceil_key(double value) const {
+  GPUOPS_HOST_DEVICE Bits ceil_key(double value) const {
     const double size = value != value ? Limits::infinity() : std::fabs(value);
     const Bits near = neighbor(size);
     const double near_size = float_value(near);
@@ -94,7 +94,7 @@ class Format {
   }
 
   // The largest key whose float is not greater than `value`. NaN counts as +inf.
-  GPUOPS_SHARED Bits floor_key(double value) const { return ~ceil_key(-value); }
+  GPUOPS_HOST_DEVICE Bits floor_key(double value) const { return ~ceil_key(-value); }
 
  private:
   using Signed = std::make_signed_t<Bits>;
@@ -106,31 +106,31 @@ class Format {
   template <class Real>
   static constexpr uint64_t kBias = std::numeric_limits<Real>::max_exponent - 1;
 
-  GPUOPS_SHARED static Bits spread_top_bit(Bits bits) {
+  GPUOPS_HOST_DEVICE static Bits spread_top_bit(Bits bits) {
     return static_cast<Signed>(bits) >> (kBits - 1);
   }
 
-  GPUOPS_SHARED int mantissa_bits() const {
+  GPUOPS_HOST_DEVICE int mantissa_bits() const {
     return sizeof(Bits) == 8 ? 52 : sizeof(Bits) == 4 ? 23 : type_.mantissa_bits;
   }
 
-  GPUOPS_SHARED uint64_t exponent_bias() const { return (infinity() >> mantissa_bits()) / 2; }
+  GPUOPS_HOST_DEVICE uint64_t exponent_bias() const { return (infinity() >> mantissa_bits()) / 2; }
 
   // Shifted into place, a narrow float is a wide one that is off by a fixed power of two. That
   // holds for subnormals too, so converting either way takes a shift and a multiplication.
   template <class Real>
-  GPUOPS_SHARED Real shifted(Bits bits) const {
+  GPUOPS_HOST_DEVICE Real shifted(Bits bits) const {
     return std::bit_cast<Real>(WordOf<Real>{bits} << (kMantissaBits<Real> - mantissa_bits()));
   }
 
   template <class Real = double>
-  GPUOPS_SHARED Real widen(Bits magnitude) const {
+  GPUOPS_HOST_DEVICE Real widen(Bits magnitude) const {
     const auto exponent = static_cast<WordOf<Real>>(2 * kBias<Real> - exponent_bias());
     return shifted<Real>(magnitude) * std::bit_cast<Real>(exponent << kMantissaBits<Real>);
   }
 
   // One of the two floats next to a non-negative `size`, or that very float if there is one.
-  GPUOPS_SHARED Bits neighbor(double size) const {
+  GPUOPS_HOST_DEVICE Bits neighbor(double size) const {
     if constexpr (sizeof(Bits) >= 4) {
       return nearest(size);
     } else {

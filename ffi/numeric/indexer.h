@@ -34,7 +34,7 @@ class Indexer {
     }
   }
 
-  GPUOPS_SHARED int64_t offset(int64_t index) const {
+  GPUOPS_HOST_DEVICE int64_t offset(int64_t index) const {
     int64_t sum = index * step_;
     GPUOPS_ROLLED
     for (int i = 0; i < term_count_; ++i)
@@ -43,14 +43,14 @@ class Indexer {
   }
 
   // From `index` on, this many offsets lie step() apart.
-  GPUOPS_SHARED int64_t stretch_from(int64_t index) const {
+  GPUOPS_HOST_DEVICE int64_t stretch_from(int64_t index) const {
     return stretch_.value() - stretch_.remainder(index);
   }
-  GPUOPS_SHARED int64_t step() const { return step_; }
+  GPUOPS_HOST_DEVICE int64_t step() const { return step_; }
 
-  GPUOPS_SHARED bool is_linear() const { return term_count_ == 0; }
-  GPUOPS_SHARED bool is_identity() const { return term_count_ == 0 && step_ == 1; }
-  GPUOPS_SHARED bool is_constant() const { return term_count_ == 0 && step_ == 0; }
+  GPUOPS_HOST_DEVICE bool is_linear() const { return term_count_ == 0; }
+  GPUOPS_HOST_DEVICE bool is_identity() const { return term_count_ == 0 && step_ == 1; }
+  GPUOPS_HOST_DEVICE bool is_constant() const { return term_count_ == 0 && step_ == 0; }
 
  private:
   static constexpr int kMaxTerms = 24;

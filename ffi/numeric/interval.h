@@ -17,16 +17,17 @@ struct Interval {
   Bits low;
   Bits high;
 
-  GPUOPS_SHARED static Interval empty() { return {Format<Bits>::kAllBits, 0}; }
+  GPUOPS_HOST_DEVICE static Interval empty() { return {Format<Bits>::kAllBits, 0}; }
 };
 
 template <class Bits>
-GPUOPS_SHARED Interval<Bits> floats_between(Format<Bits> format, double lower, double upper) {
+GPUOPS_HOST_DEVICE Interval<Bits> floats_between(Format<Bits> format, double lower, double upper) {
   return {format.ceil_key(lower), format.floor_key(upper)};
 }
 
 template <class Bits>
-GPUOPS_SHARED Interval<Bits> integers_between(Format<Bits> format, double lower, double upper) {
+GPUOPS_HOST_DEVICE Interval<Bits> integers_between(Format<Bits> format, double lower,
+                                                   double upper) {
   const auto half_range = static_cast<double>(Format<Bits>::kTopBit);
   const double first = format.is_signed() ? -half_range : 0;
   const double past_last = first + 2 * half_range;
@@ -42,7 +43,8 @@ GPUOPS_SHARED Interval<Bits> integers_between(Format<Bits> format, double lower,
 }
 
 template <class Bits>
-GPUOPS_SHARED Interval<Bits> integers_between(Format<Bits> format, WideInt lower, WideInt upper) {
+GPUOPS_HOST_DEVICE Interval<Bits> integers_between(Format<Bits> format, WideInt lower,
+                                                   WideInt upper) {
   constexpr uint64_t kLastKey = Format<Bits>::kAllBits;
   const WideInt low = lower + WideInt{0, format.flip()};
   const WideInt high = upper + WideInt{0, format.flip()};
@@ -56,7 +58,8 @@ GPUOPS_SHARED Interval<Bits> integers_between(Format<Bits> format, WideInt lower
 
 // The elements within center ± radius.
 template <class Bits>
-GPUOPS_SHARED Interval<Bits> interval_around(Format<Bits> format, Number center, Number radius) {
+GPUOPS_HOST_DEVICE Interval<Bits> interval_around(Format<Bits> format, Number center,
+                                                  Number radius) {
   if (!format.is_float() && !center.type.is_float() && !radius.type.is_float()) {
     const WideInt middle = center.to_integer();
     const WideInt reach = radius.to_integer();
@@ -69,13 +72,13 @@ GPUOPS_SHARED Interval<Bits> interval_around(Format<Bits> format, Number center,
 }
 
 template <class Float>
-GPUOPS_SHARED bool is_beyond(Float x, Float lower, Float upper, bool flag_nan) {
+GPUOPS_HOST_DEVICE bool is_beyond(Float x, Float lower, Float upper, bool flag_nan) {
   return (x < lower) | (x > upper) | (flag_nan & (x != x));
 }
 
 // The definition itself, for bounds that serve one element only. It is exact if a double holds x
 // and, where all three are integers, center or radius: any error is then far beyond x's range.
-GPUOPS_SHARED bool is_outside(double x, double center, double radius, bool flag_nan) {
+GPUOPS_HOST_DEVICE bool is_outside(double x, double center, double radius, bool flag_nan) {
   return is_beyond(x, center - radius, center + radius, flag_nan);
 }
 
@@ -86,12 +89,12 @@ struct OutsideTest {
   // NaN keys lie outside every interval, so sparing them takes a test of its own.
   Bits largest_flagged_magnitude;
 
-  GPUOPS_SHARED OutsideTest(DType type, bool flag_nan)
+  GPUOPS_HOST_DEVICE OutsideTest(DType type, bool flag_nan)
       : format(type),
         largest_flagged_magnitude(format.is_float() && !flag_nan ? format.infinity()
                                                                  : Format<Bits>::kLowBits) {}
 
-  GPUOPS_SHARED bool operator()(Bits element, Bits low, Bits high) const {
+  GPUOPS_HOST_DEVICE bool operator()(Bits element, Bits low, Bits high) const {
     const Bits key = format.to_key(element);
     const Bits magnitude = element & Format<Bits>::kLowBits;
     return ((key < low) | (key > high)) & (magnitude <= largest_flagged_magnitude);

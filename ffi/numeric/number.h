@@ -14,11 +14,11 @@ struct WideInt {
   int64_t high;
   uint64_t low;
 
-  GPUOPS_SHARED WideInt operator+(WideInt other) const {
+  GPUOPS_HOST_DEVICE WideInt operator+(WideInt other) const {
     const uint64_t sum = low + other.low;
     return {high + other.high + (sum < low), sum};
   }
-  GPUOPS_SHARED WideInt operator-(WideInt other) const {
+  GPUOPS_HOST_DEVICE WideInt operator-(WideInt other) const {
     return {high - other.high - (low < other.low), low - other.low};
   }
 };
@@ -28,13 +28,13 @@ struct Number {
   DType type;
   uint64_t bits;
 
-  GPUOPS_SHARED double to_double() const {
+  GPUOPS_HOST_DEVICE double to_double() const {
     return with_width(type, [this]<class Bits>(Bits) {
       return Format<Bits>(type).to_double(static_cast<Bits>(bits));
     });
   }
 
-  GPUOPS_SHARED WideInt to_integer() const {
+  GPUOPS_HOST_DEVICE WideInt to_integer() const {
     if (type.kind == Kind::kUnsigned) return {0, bits};
     const int unused_bits = 64 - 8 * type.bytes;
     const int64_t value = static_cast<int64_t>(bits << unused_bits) >> unused_bits;

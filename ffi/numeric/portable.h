@@ -1,14 +1,14 @@
 #pragma once
 
-// GPUOPS_SHARED marks a function that the CPU and CUDA kernels both call, and GPUOPS_OUTLINED one
-// that is too large to copy into each caller. GPUOPS_KERNEL marks a template that each back end
+// GPUOPS_HOST_DEVICE marks a function that the CPU and CUDA kernels both call, and GPUOPS_OUTLINED
+// one that is too large to copy into each caller. GPUOPS_KERNEL marks a template that each back end
 // instantiates with types of its own.
 #ifdef __CUDACC__
-#define GPUOPS_SHARED __host__ __device__ __forceinline__
+#define GPUOPS_HOST_DEVICE __host__ __device__ __forceinline__
 #define GPUOPS_OUTLINED __host__ __device__ __noinline__
 #define GPUOPS_KERNEL __device__ __forceinline__
 #else
-#define GPUOPS_SHARED inline
+#define GPUOPS_HOST_DEVICE inline
 #define GPUOPS_OUTLINED __attribute__((noinline))
 #define GPUOPS_KERNEL inline
 #endif
@@ -23,12 +23,12 @@
 namespace gpuops {
 
 template <class T>
-GPUOPS_SHARED constexpr T ceil_div(T dividend, T divisor) {
+GPUOPS_HOST_DEVICE constexpr T ceil_div(T dividend, T divisor) {
   return (dividend + divisor - 1) / divisor;
 }
 
 template <class T>
-GPUOPS_SHARED constexpr T round_up(T value, T multiple) {
+GPUOPS_HOST_DEVICE constexpr T round_up(T value, T multiple) {
   return ceil_div(value, multiple) * multiple;
 }
 

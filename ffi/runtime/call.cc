@@ -18,24 +18,24 @@ Call::Call(std::vector<Buffer> operands, std::vector<Buffer> results, const Attr
   ShapeView spans = attributes.integers("spans");
   const auto rank = static_cast<size_t>(attributes.integer("rank"));
   require(spans.size() == rank * (operands_.size() + results_.size()),
-          "`spans` must have an entry for each buffer and frame dimension");
+          "`spans` must have an entry for each buffer and loop dimension");
   require(!operands_.empty() && !results_.empty(), "a call needs operands and results");
   if (attributes.contains("places")) restore_order(attributes.integers("places"));
-  frame_.assign(rank, kUnknown);
+  loop_.assign(rank, kUnknown);
   for (auto* buffers : {&operands_, &results_}) {
     for (Buffer& buffer : *buffers) {
       align(buffer, spans.first(rank));
       spans = spans.subspan(rank);
     }
   }
-  for (int64_t& extent : frame_) {
+  for (int64_t& extent : loop_) {
     if (extent == kUnknown) extent = 1;
   }
 }
 
 Shape Call::extents_where(bool reduced) const {
   const ShapeView axes = attributes_.integers("axes");
-  Shape extents = frame_;
+  Shape extents = loop_;
   const auto rank = static_cast<int64_t>(extents.size());
   for (int64_t axis = 0; axis < rank; ++axis) {
     if ((std::ranges::count(axes, axis - rank) != 0) != reduced) extents[axis] = 1;
@@ -58,16 +58,16 @@ void Call::restore_order(ShapeView places) {
 }
 
 void Call::align(Buffer& buffer, ShapeView spans) {
-  require(buffer.dims.size() >= spans.size(), "a buffer has fewer dimensions than the frame");
-  buffer.tail = product(buffer.dims.subspan(spans.size()));
+  require(buffer.dims.size() >= spans.size(), "a buffer has fewer dimensions than the loop shape");
+  buffer.core_size = product(buffer.dims.subspan(spans.size()));
   buffer.strides.assign(spans.size(), 0);
-  int64_t stride = buffer.tail;
+  int64_t stride = buffer.core_size;
   for (size_t axis = spans.size(); axis-- > 0;) {
     const int64_t extent = buffer.dims[axis];
     if (spans[axis] != 0) {
-      require(frame_[axis] == kUnknown || frame_[axis] == extent,
+      require(loop_[axis] == kUnknown || loop_[axis] == extent,
               "the buffers disagree about the extent of a dimension");
-      frame_[axis] = extent;
+      loop_[axis] = extent;
       buffer.strides[axis] = extent == 1 ? 0 : stride;
     }
     stride *= extent;

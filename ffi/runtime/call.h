@@ -10,15 +10,16 @@
 
 namespace gpuops {
 
-// An operand or result, as this device holds it. Its leading dimensions line up with the frame's.
+// An operand or result, as this device holds it. Its leading dimensions line up with the loop
+// shape's.
 struct Buffer {
   void* data;
   DType type;
   ShapeView dims;
-  // One per frame dimension, in elements. Zero where the buffer is broadcast or reduced.
+  // One per loop dimension, in elements. Zero where the buffer is broadcast or reduced.
   Shape strides = {};
-  // The number of elements in the dimensions after the frame's.
-  int64_t tail = 1;
+  // The number of elements in the dimensions after the loop shape's.
+  int64_t core_size = 1;
 
   int64_t size() const { return product(dims); }
 };
@@ -31,13 +32,13 @@ class Attributes {
   virtual ShapeView integers(std::string_view name) const = 0;
 };
 
-// One call of an op on one shard. The *frame* is the shape that all operands broadcast to.
+// One call of an op on one shard. The *loop shape* is the shape that all operands broadcast to.
 class Call {
  public:
   Call(std::vector<Buffer> operands, std::vector<Buffer> results, const Attributes& attributes);
 
-  ShapeView frame() const { return frame_; }
-  // The frame with extent 1 in the call's `axes`, or with extent 1 in all the others.
+  ShapeView loop() const { return loop_; }
+  // The loop shape with extent 1 in the call's `axes`, or with extent 1 in all the others.
   Shape kept_extents() const { return extents_where(false); }
   Shape reduced_extents() const { return extents_where(true); }
   const Buffer& operand(size_t index) const { return operands_.at(index); }
@@ -55,7 +56,7 @@ class Call {
   std::vector<Buffer> results_;
   const Attributes& attributes_;
   std::vector<Shape> restored_dims_;
-  Shape frame_;
+  Shape loop_;
 };
 
 }  // namespace gpuops

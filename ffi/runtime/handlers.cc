@@ -159,10 +159,10 @@ Handlers handlers_of() {
 }  // namespace
 
 std::vector<Handlers> all_handlers() {
-  return {handlers_of<Add>(),    handlers_of<Mask>(),         handlers_of<Count>(),
-          handlers_of<Select>(), handlers_of<TreeCount>(),    handlers_of<Statistics>(),
-          handlers_of<Tally>(),  handlers_of<Advance>(),      handlers_of<ClipMask>(),
-          handlers_of<Sample>(), handlers_of<SampleTexture>()};
+  return {handlers_of<Add>(),       handlers_of<Mask>(),         handlers_of<Count>(),
+          handlers_of<Select>(),    handlers_of<TreeCount>(),    handlers_of<Statistics>(),
+          handlers_of<Histogram>(), handlers_of<Advance>(),      handlers_of<ClipMask>(),
+          handlers_of<Sample>(),    handlers_of<SampleTexture>()};
 }
 
 std::vector<int> ffi_version() { return {XLA_FFI_API_MAJOR, XLA_FFI_API_MINOR}; }

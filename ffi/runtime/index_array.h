@@ -25,22 +25,22 @@ struct IndexArray {
 
   size_t bytes(int64_t count) const { return count * (wide ? 8 : 4); }
 
-  GPUOPS_SHARED int64_t load(int64_t slot) const {
+  GPUOPS_HOST_DEVICE int64_t load(int64_t slot) const {
     return wide ? static_cast<int64_t*>(data)[slot] : static_cast<int32_t*>(data)[slot];
   }
 
   // Calls `body(elements)` with a typed pointer. A loop in `body` branches only once.
   template <class Body>
-  GPUOPS_SHARED void with_elements(Body body) const {
+  GPUOPS_HOST_DEVICE void with_elements(Body body) const {
     wide ? body(static_cast<int64_t*>(data)) : body(static_cast<int32_t*>(data));
   }
 
-  GPUOPS_SHARED void store(int64_t slot, int64_t value) const {
+  GPUOPS_HOST_DEVICE void store(int64_t slot, int64_t value) const {
     with_elements([&]<class Index>(Index* list) { list[slot] = static_cast<Index>(value); });
   }
 
   // Atomic.
-  GPUOPS_SHARED void add(int64_t slot, uint32_t amount) const {
+  GPUOPS_HOST_DEVICE void add(int64_t slot, uint32_t amount) const {
     if (wide) {
       atomic_add(static_cast<unsigned long long*>(data) + slot, amount);
     } else {
@@ -50,7 +50,7 @@ struct IndexArray {
 
  private:
   template <class T>
-  GPUOPS_SHARED static void atomic_add(T* counter, uint32_t amount) {
+  GPUOPS_HOST_DEVICE static void atomic_add(T* counter, uint32_t amount) {
 #ifdef __CUDA_ARCH__
     atomicAdd(counter, T{amount});
 #else

@@ -23,20 +23,20 @@ struct Operand {
   Operand(const Buffer& buffer, ShapeView extents)
       : data(buffer.data),
         type(buffer.type),
-        is_host_scalar(buffer.tail == kScalarWords),
+        is_host_scalar(buffer.core_size == kScalarWords),
         indexer(extents, buffer.strides) {}
 
   template <class Bits>
-  GPUOPS_SHARED const Bits* elements() const {
+  GPUOPS_HOST_DEVICE const Bits* elements() const {
     return static_cast<const Bits*>(data);
   }
 
   template <class Bits>
-  GPUOPS_SHARED Bits at(int64_t index) const {
+  GPUOPS_HOST_DEVICE Bits at(int64_t index) const {
     return elements<Bits>()[indexer.offset(index)];
   }
 
-  GPUOPS_SHARED Number number(int64_t index) const {
+  GPUOPS_HOST_DEVICE Number number(int64_t index) const {
     if (is_host_scalar) {
       const auto* words = elements<uint32_t>();
       return {{static_cast<Kind>(words[2]), 8, 52}, words[0] | uint64_t{words[1]} << 32};

@@ -8,7 +8,7 @@
 
 namespace gpuops {
 
-// Where a call's frame lies in the whole array, for an op that Grid.call has `located`.
+// Where a call's loop shape lies in the whole array, for an op that Grid.call has `located`.
 //
 // XLA gives all shards one shape, so the last ones of an uneven array end in padding, which holds
 // arbitrary values. Only the device knows which shard it has: the last operand holds the grid
@@ -17,13 +17,13 @@ class Shard {
  public:
   explicit Shard(const Call& call);
 
-  // The frame of the whole array.
+  // The loop shape of the whole array.
   static ShapeView whole(const Call& call);
 
   // Whether any shard of the array has padding.
-  GPUOPS_SHARED bool is_uneven() const { return uneven_; }
+  GPUOPS_HOST_DEVICE bool is_uneven() const { return uneven_; }
 
-  GPUOPS_SHARED bool is_padding(int64_t index) const {
+  GPUOPS_HOST_DEVICE bool is_padding(int64_t index) const {
     bool padding = false;
     GPUOPS_ROLLED
     for (int i = 0; i < cut_count_; ++i) {
@@ -34,7 +34,7 @@ class Shard {
   }
 
   // The row-major index in the whole array. Each step widens one dimension.
-  GPUOPS_SHARED int64_t global_index(int64_t index) const {
+  GPUOPS_HOST_DEVICE int64_t global_index(int64_t index) const {
     GPUOPS_ROLLED
     for (int i = 0; i < cut_count_; ++i) {
       const Cut& cut = cuts_[i];
@@ -56,7 +56,7 @@ class Shard {
     int axis = 0;
   };
 
-  GPUOPS_SHARED int64_t start(const Cut& cut) const {
+  GPUOPS_HOST_DEVICE int64_t start(const Cut& cut) const {
     return first_cell_[cut.axis] / cut.cells * cut.extent.value();
   }
 

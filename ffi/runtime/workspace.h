@@ -17,7 +17,7 @@ class Workspace {
 
   // How many more of T it can hold.
   template <class T>
-  int64_t room_for() const {
+  int64_t capacity_for() const {
     return std::max<int64_t>(left_ - gap_before<T>(), 0) / static_cast<int64_t>(sizeof(T));
   }
 

@@ -20,7 +20,7 @@ class Clipper {
 
   enum class Step : uint8_t { kDone, kMoments, kMedian, kDeviation, kBounds };
 
-  GPUOPS_SHARED void start(const Question& question) {
+  GPUOPS_HOST_DEVICE void start(const Question& question) {
     step_ = Step::kMoments;
     is_last_ = has_median_ = false;
     retries_ = 0;
@@ -31,24 +31,24 @@ class Clipper {
     mean_ = std_ = median_ = spread_ = lower_ = upper_ = kNaN;
   }
 
-  GPUOPS_SHARED Step step() const { return step_; }
+  GPUOPS_HOST_DEVICE Step step() const { return step_; }
   // In the end, what the mask keeps.
-  GPUOPS_SHARED KeyRange kept() const { return kept_; }
+  GPUOPS_HOST_DEVICE KeyRange kept() const { return kept_; }
 
-  GPUOPS_SHARED View view() const {
+  GPUOPS_HOST_DEVICE Ordering ordering() const {
     return {step_ == Step::kDeviation, kept_, step_ == Step::kDeviation ? median_ : shift_};
   }
-  GPUOPS_SHARED Ranks ranks() const {
+  GPUOPS_HOST_DEVICE Ranks ranks() const {
     return Ranks::middle(step_ == Step::kMedian ? below_ : 0, count_);
   }
 
   // Whether these are the elements whose sums it has already.
-  GPUOPS_SHARED bool knows(int64_t below, int64_t count) const {
+  GPUOPS_HOST_DEVICE bool knows(int64_t below, int64_t count) const {
     return count == count_ && below == below_;
   }
 
   // After kMoments.
-  GPUOPS_SHARED void take(const Question& question, const Moments& moments) {
+  GPUOPS_HOST_DEVICE void take(const Question& question, const Moments& moments) {
     const auto below = static_cast<int64_t>(moments.below);
     const auto count = static_cast<int64_t>(moments.count);
     const bool is_known = knows(below, count);
@@ -74,12 +74,12 @@ class Clipper {
     }
   }
 
-  // After kMedian or kDeviation, with the keys of ranks() in view().
-  GPUOPS_SHARED void take(const Question& question, uint64_t first, uint64_t second) {
+  // After kMedian or kDeviation, with the keys of ranks() in ordering().
+  GPUOPS_HOST_DEVICE void take(const Question& question, uint64_t first, uint64_t second) {
     const bool clips = question.statistic == Statistic::kSigmaClip;
     const bool deviations = step_ == Step::kDeviation;
     const auto value = [&](uint64_t key) {
-      return deviations ? std::bit_cast<double>(key) : question.scale.value(key);
+      return deviations ? std::bit_cast<double>(key) : question.codec.value(key);
     };
     const double middle = interpolate(value(first), value(second), 0.5);
     if (deviations) {
@@ -97,18 +97,18 @@ class Clipper {
   }
 
   // After kBounds, which needs no data.
-  GPUOPS_SHARED void move_bounds(const Question& question, int64_t slice) {
+  GPUOPS_HOST_DEVICE void move_bounds(const Question& question, int64_t slice) {
     const double center = question.centers_on_mean ? mean_ : median_;
     lower_ = center - spread_ * question.sigma_lower.at(slice);
     upper_ = center + spread_ * question.sigma_upper.at(slice);
-    within_bounds_ = common(question.usable, question.scale.between(lower_, upper_));
+    within_bounds_ = common(question.usable, question.codec.between(lower_, upper_));
     // In astropy nothing lies within a NaN bound, so that round is the last too.
     is_last_ = (++rounds_ == question.most_rounds) | !(lower_ <= upper_);
     kept_ = is_last_ ? within_bounds_ : common(kept_, within_bounds_);
     step_ = Step::kMoments;
   }
 
-  GPUOPS_SHARED void answer(const Question& question, int64_t slice) const {
+  GPUOPS_HOST_DEVICE void answer(const Question& question, int64_t slice) const {
     if (question.statistic == Statistic::kMadStd) return question.values.store(slice, spread_);
     question.lower_bounds.store(slice, rounded_up(question, lower_));
     question.upper_bounds.store(slice, -rounded_up(question, -upper_));
@@ -123,21 +123,21 @@ class Clipper {
   static constexpr double kFarthestShift = 4;
   static constexpr int kMostRetries = 4;
 
-  GPUOPS_SHARED static KeyRange common(KeyRange a, KeyRange b) {
+  GPUOPS_HOST_DEVICE static KeyRange common(KeyRange a, KeyRange b) {
     return {std::max(a.low, b.low), std::min(a.high, b.high)};
   }
 
   // Rounded inward, float32 bounds still give the mask. Among integers that float32 skips, they
   // would not, and might cross, so there they are left to round to nearest.
-  GPUOPS_SHARED static double rounded_up(const Question& question, double bound) {
-    const bool skips = !question.scale.type().is_float() && std::fabs(bound) > 0x1p24;
+  GPUOPS_HOST_DEVICE static double rounded_up(const Question& question, double bound) {
+    const bool skips = !question.codec.type().is_float() && std::fabs(bound) > 0x1p24;
     if (question.lower_bounds.type.bytes == 8 || skips || bound != bound) return bound;
-    return Scale::value_as<uint32_t>(kFloat32, Format<uint32_t>(kFloat32).ceil_key(bound)) + 0.0;
+    return KeyCodec::value_as<uint32_t>(kFloat32, Format<uint32_t>(kFloat32).ceil_key(bound)) + 0.0;
   }
 
   // Applies the last bounds to all the data. Returns whether a value may have returned, so that
   // the moments must be taken again.
-  GPUOPS_SHARED bool stop() {
+  GPUOPS_HOST_DEVICE bool stop() {
     const bool widens = kept_.low != within_bounds_.low || kept_.high != within_bounds_.high;
     is_last_ = true;
     kept_ = within_bounds_;
@@ -145,7 +145,7 @@ class Clipper {
   }
 
   // Returns false if the sums must be taken again, about a better shift.
-  GPUOPS_SHARED bool take_sums(const Moments& moments) {
+  GPUOPS_HOST_DEVICE bool take_sums(const Moments& moments) {
     const double offset = moments.sum / moments.count;
     const double variance = (moments.squares - offset * moments.sum) / moments.count;
     mean_ = shift_ + offset;
@@ -157,7 +157,7 @@ class Clipper {
   }
 
   // A shift with few digits keeps the sums of whole numbers exact, and so their ties with a bound.
-  GPUOPS_SHARED static double round_shift(double mean, double deviation) {
+  GPUOPS_HOST_DEVICE static double round_shift(double mean, double deviation) {
     constexpr uint64_t kExponent = uint64_t{0x7ff} << 52;
     const double unit = std::bit_cast<double>(std::bit_cast<uint64_t>(deviation) & kExponent);
     const double rounded = std::rint(mean / unit) * unit;

@@ -25,9 +25,9 @@ auto with_key_type(DType type, Body body) {
 //
 // Every NaN gets the last key. So does a lane that holds no element: either way it sorts after all
 // numbers, and cannot change which of them has a given rank.
-class Scale {
+class KeyCodec {
  public:
-  explicit Scale(DType type) : type_(type), last_key_(~uint64_t{0} >> (64 - 8 * type.bytes)) {
+  explicit KeyCodec(DType type) : type_(type), last_key_(~uint64_t{0} >> (64 - 8 * type.bytes)) {
     with_width(type, [&]<class Bits>(Bits) {
       const Format<Bits> format(type);
       const uint64_t largest = format.is_float() ? format.infinity() : Format<Bits>::kLowBits;
@@ -35,19 +35,19 @@ class Scale {
     });
   }
 
-  GPUOPS_SHARED DType type() const { return type_; }
-  GPUOPS_SHARED bool is_float32() const { return type_.bytes == 4 && type_.is_float(); }
-  GPUOPS_SHARED uint64_t last_key() const { return last_key_; }
+  GPUOPS_HOST_DEVICE DType type() const { return type_; }
+  GPUOPS_HOST_DEVICE bool is_float32() const { return type_.bytes == 4 && type_.is_float(); }
+  GPUOPS_HOST_DEVICE uint64_t last_key() const { return last_key_; }
 
   template <class Key>
-  GPUOPS_SHARED Key key(Key bits) const {
+  GPUOPS_HOST_DEVICE Key key(Key bits) const {
     const int unused = sizeof(Key) == 8 ? 0 : 32 - 8 * type_.bytes;
     const Key raised = bits << unused;
     const bool is_nan = (raised & Format<Key>::kLowBits) > static_cast<Key>(largest_number_);
     return is_nan ? static_cast<Key>(last_key_) : Format<Key>(type_).to_key(raised) >> unused;
   }
 
-  GPUOPS_SHARED uint64_t bits(uint64_t key) const {
+  GPUOPS_HOST_DEVICE uint64_t bits(uint64_t key) const {
     return with_width(type_, [&]<class Bits>(Bits) -> uint64_t {
       return Format<Bits>(type_).from_key(static_cast<Bits>(key));
     });
@@ -55,23 +55,23 @@ class Scale {
 
   // Calls `body(value)`, where `value(key)` is a double. A loop in `body` branches only once.
   template <class Body>
-  GPUOPS_SHARED auto with_values(Body body) const {
+  GPUOPS_HOST_DEVICE auto with_values(Body body) const {
     if (is_float32()) return body([](uint64_t key) { return value_as<uint32_t>(kFloat32, key); });
     return body([type = type_](uint64_t key) { return any_value(type, key); });
   }
 
-  GPUOPS_SHARED double value(uint64_t key) const {
+  GPUOPS_HOST_DEVICE double value(uint64_t key) const {
     return with_values([key](auto value_of) { return value_of(key); });
   }
 
   template <class Bits>
-  GPUOPS_SHARED static double value_as(DType type, uint64_t key) {
+  GPUOPS_HOST_DEVICE static double value_as(DType type, uint64_t key) {
     const Format<Bits> format(type);
     return format.to_double(format.from_key(static_cast<Bits>(key)));
   }
 
   // The keys whose value lies within the bounds. A NaN bound leaves its end open.
-  GPUOPS_SHARED KeyRange between(double lower, double upper) const {
+  GPUOPS_HOST_DEVICE KeyRange between(double lower, double upper) const {
     if (!is_float32()) return any_between(type_, lower, upper);
     const auto keys = floats_between(Format<uint32_t>(kFloat32), lower, upper);
     return {keys.low, keys.high};
@@ -93,7 +93,7 @@ class Scale {
   }
 
   // Many 64-bit integers share one value, so this bisects.
-  GPUOPS_SHARED static KeyRange rounded_between(DType type, double lower, double upper) {
+  GPUOPS_HOST_DEVICE static KeyRange rounded_between(DType type, double lower, double upper) {
     KeyRange keys = KeyRange::empty();
     if (value_as<uint64_t>(type, keys.low) < lower || value_as<uint64_t>(type, 0) > upper) {
       return keys;
@@ -113,34 +113,34 @@ class Scale {
 };
 
 // Which elements a pass over a slice is about, and what it orders them by.
-struct View {
+struct Ordering {
   // If not set, the order is that of all the elements' own keys.
   bool by_deviation;
   KeyRange kept;
   double center;
 
-  GPUOPS_SHARED static View by_value() { return {false, {}, 0}; }
+  GPUOPS_HOST_DEVICE static Ordering by_value() { return {false, {}, 0}; }
 
-  GPUOPS_SHARED uint64_t last_key(const Scale& scale) const {
-    return by_deviation ? ~uint64_t{0} : scale.last_key();
+  GPUOPS_HOST_DEVICE uint64_t last_key(const KeyCodec& codec) const {
+    return by_deviation ? ~uint64_t{0} : codec.last_key();
   }
 
   template <class Key>
-  GPUOPS_SHARED bool keeps(Key key) const {
+  GPUOPS_HOST_DEVICE bool keeps(Key key) const {
     return (key >= static_cast<Key>(kept.low)) & (key <= static_cast<Key>(kept.high));
   }
 
   // Doubles that are not negative sort as their bits do. What is not kept sorts last.
   template <class Key>
-  GPUOPS_SHARED uint64_t deviation_of(Key key, double value) const {
+  GPUOPS_HOST_DEVICE uint64_t deviation_of(Key key, double value) const {
     return keeps(key) ? std::bit_cast<uint64_t>(std::fabs(value - center)) : ~uint64_t{0};
   }
-  GPUOPS_SHARED uint64_t deviation(const Scale& scale, uint64_t key) const {
-    return deviation_of(key, scale.value(key));
+  GPUOPS_HOST_DEVICE uint64_t deviation(const KeyCodec& codec, uint64_t key) const {
+    return deviation_of(key, codec.value(key));
   }
 };
 
-// Sums over the elements that a view keeps, less its center. Counts are exact up to 2^53.
+// Sums over the elements that an ordering keeps, less its center. Counts are exact up to 2^53.
 struct Moments {
   static constexpr int kWords = 4;
 
@@ -149,7 +149,7 @@ struct Moments {
   double sum;
   double squares;
 
-  GPUOPS_SHARED Moments operator+(const Moments& other) const {
+  GPUOPS_HOST_DEVICE Moments operator+(const Moments& other) const {
     return {below + other.below, count + other.count, sum + other.sum, squares + other.squares};
   }
 };

@@ -9,14 +9,14 @@ namespace gpuops {
 Parameter::Parameter(const Buffer& buffer, ShapeView kept)
     : data_(buffer.data),
       type_(buffer.type),
-      count_(type_.is_float() ? buffer.tail : buffer.tail / 2),
+      count_(type_.is_float() ? buffer.core_size : buffer.core_size / 2),
       indexer_(kept, buffer.strides) {
   require(type_.bytes == 4 || type_ == kFloat64, "q and sigma must be float32 or float64");
 }
 
 Question::Question(const Call& call, int64_t slice_length)
     : statistic(static_cast<Statistic>(call.attributes().integer("statistic"))),
-      scale(call.operand(0).type),
+      codec(call.operand(0).type),
       length(slice_length) {
   const Attributes& attributes = call.attributes();
   const Shape kept = call.kept_extents();
@@ -26,8 +26,8 @@ Question::Question(const Call& call, int64_t slice_length)
             "a result does not have one number for each slice");
     return call.result(taken++);
   };
-  const auto take = [&](std::initializer_list<Answers*> all) {
-    for (Answers* answers : all) {
+  const auto take = [&](std::initializer_list<Output*> all) {
+    for (Output* answers : all) {
       const Buffer& buffer = next_result();
       *answers = {buffer.data, buffer.type};
     }
@@ -45,7 +45,7 @@ Question::Question(const Call& call, int64_t slice_length)
   } else if (statistic == Statistic::kMadStd) {
     ignore_nan = attributes.integer("ignore_nan") != 0;
     spreads_by_mad = true;
-    usable = scale.between(-kInfinity, kInfinity);
+    usable = codec.between(-kInfinity, kInfinity);
     take({&values});
   } else {
     sigma_lower = Parameter(call.operand(1), kept);
@@ -54,7 +54,7 @@ Question::Question(const Call& call, int64_t slice_length)
     centers_on_mean = attributes.integer("centers_on_mean") != 0;
     spreads_by_mad = attributes.integer("spreads_by_mad") != 0;
     constexpr double kLargest = std::numeric_limits<double>::max();
-    usable = scale.between(-kLargest, kLargest);
+    usable = codec.between(-kLargest, kLargest);
     take({&lower_bounds, &upper_bounds, &means, &medians, &stds});
     counts = IndexArray(next_result(), length);
   }

@@ -21,10 +21,10 @@ class Parameter {
   Parameter() : indexer_({}, {}) {}
   Parameter(const Buffer& buffer, ShapeView kept);
 
-  GPUOPS_SHARED int64_t count() const { return count_; }
-  GPUOPS_SHARED bool is_traced() const { return type_.is_float(); }
+  GPUOPS_HOST_DEVICE int64_t count() const { return count_; }
+  GPUOPS_HOST_DEVICE bool is_traced() const { return type_.is_float(); }
 
-  GPUOPS_SHARED double at(int64_t slice, int64_t index = 0) const {
+  GPUOPS_HOST_DEVICE double at(int64_t slice, int64_t index = 0) const {
     const int64_t offset = indexer_.offset(slice);
     if (is_traced()) {
       return type_.bytes == 8 ? static_cast<const double*>(data_)[offset + index]
@@ -42,22 +42,22 @@ class Parameter {
 };
 
 // A result with one number for each slice, or for each slice and quantile.
-struct Answers {
+struct Output {
   void* data = nullptr;
   DType type = kFloat32;
 
-  GPUOPS_SHARED void store_bits(int64_t slot, uint64_t bits) const {
+  GPUOPS_HOST_DEVICE void store_bits(int64_t slot, uint64_t bits) const {
     with_width(type, [&]<class Bits>(Bits) { static_cast<Bits*>(data)[slot] = bits; });
   }
 
   // Rounds to the nearest float.
-  GPUOPS_SHARED void store(int64_t slot, double value) const {
+  GPUOPS_HOST_DEVICE void store(int64_t slot, double value) const {
     if (type.bytes != 4) return store_any(*this, slot, value);
     static_cast<float*>(data)[slot] = static_cast<float>(value);
   }
 
  private:
-  GPUOPS_OUTLINED static void store_any(Answers answers, int64_t slot, double value) {
+  GPUOPS_OUTLINED static void store_any(Output answers, int64_t slot, double value) {
     answers.store_bits(slot, answers.type.bytes == 8
                                  ? std::bit_cast<uint64_t>(value)
                                  : Format<uint16_t>(answers.type).nearest(value));
@@ -67,11 +67,11 @@ struct Answers {
 // What is asked of each slice, and where the answers go.
 struct Question {
   Statistic statistic;
-  Scale scale;
+  KeyCodec codec;
   int64_t length;  // Of a whole slice, on all devices.
   bool ignore_nan = false;
   // The quantiles, or mad_std.
-  Answers values;
+  Output values;
 
   Method method = Method::kLinear;
   Parameter q;
@@ -79,21 +79,21 @@ struct Question {
   // What derivatives need: the two elements, the second's weight, and the slopes in q of the
   // quantile and of that weight.
   bool with_neighbors = false;
-  Answers lower_neighbors, upper_neighbors, weights, slopes, weight_slopes;
+  Output lower_neighbors, upper_neighbors, weights, slopes, weight_slopes;
 
   Parameter sigma_lower, sigma_upper;
   int64_t most_rounds = 0;  // Zero means no limit.
   bool centers_on_mean = false;
   bool spreads_by_mad = false;
   KeyRange usable = {};
-  Answers lower_bounds, upper_bounds, means, medians, stds;
+  Output lower_bounds, upper_bounds, means, medians, stds;
   IndexArray counts;
 
   // The first operand has x's dtype, and the parameters follow. The answers are the first results.
   Question(const Call& call, int64_t slice_length);
 
   // Each quantile of a slice can be searched for on its own.
-  GPUOPS_SHARED int64_t tasks_per_slice() const {
+  GPUOPS_HOST_DEVICE int64_t tasks_per_slice() const {
     return statistic == Statistic::kQuantile ? q.count() : 1;
   }
 };

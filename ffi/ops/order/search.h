@@ -13,7 +13,7 @@ struct Ranks {
   int64_t first;
   int gap;
 
-  GPUOPS_SHARED static Ranks middle(int64_t below, int64_t count) {
+  GPUOPS_HOST_DEVICE static Ranks middle(int64_t below, int64_t count) {
     return {below + (count - 1) / 2, static_cast<int>(1 - count % 2)};
   }
 };
@@ -39,20 +39,20 @@ struct Search {
   int store;    // Which store has all the keys in the window.
   Stage stage;
 
-  GPUOPS_SHARED static Search within(uint64_t low, uint64_t high, Ranks ranks,
-                                     int store = kWholeSlice) {
+  GPUOPS_HOST_DEVICE static Search within(uint64_t low, uint64_t high, Ranks ranks,
+                                          int store = kWholeSlice) {
     return {low, high, ranks, store, low == high ? Stage::kDone : Stage::kCount};
   }
-  GPUOPS_SHARED static Search found(uint64_t key) { return within(key, key, {}); }
+  GPUOPS_HOST_DEVICE static Search found(uint64_t key) { return within(key, key, {}); }
   // For two ranks, of which the first is that of the last key up to `key`.
-  GPUOPS_SHARED static Search around(uint64_t key) {
+  GPUOPS_HOST_DEVICE static Search around(uint64_t key) {
     return {key, key, {0, 1}, kWholeSlice, Stage::kSplit};
   }
 
-  GPUOPS_SHARED bool is_done() const { return stage == Stage::kDone; }
+  GPUOPS_HOST_DEVICE bool is_done() const { return stage == Stage::kDone; }
 
   // A key in the window goes to bin `(key - low) >> shift`, of 2^bin_bits.
-  GPUOPS_SHARED int shift(int bin_bits) const {
+  GPUOPS_HOST_DEVICE int shift(int bin_bits) const {
 #ifdef __CUDA_ARCH__
     const int width = 64 - __clzll(high - low);
 #else
@@ -61,7 +61,7 @@ struct Search {
     return std::max(width - bin_bits, 0);
   }
 
-  GPUOPS_SHARED void narrow(int bin_bits, Place first, int second_bin, bool may_split) {
+  GPUOPS_HOST_DEVICE void narrow(int bin_bits, Place first, int second_bin, bool may_split) {
     const int bits = shift(bin_bits);
     const uint64_t start = low + (static_cast<uint64_t>(first.bin) << bits);
     if (bits == 0) {
@@ -77,7 +77,7 @@ struct Search {
 
   // Narrows by reading the bins in order.
   template <class Count>
-  GPUOPS_SHARED void narrow(int bin_bits, const Count* bins, bool may_split) {
+  GPUOPS_HOST_DEVICE void narrow(int bin_bits, const Count* bins, bool may_split) {
     const int last = (1 << bin_bits) - 1;
     const auto place_of = [&](int64_t rank, Place place) {
       while (place.before + place.size <= rank && place.bin < last) {
@@ -91,7 +91,7 @@ struct Search {
   }
 
   // Takes the largest key up to `high`, and the smallest after it.
-  GPUOPS_SHARED void split(uint64_t before, uint64_t after) {
+  GPUOPS_HOST_DEVICE void split(uint64_t before, uint64_t after) {
     low = before;
     high = ranks.gap == 0 ? before : after;
     stage = Stage::kDone;

@@ -17,11 +17,11 @@ Slices::Slices(const Call& call) : Slices(call, call.kept_extents(), call.reduce
 
 Slices::Slices(const Call& call, const Shape& kept, const Shape& reduced)
     : data(call.operand(0).data),
-      scale(call.operand(0).type),
+      codec(call.operand(0).type),
       count(product(kept)),
       length(product(reduced)),
       start(kept, call.operand(0).strides),
-      frame_start(kept, row_major_strides(call.frame())),
+      flat_start(kept, row_major_strides(call.loop())),
       element(reduced, call.operand(0).strides) {}
 
 }  // namespace gpuops

@@ -22,18 +22,18 @@ struct Bracket {
   int64_t inside;
   bool is_stored;
 
-  GPUOPS_SHARED bool holds(Ranks ranks) const {
+  GPUOPS_HOST_DEVICE bool holds(Ranks ranks) const {
     return ranks.first >= below && ranks.first + ranks.gap < below + inside;
   }
 
   // What overfills a store is ties at the bracket's ends. One pass without those ends then saves
   // several histograms, unless the bracket is so narrow that one would do.
-  GPUOPS_SHARED bool is_crowded() const { return !is_stored && high - low > 2048; }
+  GPUOPS_HOST_DEVICE bool is_crowded() const { return !is_stored && high - low > 2048; }
 };
 
-// What a team knows about its slice. It looks for up to kGroup quantiles at once.
+// What an executor knows about its slice. It looks for up to kGroup quantiles at once.
 template <int kGroup>
-struct Notes {
+struct SelectState {
   static constexpr int kMostBrackets = kGroup;
 
   Clipper clipper;
@@ -45,76 +45,76 @@ struct Notes {
   int64_t below_last_key;
 };
 
-// All the threads of a *team* run this in step. A Team has:
-//   notes()                       its Notes, which only the body of `each` may change
-//   each(count, body)             runs body(0) to body(count - 1), once for the team's notes
-//   answers()                     whether this copy of the notes is the one to write results
+// All the threads of an *executor* run this in step. An Executor has:
+//   state()                       its SelectState, which only the body of `each` may change
+//   each(count, body)             runs body(0) to body(count - 1), once for the executor's state
+//   answers()                     whether this copy of the state is the one to write results
 //   sample_size(), draw_sample()  puts a sample in store 0, and sets below_last_key from it
-//   survey(view, count)           completes that many brackets, and sets below_last_key
-//   windows(), refine(view, searches, count)  takes up to windows() searches one pass further
-//   moments(view)
-template <class Team>
+//   filter(ordering, count)       completes that many brackets, and sets below_last_key
+//   windows(), refine(ordering, searches, count)  takes up to windows() searches one pass further
+//   moments(ordering)
+template <class Executor>
 class Solver {
  public:
-  GPUOPS_KERNEL Solver(Team& team, const Question& question, int64_t slice)
-      : team_(team), notes_(team.notes()), question_(question), slice_(slice) {}
+  GPUOPS_KERNEL Solver(Executor& executor, const Question& question, int64_t slice)
+      : executor_(executor), state_(executor.state()), question_(question), slice_(slice) {}
 
-  // Afterwards the notes' clipper tells what a sigma clip keeps.
+  // Afterwards the state's clipper tells what a sigma clip keeps.
   GPUOPS_KERNEL void solve() { question_.statistic == Statistic::kQuantile ? quantiles() : clip(); }
 
  private:
   GPUOPS_KERNEL void quantiles() {
-    constexpr int64_t kGroup = Team::OwnNotes::kMostBrackets;
-    const View view = View::by_value();
+    constexpr int64_t kGroup = Executor::State::kMostBrackets;
+    const Ordering ordering = Ordering::by_value();
     for (int64_t first = 0; first < question_.q.count(); first += kGroup) {
       const auto count = static_cast<int>(std::min(question_.q.count() - first, int64_t{kGroup}));
       const auto quantile = [&](int i) {
-        return Quantile(question_, slice_, first + i, notes_.below_last_key);
+        return Quantile(question_, slice_, first + i, state_.below_last_key);
       };
-      team_.each(count, [&](int i) {
-        notes_.fractions[i] = Quantile::fraction(question_, slice_, first + i);
-        notes_.guesses[i] = {};
+      executor_.each(count, [&](int i) {
+        state_.fractions[i] = Quantile::fraction(question_, slice_, first + i);
+        state_.guesses[i] = {};
       });
-      if (team_.sample_size() > 0) {
-        bracket(view, count, question_.scale.type().is_float());
-      } else if (first == 0 && question_.scale.type().is_float()) {
-        team_.survey(view, 0);
+      if (executor_.sample_size() > 0) {
+        bracket(ordering, count, question_.codec.type().is_float());
+      } else if (first == 0 && question_.codec.type().is_float()) {
+        executor_.filter(ordering, 0);
       }
-      team_.each(count, [&](int i) {
+      executor_.each(count, [&](int i) {
         const Quantile own = quantile(i);
-        notes_.searches[i] = own.exists() ? search_for(view, own.ranks(), i) : Search::found(0);
+        state_.searches[i] = own.exists() ? search_for(ordering, own.ranks(), i) : Search::found(0);
       });
-      search(view, count);
-      team_.each(team_.answers() ? count : 0, [&](int i) {
-        quantile(i).answer(notes_.searches[i].low, notes_.searches[i].high);
+      search(ordering, count);
+      executor_.each(executor_.answers() ? count : 0, [&](int i) {
+        quantile(i).answer(state_.searches[i].low, state_.searches[i].high);
       });
     }
   }
 
   GPUOPS_KERNEL void clip() {
-    Clipper& clipper = notes_.clipper;
-    team_.each(1, [&](int) {
+    Clipper& clipper = state_.clipper;
+    executor_.each(1, [&](int) {
       clipper.start(question_);
-      notes_.guesses[0] = {};
+      state_.guesses[0] = {};
     });
     while (clipper.step() != Clipper::Step::kDone) {
-      const View view = clipper.view();
+      const Ordering ordering = clipper.ordering();
       const bool sums = clipper.step() == Clipper::Step::kMoments;
       Moments moments{};
       if (sums) {
-        moments = team_.moments(view);
+        moments = executor_.moments(ordering);
       } else {
-        find(view, clipper.ranks());
+        find(ordering, clipper.ranks());
       }
-      team_.each(1, [&](int) {
+      executor_.each(1, [&](int) {
         if (sums) {
           clipper.take(question_, moments);
         } else {
-          clipper.take(question_, notes_.searches[0].low, notes_.searches[0].high);
+          clipper.take(question_, state_.searches[0].low, state_.searches[0].high);
         }
-        if (view.by_deviation) notes_.guesses[0] = {};
+        if (ordering.by_deviation) state_.guesses[0] = {};
         if (clipper.step() == Clipper::Step::kBounds) clipper.move_bounds(question_, slice_);
-        if (clipper.step() == Clipper::Step::kDone && team_.answers()) {
+        if (clipper.step() == Clipper::Step::kDone && executor_.answers()) {
           clipper.answer(question_, slice_);
         }
       });
@@ -122,44 +122,44 @@ class Solver {
   }
 
   // The median moves little between rounds, so one bracket often serves them all.
-  GPUOPS_KERNEL void find(const View& view, Ranks ranks) {
-    if (team_.sample_size() > 0 && (view.by_deviation || !notes_.guesses[0].holds(ranks))) {
-      team_.each(1, [&](int) {
-        notes_.fractions[0] = static_cast<double>(ranks.first) / question_.length;
+  GPUOPS_KERNEL void find(const Ordering& ordering, Ranks ranks) {
+    if (executor_.sample_size() > 0 && (ordering.by_deviation || !state_.guesses[0].holds(ranks))) {
+      executor_.each(1, [&](int) {
+        state_.fractions[0] = static_cast<double>(ranks.first) / question_.length;
       });
-      bracket(view, 1, false);
+      bracket(ordering, 1, false);
     }
-    team_.each(1, [&](int) { notes_.searches[0] = search_for(view, ranks, 0); });
-    search(view, 1);
+    executor_.each(1, [&](int) { state_.searches[0] = search_for(ordering, ranks, 0); });
+    search(ordering, 1);
   }
 
-  // Brackets the notes' fractions, which are of all keys or of those below the last.
-  GPUOPS_KERNEL void bracket(const View& view, int count, bool of_numbers) {
-    team_.draw_sample();
-    team_.each(2 * count, [&](int i) {
+  // Brackets the state's fractions, which are of all keys or of those below the last.
+  GPUOPS_KERNEL void bracket(const Ordering& ordering, int count, bool of_numbers) {
+    executor_.draw_sample();
+    executor_.each(2 * count, [&](int i) {
       const auto size =
-          static_cast<double>(of_numbers ? notes_.below_last_key : team_.sample_size());
-      const double given = notes_.fractions[i / 2];
+          static_cast<double>(of_numbers ? state_.below_last_key : executor_.sample_size());
+      const double given = state_.fractions[i / 2];
       const double fraction = given > 0 ? std::min(given, 1.0) : 0;
       const double reach = kBracketReach * std::sqrt(size * fraction * (1 - fraction)) + 2;
       const double rank = fraction * size + (i % 2 == 0 ? -reach : reach);
-      const uint64_t last = view.last_key(question_.scale);
-      notes_.searches[i] = rank < 0 ? Search::found(0)
+      const uint64_t last = ordering.last_key(question_.codec);
+      state_.searches[i] = rank < 0 ? Search::found(0)
                            : rank >= size
                                ? Search::found(last - of_numbers)
                                : Search::within(0, last, {static_cast<int64_t>(rank), 0}, 0);
     });
-    search(view, 2 * count);
+    search(ordering, 2 * count);
     GPUOPS_ROLLED
     for (const bool trims : {false, true}) {
-      team_.each(count, [&](int i) {
-        const int ends = trims && notes_.guesses[i].is_crowded();
-        notes_.brackets[i] = {notes_.searches[2 * i].low + ends,
-                              notes_.searches[2 * i + 1].low - ends, 0, 0, false};
+      executor_.each(count, [&](int i) {
+        const int ends = trims && state_.guesses[i].is_crowded();
+        state_.brackets[i] = {state_.searches[2 * i].low + ends,
+                              state_.searches[2 * i + 1].low - ends, 0, 0, false};
       });
-      team_.survey(view, count);
+      executor_.filter(ordering, count);
       if (trims) return;
-      team_.each(count, [&](int i) { notes_.guesses[i] = notes_.brackets[i]; });
+      executor_.each(count, [&](int i) { state_.guesses[i] = state_.brackets[i]; });
       if (!is_any_crowded(count)) return;
     }
   }
@@ -167,14 +167,14 @@ class Solver {
   GPUOPS_KERNEL bool is_any_crowded(int count) const {
     bool crowded = false;
     GPUOPS_ROLLED
-    for (int i = 0; i < count; ++i) crowded |= notes_.guesses[i].is_crowded();
+    for (int i = 0; i < count; ++i) crowded |= state_.guesses[i].is_crowded();
     return crowded;
   }
 
-  GPUOPS_KERNEL Search search_for(const View& view, Ranks ranks, int index) const {
-    const Bracket& guess = notes_.guesses[index];
-    if (!guess.holds(ranks)) return Search::within(0, view.last_key(question_.scale), ranks);
-    const Bracket& inner = notes_.brackets[index];
+  GPUOPS_KERNEL Search search_for(const Ordering& ordering, Ranks ranks, int index) const {
+    const Bracket& guess = state_.guesses[index];
+    if (!guess.holds(ranks)) return Search::within(0, ordering.last_key(question_.codec), ranks);
+    const Bracket& inner = state_.brackets[index];
     if (inner.holds(ranks)) {
       return Search::within(inner.low, inner.high, {ranks.first - inner.below, ranks.gap},
                             inner.is_stored ? index : int{Search::kWholeSlice});
@@ -185,18 +185,19 @@ class Solver {
     return Search::around(ranks.first < inner.below ? guess.low : inner.high);
   }
 
-  GPUOPS_KERNEL void search(const View& view, int count) {
+  GPUOPS_KERNEL void search(const Ordering& ordering, int count) {
     for (int first = 0; first < count;) {
-      if (notes_.searches[first].is_done()) {
+      if (state_.searches[first].is_done()) {
         ++first;
       } else {
-        team_.refine(view, notes_.searches + first, std::min(count - first, team_.windows()));
+        executor_.refine(ordering, state_.searches + first,
+                         std::min(count - first, executor_.windows()));
       }
     }
   }
 
-  Team& team_;
-  typename Team::OwnNotes& notes_;
+  Executor& executor_;
+  typename Executor::State& state_;
   const Question& question_;
   int64_t slice_;
 };

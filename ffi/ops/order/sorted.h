@@ -26,14 +26,14 @@ constexpr void for_each_comparator(int length, Exchange exchange) {
 template <class Key, int kStride>
 class SortedSlice {
  public:
-  GPUOPS_SHARED SortedSlice(const Question& question, int64_t slice, const Key* keys)
+  GPUOPS_HOST_DEVICE SortedSlice(const Question& question, int64_t slice, const Key* keys)
       : question_(question), slice_(slice), keys_(keys), length_(question.length) {}
 
   // Returns what a sigma clip keeps.
-  GPUOPS_SHARED KeyRange solve() const {
+  GPUOPS_HOST_DEVICE KeyRange solve() const {
     if (question_.statistic != Statistic::kQuantile) return clip();
     int numbers = length_;
-    while (numbers > 0 && at(numbers - 1) == question_.scale.last_key()) --numbers;
+    while (numbers > 0 && at(numbers - 1) == question_.codec.last_key()) --numbers;
     GPUOPS_ROLLED
     for (int64_t index = 0; index < question_.q.count(); ++index) {
       const Quantile quantile(question_, slice_, index, numbers);
@@ -45,22 +45,22 @@ class SortedSlice {
   }
 
  private:
-  GPUOPS_SHARED Key at(int rank) const { return keys_[int64_t{rank} * kStride]; }
+  GPUOPS_HOST_DEVICE Key at(int rank) const { return keys_[int64_t{rank} * kStride]; }
 
-  GPUOPS_SHARED KeyRange clip() const {
+  GPUOPS_HOST_DEVICE KeyRange clip() const {
     Clipper clipper;
     clipper.start(question_);
     int first = 0;
     int end = 0;
     while (clipper.step() != Clipper::Step::kDone) {
-      const View view = clipper.view();
-      for (first = 0; first < length_ && at(first) < view.kept.low;) ++first;
-      for (end = length_; end > first && at(end - 1) > view.kept.high;) --end;
+      const Ordering ordering = clipper.ordering();
+      for (first = 0; first < length_ && at(first) < ordering.kept.low;) ++first;
+      for (end = length_; end > first && at(end - 1) > ordering.kept.high;) --end;
       const bool known = clipper.knows(first, end - first);
-      clipper.take(question_, moments(view, first, end, known));
+      clipper.take(question_, moments(ordering, first, end, known));
       while (clipper.step() == Clipper::Step::kMedian ||
              clipper.step() == Clipper::Step::kDeviation) {
-        const KeyRange keys = find(clipper.view(), clipper.ranks(), first, end);
+        const KeyRange keys = find(clipper.ordering(), clipper.ranks(), first, end);
         clipper.take(question_, keys.low, keys.high);
       }
       if (clipper.step() == Clipper::Step::kBounds) clipper.move_bounds(question_, slice_);
@@ -69,11 +69,12 @@ class SortedSlice {
     return clipper.kept();
   }
 
-  GPUOPS_SHARED Moments moments(const View& view, int first, int end, bool counts_only) const {
+  GPUOPS_HOST_DEVICE Moments moments(const Ordering& ordering, int first, int end,
+                                     bool counts_only) const {
     Moments sums{static_cast<double>(first), static_cast<double>(end - first), 0, 0};
-    question_.scale.with_values([&](auto value_of) {
+    question_.codec.with_values([&](auto value_of) {
       for (int rank = counts_only ? end : first; rank < end; ++rank) {
-        const double offset = value_of(at(rank)) - view.center;
+        const double offset = value_of(at(rank)) - ordering.center;
         sums.sum += offset;
         sums.squares += offset * offset;
       }
@@ -81,15 +82,16 @@ class SortedSlice {
     return sums;
   }
 
-  GPUOPS_SHARED KeyRange find(const View& view, Ranks ranks, int first, int end) const {
+  GPUOPS_HOST_DEVICE KeyRange find(const Ordering& ordering, Ranks ranks, int first,
+                                   int end) const {
     const auto rank = static_cast<int>(ranks.first);
-    if (!view.by_deviation) return {at(rank), at(rank + ranks.gap)};
+    if (!ordering.by_deviation) return {at(rank), at(rank + ranks.gap)};
     // The largest deviation that is left always lies at one of the two ends.
     KeyRange found{};
     GPUOPS_ROLLED
     while (end - first > rank) {
-      const uint64_t left = view.deviation(question_.scale, at(first));
-      const uint64_t right = view.deviation(question_.scale, at(end - 1));
+      const uint64_t left = ordering.deviation(question_.codec, at(first));
+      const uint64_t right = ordering.deviation(question_.codec, at(end - 1));
       found = {std::max(left, right), found.low};
       left > right ? ++first : --end;
     }

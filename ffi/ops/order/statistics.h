@@ -27,7 +27,7 @@ struct Statistics {
       : slices(call), question(call, slices.length), workspace(call.results().back()) {
     if (question.statistic != Statistic::kSigmaClip) return;
     const Buffer& flags = call.result(call.results().size() - 2);
-    require(flags.size() == product(call.frame()), "the mask must have the frame's shape");
+    require(flags.size() == product(call.loop()), "the mask must have the loop shape");
     mask = static_cast<uint8_t*>(flags.data);
   }
 

@@ -10,7 +10,7 @@
 
 namespace gpuops {
 
-// The result of a count, seen as broadcast to the frame. A run of elements shares one counter.
+// The result of a count, seen as broadcast to the loop shape. A run of elements shares one counter.
 struct Counters {
   IndexArray array;
   int64_t size;
@@ -18,18 +18,18 @@ struct Counters {
   Divisor run;
   Indexer indexer;  // Indexed by run.
 
-  Counters(const Buffer& buffer, ShapeView frame, size_t run_rank)
-      : array(buffer, per_counter(buffer, frame)),
+  Counters(const Buffer& buffer, ShapeView loop, size_t run_rank)
+      : array(buffer, per_counter(buffer, loop)),
         size(buffer.size()),
-        elements_each(per_counter(buffer, frame)),
-        run(product(frame.subspan(run_rank))),
-        indexer(frame.first(run_rank), buffer.strides) {}
+        elements_each(per_counter(buffer, loop)),
+        run(product(loop.subspan(run_rank))),
+        indexer(loop.first(run_rank), buffer.strides) {}
 
  private:
-  static int64_t per_counter(const Buffer& buffer, ShapeView frame) {
+  static int64_t per_counter(const Buffer& buffer, ShapeView loop) {
     int64_t elements = 1;
-    for (size_t axis = 0; axis < frame.size(); ++axis) {
-      if (buffer.strides[axis] == 0) elements *= frame[axis];
+    for (size_t axis = 0; axis < loop.size(); ++axis) {
+      if (buffer.strides[axis] == 0) elements *= loop[axis];
     }
     return elements;
   }
@@ -47,9 +47,9 @@ struct Count {
   explicit Count(const Call& call)
       : predicate(call),
         repetition(
-            Repetition::find(call.frame(), {&call.operand(1), &call.operand(2), &call.result(0)})),
+            Repetition::find(call.loop(), {&call.operand(1), &call.operand(2), &call.result(0)})),
         shard(call),
-        counters(call.result(0), call.frame(), varying_rank({&call.result(0)})) {}
+        counters(call.result(0), call.loop(), varying_rank({&call.result(0)})) {}
 
   void run(const ThreadPool& pool) const;
   void run(CudaStream stream) const;

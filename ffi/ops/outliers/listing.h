@@ -9,15 +9,15 @@
 
 namespace gpuops {
 
-// The results of a selection. The frame falls into equal segments, one for each member of a vmap,
-// and each member has a count and a list of `capacity` slots.
+// The results of a selection. The loop shape falls into equal segments, one for each batch element,
+// and each segment has a count and a list of `capacity` slots.
 struct Listing {
   static constexpr int kMostDimensions = 32;
 
-  int64_t members = 0;
-  int64_t segment = 0;
+  int64_t segments = 0;
+  int64_t segment_length = 0;
   int64_t capacity = 0;
-  // On a grid a member has a count in each cell. All but the first are 0.
+  // On a grid a segment has a count in each cell. All but the first are 0.
   int64_t cells = 0;
   IndexArray counts;
   Shard shard;
@@ -27,8 +27,8 @@ struct Listing {
   // Lists elements of x, and spoils `indices`. `each(body)` calls `body(i, rank)` for each index
   // that is to be listed, at slot `first_slot + rank`.
   template <class Bits, int kMost, class Each>
-  GPUOPS_SHARED void write(const Operand& x, int64_t (&indices)[kMost], int64_t first_slot,
-                           Each each) const {
+  GPUOPS_HOST_DEVICE void write(const Operand& x, int64_t (&indices)[kMost], int64_t first_slot,
+                                Each each) const {
     if (values_ != nullptr) {
       // All loads come before the first store, so that they overlap.
       Bits values[kMost] = {};
@@ -63,7 +63,7 @@ struct Listing {
   bool has_values() const { return values_ != nullptr; }
 
   template <class Bits>
-  GPUOPS_SHARED void pad(int64_t slot) const {
+  GPUOPS_HOST_DEVICE void pad(int64_t slot) const {
     if (values_ != nullptr) static_cast<Bits*>(values_)[slot] = 0;
     GPUOPS_ROLLED
     for (int i = 0; i < dimension_count_; ++i) {
@@ -79,7 +79,8 @@ struct Listing {
   };
 
   void* values_ = nullptr;
-  // Whether the frame has several members or is a shard, so that an index is not yet a position.
+  // Whether the loop shape has several segments or is a shard, so that an index is not yet a
+  // position.
   bool is_part_ = false;
   Divisor whole_segment_;
   int dimension_count_ = 0;

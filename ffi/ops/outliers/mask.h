@@ -19,9 +19,9 @@ struct Mask {
 
   explicit Mask(const Call& call)
       : predicate(call),
-        repetition(Repetition::find(call.frame(), {&call.operand(1), &call.operand(2)})),
+        repetition(Repetition::find(call.loop(), {&call.operand(1), &call.operand(2)})),
         flags(static_cast<uint8_t*>(call.result(0).data)) {
-    require(call.result(0).size() == predicate.size, "the mask must have the frame's shape");
+    require(call.result(0).size() == predicate.size, "the mask must have the loop shape");
   }
 
   void run(const ThreadPool& pool) const;

@@ -21,19 +21,19 @@ Predicate::Predicate(const Call& call)
     : Predicate(call, varying_rank({&call.operand(1), &call.operand(2)})) {}
 
 Predicate::Predicate(const Call& call, size_t run_rank)
-    : size(product(call.frame())),
+    : size(product(call.loop())),
       flag_nan(call.attributes().integer("flag_nan") != 0),
-      run(product(call.frame().subspan(run_rank))),
-      x(call.operand(0), call.frame()),
-      center(call.operand(1), call.frame().first(run_rank)),
-      radius(call.operand(2), call.frame().first(run_rank)) {}
+      run(product(call.loop().subspan(run_rank))),
+      x(call.operand(0), call.loop()),
+      center(call.operand(1), call.loop().first(run_rank)),
+      radius(call.operand(2), call.loop().first(run_rank)) {}
 
-Repetition Repetition::find(ShapeView frame, std::initializer_list<const Buffer*> buffers) {
+Repetition Repetition::find(ShapeView loop, std::initializer_list<const Buffer*> buffers) {
   Repetition best;
   Repetition current;
-  if (product(frame) == 0) return best;
-  for (size_t axis = frame.size(); axis-- > 0;) {
-    current.segment *= frame[axis];
+  if (product(loop) == 0) return best;
+  for (size_t axis = loop.size(); axis-- > 0;) {
+    current.segment *= loop[axis];
     if (any_moves(buffers, axis)) current.period = current.segment;
     if (current.period > 1 && current.repeats() > best.repeats()) best = current;
   }

@@ -13,7 +13,7 @@ namespace gpuops {
 // The number of leading dimensions that hold all of the buffers' variation.
 size_t varying_rank(std::initializer_list<const Buffer*> buffers);
 
-// "Is x outside center ± radius?" for every element of a call's frame, in row-major order.
+// "Is x outside center ± radius?" for every element of a call's loop shape, in row-major order.
 // A *run* is a stretch of consecutive elements that share their bounds by broadcasting.
 struct Predicate {
   int64_t size;
@@ -27,12 +27,12 @@ struct Predicate {
   explicit Predicate(const Call& call);
 
   template <class Bits>
-  GPUOPS_SHARED OutsideTest<Bits> test() const {
+  GPUOPS_HOST_DEVICE OutsideTest<Bits> test() const {
     return {x.type, flag_nan};
   }
 
   template <class Bits>
-  GPUOPS_SHARED Interval<Bits> interval(int64_t run_index) const {
+  GPUOPS_HOST_DEVICE Interval<Bits> interval(int64_t run_index) const {
     return interval_around(Format<Bits>(x.type), center.number(run_index),
                            radius.number(run_index));
   }
@@ -41,14 +41,14 @@ struct Predicate {
   Predicate(const Call& call, size_t run_rank);
 };
 
-// How per-column bounds repeat: the frame falls into equal segments, and within a segment,
+// How per-column bounds repeat: the loop shape falls into equal segments, and within a segment,
 // elements `period` apart have the same bounds. A kernel can then reuse each interval many times.
 struct Repetition {
   int64_t period = 1;
   int64_t segment = 1;
 
   // The repetition with the most repeats along which none of the buffers moves.
-  static Repetition find(ShapeView frame, std::initializer_list<const Buffer*> buffers);
+  static Repetition find(ShapeView loop, std::initializer_list<const Buffer*> buffers);
 
   int64_t repeats() const { return segment / period; }
 };

@@ -18,14 +18,14 @@ inline constexpr int64_t kChunkBytes = int64_t{1} << 16;
 
 struct Leaf {
   const void* data;
-  int64_t size;  // Of one member.
+  int64_t size;  // Of one batch element.
   int64_t first_chunk;
   DType type;
-  // Bit i says whether the leaf spans dimension i of the frame, counted from the end.
+  // Bit i says whether the leaf spans dimension i of the loop shape, counted from the end.
   uint32_t mapped;
 };
 
-// What the leaves have in common. The frame holds only the members of any vmap.
+// What the leaves have in common. The loop shape holds only the batch elements of any vmap.
 struct TreeQuery {
   static constexpr int kMostMaps = 16;
 
@@ -38,14 +38,15 @@ struct TreeQuery {
   Divisor extents[kMostMaps] = {};  // From the end.
 
   template <class Bits>
-  GPUOPS_SHARED Interval<Bits> interval(const Leaf& leaf, int64_t member) const {
-    return interval_around(Format<Bits>(leaf.type), center.number(member), radius.number(member));
+  GPUOPS_HOST_DEVICE Interval<Bits> interval(const Leaf& leaf, int64_t batch_index) const {
+    return interval_around(Format<Bits>(leaf.type), center.number(batch_index),
+                           radius.number(batch_index));
   }
 
   // Sets `elements` to the start of a chunk, and returns its length.
   template <class Bits>
-  GPUOPS_SHARED int locate(const Leaf& leaf, int64_t member, int64_t chunk,
-                           const Bits*& elements) const {
+  GPUOPS_HOST_DEVICE int locate(const Leaf& leaf, int64_t batch_index, int64_t chunk,
+                                const Bits*& elements) const {
     constexpr int64_t kChunk = kChunkBytes / sizeof(Bits);
     const int64_t start = (chunk - leaf.first_chunk) * kChunk;
     elements = static_cast<const Bits*>(leaf.data) + start;
@@ -53,17 +54,17 @@ struct TreeQuery {
     GPUOPS_ROLLED
     for (int i = 0; i < rank; ++i) {
       if ((leaf.mapped >> i & 1) != 0) {
-        elements += extents[i].remainder(member) * stride;
+        elements += extents[i].remainder(batch_index) * stride;
         stride *= extents[i].value();
       }
-      member = extents[i].quotient(member);
+      batch_index = extents[i].quotient(batch_index);
     }
     return static_cast<int>(std::min(int64_t{kChunk}, leaf.size - start));
   }
 };
 
 // The last of `count` leaves that starts at or before `chunk`, which skips the empty ones.
-GPUOPS_SHARED int64_t leaf_of_chunk(const Leaf* leaves, int64_t count, int64_t chunk) {
+GPUOPS_HOST_DEVICE int64_t leaf_of_chunk(const Leaf* leaves, int64_t count, int64_t chunk) {
   int64_t first = 0;
   while (count > 1) {
     const int64_t half = count / 2;
@@ -78,29 +79,28 @@ struct TreeCount {
   static constexpr const char* kName = "tree_notnear_count";
 
   TreeQuery query;
-  int64_t members;
+  int64_t batch_size;
   std::vector<Leaf> leaves;
   int64_t chunk_count = 0;
 
   explicit TreeCount(const Call& call)
-      : query{{call.operand(call.operands().size() - 2), call.frame()},
-              {call.operands().back(), call.frame()},
+      : query{{call.operand(call.operands().size() - 2), call.loop()},
+              {call.operands().back(), call.loop()},
               call.attributes().integer("flag_nan") != 0,
               static_cast<int64_t>(call.operands().size()) - 2},
-        members(product(call.frame())) {
-    const ShapeView frame = call.frame();
-    require(frame.size() <= TreeQuery::kMostMaps, "vmap is nested more than 16 deep");
-    require(call.result(0).size() == members * query.leaf_count, "each leaf needs one count");
-    for (size_t axis = frame.size(); axis-- > 0;)
-      query.extents[query.rank++] = Divisor(frame[axis]);
+        batch_size(product(call.loop())) {
+    const ShapeView loop = call.loop();
+    require(loop.size() <= TreeQuery::kMostMaps, "vmap is nested more than 16 deep");
+    require(call.result(0).size() == batch_size * query.leaf_count, "each leaf needs one count");
+    for (size_t axis = loop.size(); axis-- > 0;) query.extents[query.rank++] = Divisor(loop[axis]);
     int64_t largest = 0;
     leaves.reserve(query.leaf_count);
     for (const Buffer& buffer : call.operands().first(query.leaf_count)) {
       uint32_t mapped = 0;
       for (const int64_t stride : buffer.strides) mapped = mapped << 1 | (stride != 0);
-      leaves.push_back({buffer.data, buffer.tail, chunk_count, buffer.type, mapped});
-      chunk_count += ceil_div(buffer.tail * buffer.type.bytes, kChunkBytes);
-      largest = std::max(largest, buffer.tail);
+      leaves.push_back({buffer.data, buffer.core_size, chunk_count, buffer.type, mapped});
+      chunk_count += ceil_div(buffer.core_size * buffer.type.bytes, kChunkBytes);
+      largest = std::max(largest, buffer.core_size);
     }
     query.counts = IndexArray(call.result(0), largest);
   }

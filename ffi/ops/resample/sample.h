@@ -46,7 +46,7 @@ struct Sample {
   }
 
   template <class Bits>
-  GPUOPS_SHARED const Bits* image_of(int64_t index) const {
+  GPUOPS_HOST_DEVICE const Bits* image_of(int64_t index) const {
     return images.elements<Bits>() +
            (images.indexer.is_constant() ? 0 : images.indexer.offset(index));
   }

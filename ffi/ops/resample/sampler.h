@@ -34,12 +34,12 @@ struct Sampler {
   Mode mode;
 
   // Whether all four taps lie inside, so that the mode does not matter.
-  GPUOPS_SHARED bool is_interior(Real y, Real x) const {
+  GPUOPS_HOST_DEVICE bool is_interior(Real y, Real x) const {
     return y >= 0 && x >= 0 && y < static_cast<Real>(height - 1) &&
            x < static_cast<Real>(width - 1);
   }
 
-  GPUOPS_SHARED const Bits* pixel(const Bits* image, int row, int column) const {
+  GPUOPS_HOST_DEVICE const Bits* pixel(const Bits* image, int row, int column) const {
     return image + int64_t{row} * width + column;
   }
 
@@ -50,7 +50,7 @@ struct Sampler {
     Real right;
   };
 
-  GPUOPS_SHARED Patch patch(const Bits* image, Real y, Real x) const {
+  GPUOPS_HOST_DEVICE Patch patch(const Bits* image, Real y, Real x) const {
     const Taps<Real> rows = unfolded(y);
     const Taps<Real> columns = unfolded(x);
     const Bits* top = pixel(image, rows.first, columns.first);
@@ -59,7 +59,7 @@ struct Sampler {
   }
 
   // A pixel with no weight adds nothing, even if it is NaN or infinite.
-  GPUOPS_SHARED Bits blend(const Patch& patch) const {
+  GPUOPS_HOST_DEVICE Bits blend(const Patch& patch) const {
     if (!is_linear) return patch.pixels[0];
     const auto term = [&](Real weight, int i) {
       return weight == 0 ? 0 : weight * value(patch.pixels[i]);
@@ -77,7 +77,7 @@ struct Sampler {
   }
 
   // For any point. `fill` is what the constant mode puts beyond the edge.
-  GPUOPS_SHARED Bits sample_anywhere(const Bits* image, Real y, Real x, Bits fill) const {
+  GPUOPS_HOST_DEVICE Bits sample_anywhere(const Bits* image, Real y, Real x, Bits fill) const {
     const bool is_far =
         y < -1 || x < -1 || y > static_cast<Real>(height) || x > static_cast<Real>(width);
     if (mode == Mode::kConstant && is_far && y == y && x == x) return fill;
@@ -86,7 +86,7 @@ struct Sampler {
 
   // The taps of a coordinate, as if the image had no edge.
   template <class Coordinate>
-  GPUOPS_SHARED Taps<Real> unfolded(Coordinate coordinate) const {
+  GPUOPS_HOST_DEVICE Taps<Real> unfolded(Coordinate coordinate) const {
     const Coordinate whole = is_linear ? std::floor(coordinate) : std::round(coordinate);
     const auto first = static_cast<int>(whole);
     return {first, first + 1, is_linear ? static_cast<Real>(coordinate - whole) : 0};
@@ -109,7 +109,7 @@ struct Sampler {
                        columns.weight});
   }
 
-  GPUOPS_SHARED Taps<Real> folded(Real coordinate, int size) const {
+  GPUOPS_HOST_DEVICE Taps<Real> folded(Real coordinate, int size) const {
     const int period = mode == Mode::kWrap     ? size
                        : mode == Mode::kMirror ? std::max(2 * size - 2, 1)
                                                : 2 * size;
@@ -129,7 +129,7 @@ struct Sampler {
     return {fold(taps.first), fold(taps.second), taps.weight};
   }
 
-  GPUOPS_SHARED Real value(Bits bits) const {
+  GPUOPS_HOST_DEVICE Real value(Bits bits) const {
     if constexpr (sizeof(Bits) == 4) {
       return std::bit_cast<float>(bits);
     } else {

@@ -14,7 +14,7 @@ inline constexpr int kPackBytes = 16;
 template <class Bits>
 inline constexpr int kLanes = kPackBytes / sizeof(Bits);
 
-GPUOPS_SHARED bool is_aligned(const void* pointer, size_t bytes) {
+GPUOPS_HOST_DEVICE bool is_aligned(const void* pointer, size_t bytes) {
   return reinterpret_cast<uintptr_t>(pointer) % bytes == 0;
 }
 
@@ -63,7 +63,7 @@ struct alignas(kPackBytes) Pack {
 };
 
 // Whether an index is an offset, and its pack aligned.
-GPUOPS_SHARED bool is_plain(const Operand& x) {
+GPUOPS_HOST_DEVICE bool is_plain(const Operand& x) {
   return x.indexer.is_identity() && is_aligned(x.data, kPackBytes);
 }
 

@@ -14,19 +14,21 @@ namespace {
 constexpr int kSums = 16;
 
 template <class Bits, class Key>
-void offsets_as(DType type, View view, const Key* keys, int64_t count, double* __restrict offsets) {
+void offsets_as(DType type, Ordering ordering, const Key* keys, int64_t count,
+                double* __restrict offsets) {
   for (int64_t i = 0; i < count; ++i) {
-    const double offset = Scale::value_as<Bits>(type, keys[i]) - view.center;
-    offsets[i] = view.keeps(keys[i]) ? offset : 0;
+    const double offset = KeyCodec::value_as<Bits>(type, keys[i]) - ordering.center;
+    offsets[i] = ordering.keeps(keys[i]) ? offset : 0;
   }
 }
 
 template <class Key>
-void offsets_from_center(DType type, View view, const Key* keys, int64_t count, double* offsets) {
-  if (type == kFloat32) return offsets_as<uint32_t>(kFloat32, view, keys, count, offsets);
+void offsets_from_center(DType type, Ordering ordering, const Key* keys, int64_t count,
+                         double* offsets) {
+  if (type == kFloat32) return offsets_as<uint32_t>(kFloat32, ordering, keys, count, offsets);
   with_width(type, [&]<class Bits>(Bits) {
     if constexpr (sizeof(Bits) <= sizeof(Key)) {
-      offsets_as<Bits>(type, view, keys, count, offsets);
+      offsets_as<Bits>(type, ordering, keys, count, offsets);
     }
   });
 }
@@ -55,39 +57,39 @@ void for_each_inside(const Key* keys, int64_t count, KeyRange window, Visit visi
 
 }  // namespace
 
-// Calls `body(ordered)` with the keys that the view orders by.
+// Calls `body(ordered)` with the keys in this pass's ordering.
 template <class Key>
 template <class Body>
-void Tallies<Key>::in_view_order(const Key* keys, int64_t count, Body body) const {
-  if (!view_.by_deviation) return vectorized([&] { body(keys); });
+void BlockPass<Key>::in_order(const Key* keys, int64_t count, Body body) const {
+  if (!ordering_.by_deviation) return vectorized([&] { body(keys); });
   alignas(64) uint64_t deviations[kKeyBlock];
-  for (int64_t i = 0; i < count; ++i) deviations[i] = view_.deviation(scale_, keys[i]);
+  for (int64_t i = 0; i < count; ++i) deviations[i] = ordering_.deviation(codec_, keys[i]);
   vectorized([&] { body(static_cast<const uint64_t*>(deviations)); });
 }
 
 template <class Key>
-int64_t Tallies<Key>::below_last_key(const Key* keys, int64_t count) const {
-  const auto last = static_cast<Key>(scale_.last_key());
+int64_t BlockPass<Key>::below_last_key(const Key* keys, int64_t count) const {
+  const auto last = static_cast<Key>(codec_.last_key());
   int64_t found = 0;
   vectorized([&] { found = count_where(keys, count, [last](Key key) { return key != last; }); });
   return found;
 }
 
 template <class Key>
-void Tallies<Key>::add_to_bins(const Key* keys, int64_t count, const Search& search, int bin_bits,
-                               int64_t* bins) const {
+void BlockPass<Key>::add_to_bins(const Key* keys, int64_t count, const Search& search, int bin_bits,
+                                 int64_t* bins) const {
   const int shift = search.shift(bin_bits);
   const KeyRange window{search.low, search.high};
-  in_view_order(keys, count, [=](const auto* ordered) {
+  in_order(keys, count, [=](const auto* ordered) {
     for_each_inside(ordered, count, window,
                     [=](int64_t i) { ++bins[(ordered[i] - window.low) >> shift]; });
   });
 }
 
 template <class Key>
-void Tallies<Key>::add_to_sides(const Key* keys, int64_t count, const Search& search,
-                                Sides& sides) const {
-  in_view_order(keys, count, [&]<class Ordered>(const Ordered* ordered) {
+void BlockPass<Key>::add_to_sides(const Key* keys, int64_t count, const Search& search,
+                                  Sides& sides) const {
+  in_order(keys, count, [&]<class Ordered>(const Ordered* ordered) {
     const auto split = static_cast<Ordered>(search.high);
     Ordered before = 0;
     Ordered after = ~Ordered{0};
@@ -101,9 +103,9 @@ void Tallies<Key>::add_to_sides(const Key* keys, int64_t count, const Search& se
 }
 
 template <class Key>
-void Tallies<Key>::add_to_store(const Key* keys, int64_t count, KeyRange bracket,
-                                Store<Key>& store) const {
-  in_view_order(keys, count, [&]<class Ordered>(const Ordered* ordered) {
+void BlockPass<Key>::add_to_store(const Key* keys, int64_t count, KeyRange bracket,
+                                  Store<Key>& store) const {
+  in_order(keys, count, [&]<class Ordered>(const Ordered* ordered) {
     Store<Key> own = store;
     const auto low = static_cast<Ordered>(bracket.low);
     own.below += count_where(ordered, count, [low](Ordered key) { return key < low; });
@@ -116,11 +118,11 @@ void Tallies<Key>::add_to_store(const Key* keys, int64_t count, KeyRange bracket
 }
 
 template <class Key>
-Moments Tallies<Key>::moments(const Key* keys, int64_t count) const {
+Moments BlockPass<Key>::moments(const Key* keys, int64_t count) const {
   Moments total{};
-  vectorized([&, view = view_] {
+  vectorized([&, ordering = ordering_] {
     alignas(64) double offsets[kKeyBlock];
-    offsets_from_center(scale_.type(), view, keys, count, offsets);
+    offsets_from_center(codec_.type(), ordering, keys, count, offsets);
     std::fill(offsets + count, offsets + round_up<int64_t>(count, kSums), 0);
     double sums[kSums] = {};
     double squares[kSums] = {};
@@ -130,15 +132,15 @@ Moments Tallies<Key>::moments(const Key* keys, int64_t count) const {
         squares[i] += offsets[first + i] * offsets[first + i];
       }
     }
-    const auto low = static_cast<Key>(view.kept.low);
+    const auto low = static_cast<Key>(ordering.kept.low);
     total.below = count_where(keys, count, [low](Key key) { return key < low; });
-    total.count = count_where(keys, count, [view](Key key) { return view.keeps(key); });
+    total.count = count_where(keys, count, [ordering](Key key) { return ordering.keeps(key); });
     for (int i = 0; i < kSums; ++i) total = total + Moments{0, 0, sums[i], squares[i]};
   });
   return total;
 }
 
-template class Tallies<uint32_t>;
-template class Tallies<uint64_t>;
+template class BlockPass<uint32_t>;
+template class BlockPass<uint64_t>;
 
 }  // namespace gpuops::cpu

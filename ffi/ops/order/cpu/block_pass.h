@@ -24,9 +24,9 @@ struct Store {
 };
 
 template <class Key>
-class Tallies {
+class BlockPass {
  public:
-  Tallies(const Scale& scale, const View& view) : scale_(scale), view_(view) {}
+  BlockPass(const KeyCodec& codec, const Ordering& ordering) : codec_(codec), ordering_(ordering) {}
 
   int64_t below_last_key(const Key* keys, int64_t count) const;
   void add_to_bins(const Key* keys, int64_t count, const Search& search, int bin_bits,
@@ -37,10 +37,10 @@ class Tallies {
 
  private:
   template <class Body>
-  void in_view_order(const Key* keys, int64_t count, Body body) const;
+  void in_order(const Key* keys, int64_t count, Body body) const;
 
-  Scale scale_;
-  View view_;
+  KeyCodec codec_;
+  Ordering ordering_;
 };
 
 }  // namespace gpuops::cpu

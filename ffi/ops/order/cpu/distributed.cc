@@ -11,11 +11,11 @@
 namespace gpuops {
 namespace {
 
-constexpr int64_t kRelaysPerTask = 64;
+constexpr int64_t kStatesPerTask = 64;
 
-// Calls `body(slice, index, part)` for each part of each slice, once for each of its relays.
+// Calls `body(slice, index, part)` for each part of each slice, once for each of its states.
 template <class Body>
-void for_each_part(const ThreadPool& pool, const RelayPass& op, const cpu::Parts& parts,
+void for_each_part(const ThreadPool& pool, const DistributedPass& op, const cpu::Parts& parts,
                    Body body) {
   const int64_t count = op.slices.count * parts.count() * op.tasks_per_slice;
   cpu::parallel_for(pool, count, 1, [&](int64_t task, int64_t) {
@@ -25,47 +25,46 @@ void for_each_part(const ThreadPool& pool, const RelayPass& op, const cpu::Parts
 }
 
 template <class Key>
-void tally_all(const Tally& op, const ThreadPool& pool) {
+void count_all(const Histogram& op, const ThreadPool& pool) {
   const cpu::Parts parts(op.slices.length, op.shape.most_parts());
   std::mutex mutex;
   for_each_part(pool, op, parts, [&](int64_t slice, int64_t index, int64_t part) {
-    const Relay& relay = op.relay(slice, index);
-    if (relay.is_done()) return;
-    const cpu::Tallies<Key> tallies(op.slices.scale, relay.view());
+    const DistributedState& state = op.state(slice, index);
+    if (state.is_done()) return;
+    const cpu::BlockPass<Key> pass(op.slices.codec, state.ordering());
     const auto for_each_block = [&](auto visit) {
       cpu::SliceReader<Key>(op.slices, slice, &op.shard)
           .for_each_block(parts.begin(part), parts.end(part), visit);
     };
-    double* tally = op.tally(slice, index);
-    if (relay.wants_moments()) {
+    double* histogram = op.histogram(slice, index);
+    if (state.wants_moments()) {
       Moments sums{};
-      for_each_block([&](const Key* keys, int64_t n) { sums = sums + tallies.moments(keys, n); });
-      std::memcpy(tally + part * Moments::kWords, &sums, sizeof(sums));
+      for_each_block([&](const Key* keys, int64_t n) { sums = sums + pass.moments(keys, n); });
+      std::memcpy(histogram + part * Moments::kWords, &sums, sizeof(sums));
       return;
     }
     std::vector<int64_t> counts(op.shape.words());
     for_each_block([&](const Key* keys, int64_t n) {
-      counts[op.shape.count_word()] += tallies.below_last_key(keys, n);
-      for (int64_t i = 0; i < relay.histograms(); ++i) {
-        tallies.add_to_bins(keys, n, relay.search(i), op.shape.bin_bits,
-                            &counts[i * op.shape.bins()]);
+      counts[op.shape.count_word()] += pass.below_last_key(keys, n);
+      for (int64_t i = 0; i < state.histograms(); ++i) {
+        pass.add_to_bins(keys, n, state.search(i), op.shape.bin_bits, &counts[i * op.shape.bins()]);
       }
     });
     const std::scoped_lock lock(mutex);
-    for (int word = 0; word < op.shape.words(); ++word) tally[word] += counts[word];
+    for (int word = 0; word < op.shape.words(); ++word) histogram[word] += counts[word];
   });
 }
 
 }  // namespace
 
-void Tally::run(const ThreadPool& pool) const {
-  std::memset(tallies, 0, tally_bytes);
-  with_key_type(slices.scale.type(), [&]<class Key>(Key) { tally_all<Key>(*this, pool); });
+void Histogram::run(const ThreadPool& pool) const {
+  std::memset(histograms, 0, histogram_bytes);
+  with_key_type(slices.codec.type(), [&]<class Key>(Key) { count_all<Key>(*this, pool); });
 }
 
 void ClipMask::run(const ThreadPool& pool) const {
   const cpu::Parts parts(slices.length, cpu::Parts::kMost);
-  with_key_type(slices.scale.type(), [&]<class Key>(Key) {
+  with_key_type(slices.codec.type(), [&]<class Key>(Key) {
     for_each_part(pool, *this, parts, [&](int64_t slice, int64_t, int64_t part) {
       cpu::SliceReader<Key>(slices, slice)
           .write_mask(parts.begin(part), parts.end(part), kept(slice), mask);
@@ -74,7 +73,7 @@ void ClipMask::run(const ThreadPool& pool) const {
 }
 
 void Advance::run(const ThreadPool& pool) const {
-  cpu::parallel_for(pool, tasks, kRelaysPerTask, [&](int64_t begin, int64_t end) {
+  cpu::parallel_for(pool, tasks, kStatesPerTask, [&](int64_t begin, int64_t end) {
     for (int64_t task = begin; task < end; ++task) advance(task);
   });
 }

@@ -14,32 +14,32 @@
 
 namespace gpuops::cpu {
 
-// The Solver's team on the CPU. One thread keeps the notes, and the pool's threads share each pass
-// if the slice has several parts.
+// The Solver's executor on the CPU. One thread keeps the state, and the pool's threads share each
+// pass if the slice has several parts.
 template <class Key>
-class Team {
+class Executor {
  public:
-  using OwnNotes = Notes<8>;
+  using State = SelectState<8>;
 
-  Team(const ThreadPool& pool, const Slices& slices, int64_t tasks_per_slice)
+  Executor(const ThreadPool& pool, const Slices& slices, int64_t tasks_per_slice)
       : pool_(pool),
         slices_(slices),
-        sample_sizes_(slices.length, std::min<int64_t>(tasks_per_slice, OwnNotes::kMostBrackets)),
+        sample_sizes_(slices.length, std::min<int64_t>(tasks_per_slice, State::kMostBrackets)),
         parts_(slices.length, Parts::kMost),
         bin_bits_(slices.length > kLongestStaged ? 11 : 8),
         staged_(slices.length <= kLongestStaged ? slices.length : 0),
-        stores_(parts_.count() * OwnNotes::kMostBrackets) {}
+        stores_(parts_.count() * State::kMostBrackets) {}
 
-  // Turns to a slice. Its stores take up `room`.
-  void take(int64_t slice, std::span<Key> room) {
+  // Turns to a slice. Its stores take up `candidates`.
+  void take(int64_t slice, std::span<Key> candidates) {
     slice_ = slice;
-    room_ = room;
-    const int64_t size = sample_sizes_.within(static_cast<int64_t>(room.size()));
+    candidates_ = candidates;
+    const int64_t size = sample_sizes_.within(static_cast<int64_t>(candidates.size()));
     sample_size_ = size - size % parts_.count();
     vectorized([&] { reader().read(0, static_cast<int64_t>(staged_.size()), staged_.data()); });
   }
 
-  OwnNotes& notes() { return notes_; }
+  State& state() { return state_; }
   bool answers() const { return true; }
   int windows() const { return kWindows; }
   int64_t sample_size() const { return sample_size_; }
@@ -55,33 +55,35 @@ class Team {
     const SliceReader<Key> slice = reader();
     for_each_part([&](int64_t part) {
       for (int64_t j = part * share; j < (part + 1) * share; ++j) {
-        room_[j] = slice.key(sampled_index(j, stretch));
+        candidates_[j] = slice.key(sampled_index(j, stretch));
       }
-      store(part, 0) = {&room_[part * share], share, 0, share};
+      store(part, 0) = {&candidates_[part * share], share, 0, share};
     });
-    notes_.below_last_key =
-        sample_size_ - std::count(&room_[0], &room_[0] + sample_size_, slices_.scale.last_key());
+    state_.below_last_key =
+        sample_size_ -
+        std::count(&candidates_[0], &candidates_[0] + sample_size_, slices_.codec.last_key());
   }
 
-  void survey(const View& view, int count) {
-    const Tallies<Key> tallies(slices_.scale, view);
-    const auto capacity = static_cast<int64_t>(room_.size()) / parts_.count() / std::max(count, 1);
+  void filter(const Ordering& ordering, int count) {
+    const BlockPass<Key> pass(slices_.codec, ordering);
+    const auto capacity =
+        static_cast<int64_t>(candidates_.size()) / parts_.count() / std::max(count, 1);
     int64_t numbers[Parts::kMost] = {};
     for_each_part([&](int64_t part) {
       for (int i = 0; i < count; ++i) {
-        store(part, i) = {room_.data() + (part * count + i) * capacity, capacity, 0, 0};
+        store(part, i) = {candidates_.data() + (part * count + i) * capacity, capacity, 0, 0};
       }
       for_each_block(part, Search::kWholeSlice, [&](const Key* keys, int64_t length) {
-        numbers[part] += tallies.below_last_key(keys, length);
+        numbers[part] += pass.below_last_key(keys, length);
         for (int i = 0; i < count; ++i) {
-          const Bracket& bracket = notes_.brackets[i];
-          tallies.add_to_store(keys, length, {bracket.low, bracket.high}, store(part, i));
+          const Bracket& bracket = state_.brackets[i];
+          pass.add_to_store(keys, length, {bracket.low, bracket.high}, store(part, i));
         }
       });
     });
-    notes_.below_last_key = std::accumulate(numbers, numbers + parts_.count(), int64_t{0});
+    state_.below_last_key = std::accumulate(numbers, numbers + parts_.count(), int64_t{0});
     for (int i = 0; i < count; ++i) {
-      Bracket& bracket = notes_.brackets[i];
+      Bracket& bracket = state_.brackets[i];
       bracket.is_stored = true;
       for (int64_t part = 0; part < parts_.count(); ++part) {
         bracket.below += store(part, i).below;
@@ -91,14 +93,14 @@ class Team {
     }
   }
 
-  void refine(const View& view, Search* searches, int count) {
+  void refine(const Ordering& ordering, Search* searches, int count) {
     total_.reset(count << bin_bits_);
     std::mutex mutex;
     for_each_part([&](int64_t part) {
-      if (parts_.count() == 1) return tally_part(view, searches, count, part, total_);
+      if (parts_.count() == 1) return count_part(ordering, searches, count, part, total_);
       Findings own;
       own.reset(count << bin_bits_);
-      tally_part(view, searches, count, part, own);
+      count_part(ordering, searches, count, part, own);
       const std::scoped_lock lock(mutex);
       total_.add(own);
     });
@@ -111,13 +113,13 @@ class Team {
     }
   }
 
-  Moments moments(const View& view) {
-    const Tallies<Key> tallies(slices_.scale, view);
+  Moments moments(const Ordering& ordering) {
+    const BlockPass<Key> pass(slices_.codec, ordering);
     Moments of_part[Parts::kMost];
     for_each_part([&](int64_t part) {
       Moments sums{};
       for_each_block(part, Search::kWholeSlice, [&](const Key* keys, int64_t length) {
-        sums = sums + tallies.moments(keys, length);
+        sums = sums + pass.moments(keys, length);
       });
       of_part[part] = sums;
     });
@@ -126,12 +128,12 @@ class Team {
 
   void write_mask(uint8_t* mask) {
     for_each_part([&](int64_t part) {
-      reader().write_mask(parts_.begin(part), parts_.end(part), notes_.clipper.kept(), mask);
+      reader().write_mask(parts_.begin(part), parts_.end(part), state_.clipper.kept(), mask);
     });
   }
 
  private:
-  static constexpr int kWindows = 2 * OwnNotes::kMostBrackets;
+  static constexpr int kWindows = 2 * State::kMostBrackets;
   static constexpr int64_t kLongestStaged = int64_t{1} << 16;
 
   struct Findings {
@@ -154,7 +156,7 @@ class Team {
   SliceReader<Key> reader() const { return {slices_, slice_}; }
 
   Store<Key>& store(int64_t part, int index) {
-    return stores_[part * OwnNotes::kMostBrackets + index];
+    return stores_[part * State::kMostBrackets + index];
   }
 
   template <class Body>
@@ -175,20 +177,19 @@ class Team {
   }
 
   // Reads each source once, for all the searches that use it.
-  void tally_part(const View& view, const Search* searches, int count, int64_t part,
+  void count_part(const Ordering& ordering, const Search* searches, int count, int64_t part,
                   Findings& findings) {
-    const Tallies<Key> tallies(slices_.scale, view);
-    for (int source = Search::kWholeSlice; source < OwnNotes::kMostBrackets; ++source) {
+    const BlockPass<Key> pass(slices_.codec, ordering);
+    for (int source = Search::kWholeSlice; source < State::kMostBrackets; ++source) {
       const auto reads = [source](const Search& s) { return !s.is_done() && s.store == source; };
       if (std::none_of(searches, searches + count, reads)) continue;
       for_each_block(part, source, [&](const Key* keys, int64_t length) {
         for (int i = 0; i < count; ++i) {
           if (!reads(searches[i])) continue;
           if (searches[i].stage == Search::Stage::kSplit) {
-            tallies.add_to_sides(keys, length, searches[i], findings.sides[i]);
+            pass.add_to_sides(keys, length, searches[i], findings.sides[i]);
           } else {
-            tallies.add_to_bins(keys, length, searches[i], bin_bits_,
-                                &findings.bins[i << bin_bits_]);
+            pass.add_to_bins(keys, length, searches[i], bin_bits_, &findings.bins[i << bin_bits_]);
           }
         }
       });
@@ -203,9 +204,9 @@ class Team {
   std::vector<Key> staged_;
   std::vector<Store<Key>> stores_;
   Findings total_;
-  OwnNotes notes_{};
+  State state_{};
   int64_t slice_ = 0;
-  std::span<Key> room_;
+  std::span<Key> candidates_;
   int64_t sample_size_ = 0;
 };
 

@@ -39,18 +39,18 @@ class SliceReader {
   SliceReader(const Slices& slices, int64_t slice, const Shard* shard = nullptr)
       : slices_(slices),
         start_(slices.start.offset(slice)),
-        frame_start_(slices.frame_start.offset(slice)),
+        flat_start_(slices.flat_start.offset(slice)),
         uneven_(shard != nullptr && shard->is_uneven() ? shard : nullptr) {}
 
   Key key(int64_t index) const {
-    return slices_.scale.key(slices_.bits_at<Key>(start_ + slices_.element.offset(index)));
+    return slices_.codec.key(slices_.bits_at<Key>(start_ + slices_.element.offset(index)));
   }
 
   void read(int64_t first, int64_t count, Key* keys, int64_t stride = 1) const {
     for_each_stretch(first, count, [&](int64_t done, int64_t length, int64_t offset) {
-      with_width(slices_.scale.type(), [&]<class Bits>(Bits) {
+      with_width(slices_.codec.type(), [&]<class Bits>(Bits) {
         if constexpr (sizeof(Bits) <= sizeof(Key)) {
-          convert(slices_.scale, static_cast<const Bits*>(slices_.data) + start_ + offset,
+          convert(slices_.codec, static_cast<const Bits*>(slices_.data) + start_ + offset,
                   slices_.element.step(), length, keys + done * stride, stride);
         }
       });
@@ -69,11 +69,11 @@ class SliceReader {
   }
 
   void write_mask(int64_t begin, int64_t end, KeyRange kept, uint8_t* mask) const {
-    const View view{false, kept, 0};
+    const Ordering ordering{false, kept, 0};
     for_each_block(begin, end, [&](const Key* keys, int64_t count) {
       vectorized([&] {
         for_each_stretch(begin, count, [&](int64_t done, int64_t length, int64_t offset) {
-          flag(view, keys + done, length, mask + frame_start_ + offset, slices_.element.step());
+          flag(ordering, keys + done, length, mask + flat_start_ + offset, slices_.element.step());
         });
       });
       begin += count;
@@ -90,28 +90,28 @@ class SliceReader {
   }
 
   template <class Bits>
-  static void convert(Scale scale, const Bits* elements, int64_t step, int64_t count,
+  static void convert(KeyCodec codec, const Bits* elements, int64_t step, int64_t count,
                       Key* __restrict keys, int64_t stride) {
     if (step == 1 && stride == 1) {
-      for (int64_t i = 0; i < count; ++i) keys[i] = scale.key<Key>(elements[i]);
+      for (int64_t i = 0; i < count; ++i) keys[i] = codec.key<Key>(elements[i]);
     } else {
-      for (int64_t i = 0; i < count; ++i) keys[i * stride] = scale.key<Key>(elements[i * step]);
+      for (int64_t i = 0; i < count; ++i) keys[i * stride] = codec.key<Key>(elements[i * step]);
     }
   }
 
-  static void flag(View view, const Key* keys, int64_t count, uint8_t* __restrict flags,
+  static void flag(Ordering ordering, const Key* keys, int64_t count, uint8_t* __restrict flags,
                    int64_t step) {
     if (step == 1) {
-      for (int64_t i = 0; i < count; ++i) flags[i] = !view.keeps(keys[i]);
+      for (int64_t i = 0; i < count; ++i) flags[i] = !ordering.keeps(keys[i]);
     } else {
-      for (int64_t i = 0; i < count; ++i) flags[i * step] = !view.keeps(keys[i]);
+      for (int64_t i = 0; i < count; ++i) flags[i * step] = !ordering.keeps(keys[i]);
     }
   }
 
   int64_t drop_padding(int64_t first, int64_t count, Key* keys) const {
     int64_t real = 0;
     for (int64_t i = 0; i < count; ++i) {
-      const int64_t index = frame_start_ + slices_.element.offset(first + i);
+      const int64_t index = flat_start_ + slices_.element.offset(first + i);
       if (!uneven_->is_padding(index)) keys[real++] = keys[i];
     }
     return real;
@@ -119,7 +119,7 @@ class SliceReader {
 
   const Slices& slices_;
   int64_t start_;
-  int64_t frame_start_;
+  int64_t flat_start_;
   const Shard* uneven_;
 };
 

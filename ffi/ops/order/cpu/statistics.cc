@@ -61,14 +61,14 @@ void solve_short(const Statistics& op, const ThreadPool& pool, int64_t grain) {
 template <class Key>
 void solve_long(const Statistics& op, const ThreadPool& pool, int64_t grain) {
   Workspace workspace = op.workspace;
-  const int64_t share = workspace.room_for<Key>() / op.slices.count;
-  Key* rooms = workspace.take<Key>(share * op.slices.count);
+  const int64_t share = workspace.capacity_for<Key>() / op.slices.count;
+  Key* candidates = workspace.take<Key>(share * op.slices.count);
   cpu::parallel_for(pool, op.slices.count, grain, [&](int64_t begin, int64_t end) {
-    cpu::Team<Key> team(pool, op.slices, op.question.tasks_per_slice());
+    cpu::Executor<Key> executor(pool, op.slices, op.question.tasks_per_slice());
     for (int64_t slice = begin; slice < end; ++slice) {
-      team.take(slice, {rooms + slice * share, static_cast<size_t>(share)});
-      Solver(team, op.question, slice).solve();
-      if (op.mask != nullptr) team.write_mask(op.mask);
+      executor.take(slice, {candidates + slice * share, static_cast<size_t>(share)});
+      Solver(executor, op.question, slice).solve();
+      if (op.mask != nullptr) executor.write_mask(op.mask);
     }
   });
 }
@@ -82,7 +82,7 @@ void Statistics::run(const ThreadPool& pool) const {
   if (slices.are_interleaved() && slices.count >= 4 * kLanes * pool.thread_count) {
     grain = round_up<int64_t>(grain, 4 * kLanes);
   }
-  with_key_type(slices.scale.type(), [&]<class Key>(Key) {
+  with_key_type(slices.codec.type(), [&]<class Key>(Key) {
     (slices.length <= kLongestSorted ? solve_short<Key> : solve_long<Key>)(*this, pool, grain);
   });
 }

@@ -20,7 +20,8 @@ __device__ inline uint64_t warp_max(uint64_t value) {
   return uint64_t{high} << 32 | warp_max(value >> 32 == high ? static_cast<uint32_t>(value) : 0u);
 }
 
-// The two orders of a View, as types, so that the common one shares no registers with the other.
+// The two orders of an Ordering, as types, so that the common one shares no registers with the
+// other.
 struct ByValue {
   template <class Batch>
   __device__ const Batch& operator()(const Batch& batch) const {
@@ -29,17 +30,17 @@ struct ByValue {
 };
 
 struct ByDeviation {
-  Scale scale;
-  View view;
+  KeyCodec codec;
+  Ordering ordering;
 
   template <class Batch>
   __device__ auto operator()(const Batch& batch) const {
     KeyBatch<uint64_t, Batch::kLanes> deviations{{}, batch.present};
-    scale.with_values([&](auto value) {
+    codec.with_values([&](auto value) {
 #pragma unroll
       for (int lane = 0; lane < Batch::kLanes; ++lane) {
         const auto key = batch.keys[lane];
-        const uint64_t deviation = view.deviation_of(key, value(key));
+        const uint64_t deviation = ordering.deviation_of(key, value(key));
         deviations.keys[lane] = batch.has(lane) ? deviation : ~uint64_t{0};
       }
     });
@@ -48,14 +49,14 @@ struct ByDeviation {
 };
 
 template <class Body>
-__device__ void with_order(const Scale& scale, const View& view, Body body) {
-  view.by_deviation ? body(ByDeviation{scale, view}) : body(ByValue{});
+__device__ void with_order(const KeyCodec& codec, const Ordering& ordering, Body body) {
+  ordering.by_deviation ? body(ByDeviation{codec, ordering}) : body(ByValue{});
 }
 
 // Deviations are bound by arithmetic, so a second copy of their loop would gain nothing.
 template <class Order, class Source, class Visit>
-__device__ void for_each_batch_in(Order, const Source& source, Seat seat, Visit visit) {
-  source.template for_each_batch_quickly<std::is_same_v<Order, ByValue>>(seat, visit);
+__device__ void for_each_batch_in(Order, const Source& source, ThreadRank thread, Visit visit) {
+  source.template for_each_batch_quickly<std::is_same_v<Order, ByValue>>(thread, visit);
 }
 
 // A bit for each lane whose key exceeds `limit`.
@@ -133,9 +134,10 @@ __device__ Sorting sort_lanes(const KeyBatch<Key, kLanes>& batch, KeyRange range
   return {below, ~(lanes_above<Key>(batch, range.high) | below) & batch.present};
 }
 
-// This thread's share of the moments. `value` comes from Scale::with_values.
+// This thread's share of the moments. `value` comes from KeyCodec::with_values.
 template <class Value, class Source>
-__device__ Moments own_moments(Value value, View view, const Source& source, Seat seat) {
+__device__ Moments own_moments(Value value, Ordering ordering, const Source& source,
+                               ThreadRank thread) {
   // Only float32 has a conversion with no state, and only float32 has a loop of its own.
   constexpr bool kOwnLoop = std::is_empty_v<Value>;
   uint32_t below = 0;
@@ -143,14 +145,14 @@ __device__ Moments own_moments(Value value, View view, const Source& source, Sea
   double sum = 0;
   double squares = 0;
   source.template for_each_batch_quickly<kOwnLoop>(
-      seat, [&]<class Batch>(const Batch& batch, auto) {
-        const Sorting lanes = sort_lanes(batch, view.kept);
+      thread, [&]<class Batch>(const Batch& batch, auto) {
+        const Sorting lanes = sort_lanes(batch, ordering.kept);
         below += __popc(lanes.below);
         count += __popc(lanes.inside);
 #pragma unroll
         for (int lane = 0; lane < Batch::kLanes; ++lane) {
           const double element = value(batch.keys[lane]);
-          const double offset = lanes.inside >> lane & 1 ? element - view.center : 0;
+          const double offset = lanes.inside >> lane & 1 ? element - ordering.center : 0;
           sum += offset;
           squares = fma(offset, offset, squares);
         }

@@ -7,12 +7,12 @@
 
 namespace gpuops::cuda {
 
-// Where the blocks of a team pool one pass's findings, in device memory. It starts as zeros.
-class Board {
+// Where the blocks of a group pool one pass's findings, in device memory. It starts as zeros.
+class GlobalScratch {
  public:
   static constexpr int kWords = 32;
 
-  __device__ Board(std::byte* start, bool wide) : start_(start), wide_(wide) {}
+  __device__ GlobalScratch(std::byte* start, bool wide) : start_(start), wide_(wide) {}
 
   static int64_t bytes(int bins, bool wide) {
     return kWords * sizeof(Word) + bins * (wide ? 8 : 4);
@@ -43,47 +43,47 @@ class Board {
 
 // The blocks that share one slice. They wait for each other, so the launch must be cooperative.
 //
-// Three boards take turns: while some blocks still read the last one and others write the present
-// one, the next is cleared. A block's threads share one Mates.
-class Mates {
+// Three scratch buffers take turns: while some blocks still read the last one and others write the
+// present one, the next is cleared. A block's threads share one BlockGroup.
+class BlockGroup {
  public:
-  static constexpr int kBoards = 3;
+  static constexpr int kScratches = 3;
   // The count of arrivals has a cache line to itself.
   static constexpr int64_t kHeaderBytes = 128;
 
   struct Plan {
     int blocks = 1;
     bool wide = false;
-    int64_t board_bytes = 0;
+    int64_t scratch_bytes = 0;
     std::byte* memory = nullptr;
 
-    __host__ __device__ int64_t bytes_per_team() const {
-      return kHeaderBytes + kBoards * board_bytes;
+    __host__ __device__ int64_t bytes_per_group() const {
+      return kHeaderBytes + kScratches * scratch_bytes;
     }
   };
 
-  __device__ explicit Mates(const Plan& plan) : plan_(plan), place_(blockIdx.x % plan.blocks) {
-    plan_.memory += blockIdx.x / plan.blocks * plan.bytes_per_team();
+  __device__ explicit BlockGroup(const Plan& plan) : plan_(plan), rank_(blockIdx.x % plan.blocks) {
+    plan_.memory += blockIdx.x / plan.blocks * plan.bytes_per_group();
   }
 
   __device__ int count() const { return plan_.blocks; }
-  __device__ int place() const { return place_; }
+  __device__ int rank() const { return rank_; }
 
-  // The board to write before the next meeting, and to read after it.
-  __device__ Board board() const { return {board_start(meetings_), plan_.wide}; }
+  // The scratch to write before the next sync, and to read after it.
+  __device__ GlobalScratch scratch() const { return {scratch_start(syncs_), plan_.wide}; }
 
   // Waits for all the blocks. All their threads must call this.
-  __device__ __noinline__ void meet() {
-    auto* next = reinterpret_cast<uint4*>(board_start(meetings_ + 1));
+  __device__ __noinline__ void sync() {
+    auto* next = reinterpret_cast<uint4*>(scratch_start(syncs_ + 1));
     const int threads = blockDim.x * count();
 #pragma unroll 1
-    for (int i = place_ * blockDim.x + threadIdx.x; i < plan_.board_bytes / 16; i += threads) {
+    for (int i = rank_ * blockDim.x + threadIdx.x; i < plan_.scratch_bytes / 16; i += threads) {
       next[i] = {};
     }
     __syncthreads();
     if (threadIdx.x == 0) {
       auto* arrivals = reinterpret_cast<Word*>(plan_.memory);
-      const Word all = ++meetings_ * count();
+      const Word all = ++syncs_ * count();
       __threadfence();
       atomicAdd(arrivals, 1);
       while (*static_cast<volatile Word*>(arrivals) < all) __nanosleep(20);
@@ -93,13 +93,13 @@ class Mates {
   }
 
  private:
-  __device__ std::byte* board_start(Word meeting) const {
-    return plan_.memory + kHeaderBytes + meeting % kBoards * plan_.board_bytes;
+  __device__ std::byte* scratch_start(Word epoch) const {
+    return plan_.memory + kHeaderBytes + epoch % kScratches * plan_.scratch_bytes;
   }
 
   Plan plan_;
-  int place_ = 0;
-  Word meetings_ = 0;
+  int rank_ = 0;
+  Word syncs_ = 0;
 };
 
 }  // namespace gpuops::cuda

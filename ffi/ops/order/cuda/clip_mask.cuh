@@ -14,12 +14,13 @@ namespace gpuops::cuda {
 template <class Key, class Op>
 __global__ void __launch_bounds__(kThreads)
     write_clip_mask(const __grid_constant__ Op op, int across, int parts) {
-  const auto thread = static_cast<int>(threadIdx.x);
+  const auto index = static_cast<int>(threadIdx.x);
   const int groups = gridDim.x / parts;
-  const int64_t slice = int64_t{blockIdx.x % groups} * across + thread % across;
+  const int64_t slice = int64_t{blockIdx.x % groups} * across + index % across;
   if (slice >= op.slices.count) return;
-  const Seat seat{thread / across, kThreads / across, static_cast<int>(blockIdx.x / groups), parts};
-  SliceReader<Key>(op.slices, slice).write_mask(seat, op.kept(slice), op.mask);
+  const ThreadRank thread{index / across, kThreads / across, static_cast<int>(blockIdx.x / groups),
+                          parts};
+  SliceReader<Key>(op.slices, slice).write_mask(thread, op.kept(slice), op.mask);
 }
 
 template <class Key, class Op>

@@ -13,36 +13,36 @@ constexpr int kBlock = 256;
 constexpr int64_t kLeastPerBlock = 32768;
 constexpr int64_t kEnoughBlocks = 1024;
 
-// Which relay and part a block has. Blocks that read the same elements run side by side.
+// Which state and part a block has. Blocks that read the same elements run side by side.
 struct Assignment {
   int64_t slice;
   int64_t index;
-  Seat seat;
+  ThreadRank thread;
 
-  __device__ Assignment(const RelayPass& op, int parts) {
+  __device__ Assignment(const DistributedPass& op, int parts) {
     const auto tasks = static_cast<uint32_t>(op.tasks_per_slice);
     const auto slices = static_cast<uint32_t>(op.slices.count);
     index = blockIdx.x % tasks;
     slice = blockIdx.x / tasks % slices;
-    seat = {static_cast<int>(threadIdx.x), kBlock, static_cast<int>(blockIdx.x / tasks / slices),
-            parts};
+    thread = {static_cast<int>(threadIdx.x), kBlock, static_cast<int>(blockIdx.x / tasks / slices),
+              parts};
   }
 };
 
-struct TallyMemory {
-  uint32_t bins[2 << Tally::kMostBinBits];
+struct HistogramMemory {
+  uint32_t bins[2 << Histogram::kMostBinBits];
   Search searches[2];
-  Crew::Memory crew;
+  WarpGroup::Memory warps;
 };
 
 // Returns how many of this thread's keys lie below the last.
 template <class Key, class Order>
-__device__ __noinline__ uint32_t count_bins(SliceReader<Key> reader, Seat seat, Order order,
+__device__ __noinline__ uint32_t count_bins(SliceReader<Key> reader, ThreadRank thread, Order order,
                                             Key last_key, int histograms, int bin_bits) {
-  TallyMemory& memory = *dynamic_shared<TallyMemory>();
-  seat.threads = kBlock;
+  HistogramMemory& memory = *dynamic_shared<HistogramMemory>();
+  thread.count = kBlock;
   uint32_t numbers = 0;
-  for_each_batch_in(order, reader, seat, [&](const auto& batch, auto) {
+  for_each_batch_in(order, reader, thread, [&](const auto& batch, auto) {
     numbers += below_last_key(batch, last_key);
     const auto& ordered = order(batch);
 #pragma unroll 1
@@ -54,32 +54,33 @@ __device__ __noinline__ uint32_t count_bins(SliceReader<Key> reader, Seat seat, 
 }
 
 template <class Key>
-__global__ void __launch_bounds__(kBlock, 4) tally(const __grid_constant__ Tally op, int parts) {
-  TallyMemory& memory = *dynamic_shared<TallyMemory>();
-  const Crew crew(kBlock, memory.crew);
+__global__ void __launch_bounds__(kBlock, 4)
+    histogram(const __grid_constant__ Histogram op, int parts) {
+  HistogramMemory& memory = *dynamic_shared<HistogramMemory>();
+  const WarpGroup warps(kBlock, memory.warps);
   const Assignment own(op, parts);
-  const Relay& relay = op.relay(own.slice, own.index);
-  if (relay.is_done()) return;
+  const DistributedState& state = op.state(own.slice, own.index);
+  if (state.is_done()) return;
   const SliceReader<Key> reader(op.slices, own.slice, &op.shard);
-  const Scale& scale = op.slices.scale;
-  double* result = op.tally(own.slice, own.index);
+  const KeyCodec& codec = op.slices.codec;
+  double* result = op.histogram(own.slice, own.index);
 
-  if (relay.wants_moments()) {
-    const Moments sums = crew.sum(scale.with_values(
-        [&](auto value) { return own_moments(value, relay.view(), reader, own.seat); }));
-    if (threadIdx.x == 0) reinterpret_cast<Moments*>(result)[own.seat.part] = sums;
+  if (state.wants_moments()) {
+    const Moments sums = warps.sum(codec.with_values(
+        [&](auto value) { return own_moments(value, state.ordering(), reader, own.thread); }));
+    if (threadIdx.x == 0) reinterpret_cast<Moments*>(result)[own.thread.part] = sums;
     return;
   }
-  const int used = relay.histograms() * op.shape.bins();
+  const int used = state.histograms() * op.shape.bins();
   for (int bin = threadIdx.x; bin < used; bin += kBlock) memory.bins[bin] = 0;
-  if (threadIdx.x < 2) memory.searches[threadIdx.x] = relay.search(threadIdx.x);
+  if (threadIdx.x < 2) memory.searches[threadIdx.x] = state.search(threadIdx.x);
   __syncthreads();
   uint32_t numbers = 0;
-  with_order(scale, relay.view(), [&](auto order) {
-    numbers = count_bins<Key>(reader, own.seat, order, scale.last_key(), relay.histograms(),
+  with_order(codec, state.ordering(), [&](auto order) {
+    numbers = count_bins<Key>(reader, own.thread, order, codec.last_key(), state.histograms(),
                               op.shape.bin_bits);
   });
-  numbers = crew.sum(numbers);
+  numbers = warps.sum(numbers);
   // Whole numbers add up exactly, in any order.
   if (threadIdx.x == 0) atomicAdd(result + op.shape.count_word(), static_cast<double>(numbers));
   for (int bin = threadIdx.x; bin < used; bin += kBlock) {
@@ -87,39 +88,39 @@ __global__ void __launch_bounds__(kBlock, 4) tally(const __grid_constant__ Tally
   }
 }
 
-__global__ void __launch_bounds__(kWarp) advance_relays(const __grid_constant__ Advance op) {
+__global__ void __launch_bounds__(kWarp) advance_states(const __grid_constant__ Advance op) {
   const int64_t task = int64_t{blockIdx.x} * kWarp + threadIdx.x;
   if (task < op.tasks) op.advance(task);
 }
 
 template <class Key>
-void launch_tally(const Tally& op, CudaStream stream) {
+void launch_histogram(const Histogram& op, CudaStream stream) {
   const int64_t most_parts = op.shape.most_parts();
   const int64_t tasks = op.slices.count * op.tasks_per_slice;
   const int64_t parts = std::min({ceil_div(op.slices.length, kLeastPerBlock), most_parts,
                                   ceil_div(kEnoughBlocks, op.slices.count)});
   require(op.slices.length / parts <= INT32_MAX, "a slice is too long for its histograms");
-  launch(tally<Key>, {tasks * parts, kBlock, sizeof(TallyMemory)}, stream, op,
+  launch(histogram<Key>, {tasks * parts, kBlock, sizeof(HistogramMemory)}, stream, op,
          static_cast<int>(parts));
 }
 
 }  // namespace
 }  // namespace cuda
 
-void Tally::run(CudaStream stream) const {
+void Histogram::run(CudaStream stream) const {
   if (slices.count == 0) return;
-  cuda::clear(tallies, tally_bytes, stream);
-  with_key_type(slices.scale.type(),
-                [&]<class Key>(Key) { cuda::launch_tally<Key>(*this, stream); });
+  cuda::clear(histograms, histogram_bytes, stream);
+  with_key_type(slices.codec.type(),
+                [&]<class Key>(Key) { cuda::launch_histogram<Key>(*this, stream); });
 }
 
 void ClipMask::run(CudaStream stream) const {
-  with_key_type(slices.scale.type(),
+  with_key_type(slices.codec.type(),
                 [&]<class Key>(Key) { cuda::launch_clip_mask<Key>(*this, stream); });
 }
 
 void Advance::run(CudaStream stream) const {
-  cuda::launch(cuda::advance_relays, {ceil_div<int64_t>(tasks, cuda::kWarp), cuda::kWarp}, stream,
+  cuda::launch(cuda::advance_states, {ceil_div<int64_t>(tasks, cuda::kWarp), cuda::kWarp}, stream,
                *this);
 }
 

@@ -11,33 +11,33 @@
 
 namespace gpuops::cuda {
 
-// A histogram has this many bins for each thread of the crew.
+// A histogram has this many bins for each thread of the warp group.
 inline constexpr int kBinsPerThread = 4;
 
 // A block's own memory for its sample, and then for its stores.
 template <class Key>
-struct Room {
+struct CandidateBuffer {
   Key* keys = nullptr;
   int capacity = 0;
   int sample_share = 0;
 };
 
-// The Solver's team on a GPU. Either it is one crew, and its slice is staged in shared memory, or
-// it is one or more whole blocks that stream the slice from device memory. Each of those keeps its
-// own copy of the notes and its own part of each store.
+// The Solver's executor on a GPU. Either it is one warp group, and its slice is staged in shared
+// memory, or it is one or more whole blocks that stream the slice from device memory. Each of those
+// keeps its own copy of the state and its own part of each store.
 //
-// A streaming Team must itself lie in shared memory, once for the block. Each thread's own copy
+// A streaming Executor must itself lie in shared memory, once for the block. Each thread's own copy
 // would be spilled around every step, and all those spills would not fit in the caches.
 template <class Key, bool kStreams>
-class Team {
+class Executor {
  public:
   static constexpr int kGroup = kStreams ? 8 : 1;
-  using OwnNotes = Notes<kGroup>;
+  using State = SelectState<kGroup>;
   using Source = std::conditional_t<kStreams, SliceReader<Key>, KeyArray<Key>>;
 
   struct alignas(16) Memory {
-    OwnNotes notes;
-    Crew::Memory crew;
+    State state;
+    WarpGroup::Memory warps;
     Sides sides[kGroup];
     Search::Place places[kGroup];
     int second_bins[kGroup];
@@ -47,80 +47,85 @@ class Team {
   };
 
   // `bins` has room for `windows` histograms.
-  __device__ Team(const Scale& scale, const Source& source, int crew_size, Memory& memory,
-                  uint32_t* bins, int windows, SharedPointer<Mates> mates = {}, Room<Key> room = {})
-      : scale_(scale),
+  __device__ Executor(const KeyCodec& codec, const Source& source, int group_size, Memory& memory,
+                      uint32_t* bins, int windows, SharedPointer<BlockGroup> blocks = {},
+                      CandidateBuffer<Key> candidates = {})
+      : codec_(codec),
         source_(source),
-        crew_size_(crew_size),
+        group_size_(group_size),
         memory_(&memory),
         bins_(bins),
         windows_(windows),
-        mates_(mates),
-        room_(room) {}
+        blocks_(blocks),
+        candidates_(candidates) {}
 
-  __device__ OwnNotes& notes() const { return memory_->notes; }
-  __device__ bool answers() const { return seat().part == 0; }
+  __device__ State& state() const { return memory_->state; }
+  __device__ bool answers() const { return thread_rank().part == 0; }
   __device__ int windows() const { return kStreams ? windows_ : 1; }
   __device__ int64_t sample_size() const {
-    return kStreams ? room_.sample_share * seat().parts : 0;
+    return kStreams ? candidates_.sample_share * thread_rank().parts : 0;
   }
 
-  __device__ Seat seat() const {
-    if constexpr (kStreams) return {crew().rank(), crew().size(), mates_->place(), mates_->count()};
-    return {crew().rank(), crew().size()};
+  __device__ ThreadRank thread_rank() const {
+    if constexpr (kStreams)
+      return {warps().rank(), warps().size(), blocks_->rank(), blocks_->count()};
+    return {warps().rank(), warps().size()};
   }
 
   template <class Body>
   __device__ void each(int count, Body body) const {
-    crew().sync();
-    if (crew().rank() < count) body(crew().rank());
-    crew().sync();
+    warps().sync();
+    if (warps().rank() < count) body(warps().rank());
+    warps().sync();
   }
 
   __device__ void draw_sample() const {
     if constexpr (kStreams) {
-      each(1, [&](int) { memory_->stored[0] = memory_->store_capacity = room_.sample_share; });
-      run([](const Team& team) { team.pool_counts(team.copy_sample(), 0); });
+      each(1,
+           [&](int) { memory_->stored[0] = memory_->store_capacity = candidates_.sample_share; });
+      run([](const Executor& executor) { executor.pool_counts(executor.copy_sample(), 0); });
     }
   }
 
-  __device__ void survey(const View& view, int count) const {
+  __device__ void filter(const Ordering& ordering, int count) const {
     if constexpr (kStreams) {
       each(count, [&](int i) {
         memory_->below[i] = memory_->stored[i] = 0;
         // Stores start on the boundaries of loads.
-        if (i == 0) memory_->store_capacity = room_.capacity / count & -KeyArray<Key>::kPerLoad;
+        if (i == 0)
+          memory_->store_capacity = candidates_.capacity / count & -KeyArray<Key>::kPerLoad;
       });
     }
     uint32_t numbers = 0;
-    with_order(scale_, kStreams ? view : View::by_value(), [&](auto order) {
-      numbers = run([=](const Team& team) { return team.fill_stores(order, count); });
+    with_order(codec_, kStreams ? ordering : Ordering::by_value(), [&](auto order) {
+      numbers = run([=](const Executor& executor) { return executor.fill_stores(order, count); });
     });
-    run([=](const Team& team) { team.pool_counts(numbers, count); });
+    run([=](const Executor& executor) { executor.pool_counts(numbers, count); });
   }
 
-  __device__ void refine(const View& view, Search* given_searches, int given_count) const {
+  __device__ void refine(const Ordering& ordering, Search* given_searches, int given_count) const {
     const SharedPointer searches(given_searches);
     const int count = kStreams ? given_count : 1;
     for (int i = 0; i < count; ++i) own_bins(i) = {};
     each(count, [&](int i) { memory_->sides[i] = {}; });
-    with_order(scale_, view, [&](auto order) {
-      run([=](const Team& team) { team.tally(order, searches.get(), count); });
+    with_order(codec_, ordering, [&](auto order) {
+      run([=](const Executor& executor) { executor.count_bins(order, searches.get(), count); });
     });
-    crew().sync();
-    run([=](const Team& team) { team.conclude(searches.get(), count); });
+    warps().sync();
+    run([=](const Executor& executor) { executor.conclude(searches.get(), count); });
   }
 
-  __device__ Moments moments(const View& view) const {
-    const Moments own = scale_.with_values([&](auto value) {
-      return run(
-          [=](const Team& team) { return own_moments(value, view, team.source_, team.seat()); });
+  __device__ Moments moments(const Ordering& ordering) const {
+    const Moments own = codec_.with_values([&](auto value) {
+      return run([=](const Executor& executor) {
+        return own_moments(value, ordering, executor.source_, executor.thread_rank());
+      });
     });
-    return run([own](const Team& team) { return team.pool_moments(own); });
+    return run([own](const Executor& executor) { return executor.pool_moments(own); });
   }
 
  private:
-  // A streaming team's steps are too large to inline, and each loop needs all the registers.
+  // A streaming executor's steps are too large to inline, and each loop needs all the registers.
   template <class Step>
   __device__ auto run(Step step) const {
     if constexpr (kStreams) {
@@ -130,23 +135,25 @@ class Team {
     }
   }
 
-  // The step gets a copy, so that its stores to shared memory cannot seem to change the team.
+  // The step gets a copy, so that its stores to shared memory cannot seem to change the executor.
   template <class Step>
-  __device__ __noinline__ static auto outlined(SharedPointer<const Team> team, Step step) {
-    return step(Team(team[0]));
+  __device__ __noinline__ static auto outlined(SharedPointer<const Executor> executor, Step step) {
+    return step(Executor(executor[0]));
   }
 
-  __device__ Crew crew() const { return {kStreams ? Crew::kLargest : crew_size_, memory_->crew}; }
+  __device__ WarpGroup warps() const {
+    return {kStreams ? WarpGroup::kLargest : group_size_, memory_->warps};
+  }
 
   // Returns how many of this thread's keys lie below the last.
   __device__ uint32_t copy_sample() const {
-    const int share = room_.sample_share;
+    const int share = candidates_.sample_share;
     const int64_t stretch = source_.length() / sample_size();
     uint32_t numbers = 0;
 #pragma unroll 2
-    for (int i = crew().rank(); i < share; i += crew().size()) {
-      const Key key = source_.key(sampled_index(seat().part * share + i, stretch));
-      room_.keys[i] = key;
+    for (int i = warps().rank(); i < share; i += warps().size()) {
+      const Key key = source_.key(sampled_index(thread_rank().part * share + i, stretch));
+      candidates_.keys[i] = key;
       numbers += key != last_key();
     }
     return numbers;
@@ -157,13 +164,13 @@ class Team {
   __device__ uint32_t fill_stores(Order order, int count) const {
     Memory& memory = memory_[0];
     uint32_t numbers = 0;
-    for_each_batch_in(order, source_, seat(), [&](const auto& batch, auto key_of_lane) {
+    for_each_batch_in(order, source_, thread_rank(), [&](const auto& batch, auto key_of_lane) {
       numbers += below_last_key(batch, last_key());
       if constexpr (kStreams) {
         const auto& ordered = order(batch);
 #pragma unroll 1
         for (int i = 0; i < count; ++i) {
-          const Bracket& bracket = memory.notes.brackets[i];
+          const Bracket& bracket = memory.state.brackets[i];
           const Sorting lanes = sort_lanes(ordered, {bracket.low, bracket.high});
           const uint32_t below = __reduce_add_sync(kWholeWarp, __popc(lanes.below));
           if (lane_index() == 0) atomicAdd(memory.below + i, below);
@@ -171,7 +178,7 @@ class Team {
           const uint32_t slot = atomicAdd(memory.stored + i, __popc(lanes.inside));
           if (slot + __popc(lanes.inside) > memory.store_capacity) continue;
           // Registers cannot be indexed, so the few keys inside are read again, from the cache.
-          Key* store = room_.keys + (i * memory.store_capacity + slot);
+          Key* store = candidates_.keys + (i * memory.store_capacity + slot);
 #pragma unroll 1
           for (uint32_t left = lanes.inside; left != 0; left &= left - 1) {
             *store++ = key_of_lane(__ffs(left) - 1);
@@ -184,7 +191,7 @@ class Team {
 
   // Reads the slice once for all the searches that need it, and each store for its own.
   template <class Order>
-  __device__ void tally(Order order, const Search* searches, int count) const {
+  __device__ void count_bins(Order order, const Search* searches, int count) const {
     const int bits = bin_bits();
     const auto add = [&](const auto& ordered, int i) {
       if (searches[i].stage == Search::Stage::kSplit) {
@@ -200,36 +207,36 @@ class Team {
       if (searches[i].store == Search::kWholeSlice) {
         of_whole |= 1 << i;
       } else {
-        for_each_batch_in(order, store(searches[i].store), seat(),
+        for_each_batch_in(order, store(searches[i].store), thread_rank(),
                           [&](const auto& batch, auto) { add(order(batch), i); });
       }
     }
     if (of_whole == 0) return;
-    for_each_batch_in(order, source_, seat(), [&](const auto& batch, auto) {
+    for_each_batch_in(order, source_, thread_rank(), [&](const auto& batch, auto) {
       const auto& ordered = order(batch);
 #pragma unroll 1
       for (uint32_t left = of_whole; left != 0; left &= left - 1) add(ordered, __ffs(left) - 1);
     });
   }
 
-  __device__ int bin_bits() const { return __ffs(kBinsPerThread * crew().size()) - 1; }
-  __device__ Key last_key() const { return static_cast<Key>(scale_.last_key()); }
-  __device__ bool has_mates() const { return kStreams && mates_->count() > 1; }
+  __device__ int bin_bits() const { return __ffs(kBinsPerThread * warps().size()) - 1; }
+  __device__ Key last_key() const { return static_cast<Key>(codec_.last_key()); }
+  __device__ bool has_other_blocks() const { return kStreams && blocks_->count() > 1; }
 
   __device__ uint4& own_bins(int window) const {
     static_assert(kBinsPerThread == 4);
-    return reinterpret_cast<uint4*>(bins_.get())[window * crew().size() + crew().rank()];
+    return reinterpret_cast<uint4*>(bins_.get())[window * warps().size() + warps().rank()];
   }
 
   __device__ KeyArray<Key> store(int index) const {
-    return {room_.keys + index * memory_->store_capacity, static_cast<int>(memory_->stored[index]),
-            last_key()};
+    return {candidates_.keys + index * memory_->store_capacity,
+            static_cast<int>(memory_->stored[index]), last_key()};
   }
 
-  // Sets the notes' below_last_key and that many brackets from the whole team's counts.
+  // Sets the state's below_last_key and that many brackets from the whole executor's counts.
   __device__ void pool_counts(uint32_t own_numbers, int count) const {
-    Word numbers = crew().sum(own_numbers);
-    const int i = crew().rank();
+    Word numbers = warps().sum(own_numbers);
+    const int i = warps().rank();
     Word counts[3] = {};
     if (kStreams && i < count) {
       const uint32_t stored = memory_->stored[i];
@@ -237,66 +244,67 @@ class Team {
       counts[1] = stored;
       counts[2] = stored > static_cast<uint32_t>(memory_->store_capacity);
     }
-    if (has_mates()) {
-      const Board board = mates_->board();
-      if (i == 0) atomicAdd(board.word(3 * kGroup), numbers);
-      for (int k = 0; k < 3 && i < count; ++k) atomicAdd(board.word(3 * i + k), counts[k]);
-      mates_->meet();
-      if (i == 0) numbers = board.read(3 * kGroup);
-      for (int k = 0; k < 3 && i < count; ++k) counts[k] = board.read(3 * i + k);
+    if (has_other_blocks()) {
+      const GlobalScratch scratch = blocks_->scratch();
+      if (i == 0) atomicAdd(scratch.word(3 * kGroup), numbers);
+      for (int k = 0; k < 3 && i < count; ++k) atomicAdd(scratch.word(3 * i + k), counts[k]);
+      blocks_->sync();
+      if (i == 0) numbers = scratch.read(3 * kGroup);
+      for (int k = 0; k < 3 && i < count; ++k) counts[k] = scratch.read(3 * i + k);
     }
     each(max(count, 1), [&](int) {
-      if (i == 0) notes().below_last_key = numbers;
+      if (i == 0) state().below_last_key = numbers;
       if (i == count) return;
-      Bracket& bracket = notes().brackets[i];
+      Bracket& bracket = state().brackets[i];
       bracket = {bracket.low, bracket.high, static_cast<int64_t>(counts[0]),
                  static_cast<int64_t>(counts[1]), counts[2] == 0};
     });
   }
 
   __device__ Moments pool_moments(Moments own) const {
-    Moments sums = crew().sum(own);
-    if (!has_mates()) return sums;
-    const Board board = mates_->board();
-    if (crew().rank() == 0) *reinterpret_cast<Moments*>(board.moments(mates_->place())) = sums;
-    mates_->meet();
+    Moments sums = warps().sum(own);
+    if (!has_other_blocks()) return sums;
+    const GlobalScratch scratch = blocks_->scratch();
+    if (warps().rank() == 0) *reinterpret_cast<Moments*>(scratch.moments(blocks_->rank())) = sums;
+    blocks_->sync();
     sums = {};
-    if (crew().rank() < mates_->count()) {
-      const double* words = board.moments(crew().rank());
+    if (warps().rank() < blocks_->count()) {
+      const double* words = scratch.moments(warps().rank());
       sums = {__ldcg(words), __ldcg(words + 1), __ldcg(words + 2), __ldcg(words + 3)};
     }
-    return crew().sum(sums);
+    return warps().sum(sums);
   }
 
-  // Moves each search on by what the whole team has found.
+  // Moves each search on by what the whole executor has found.
   __device__ void conclude(Search* searches, int count) const {
     const int bin_bits = this->bin_bits();
     using Count = std::conditional_t<kStreams, uint64_t, uint32_t>;
-    const int own = crew().rank();
+    const int own = warps().rank();
     const auto first_bin = [&](int window) { return (window << bin_bits) + own * kBinsPerThread; };
-    const Board board = has_mates() ? mates_->board() : Board(nullptr, false);
-    if (has_mates()) {
+    const GlobalScratch scratch =
+        has_other_blocks() ? blocks_->scratch() : GlobalScratch(nullptr, false);
+    if (has_other_blocks()) {
 #pragma unroll 2
-      for (int bin = own; bin < count << bin_bits; bin += crew().size()) {
-        if (bins_[bin] != 0) board.add_to_bin(bin, bins_[bin]);
+      for (int bin = own; bin < count << bin_bits; bin += warps().size()) {
+        if (bins_[bin] != 0) scratch.add_to_bin(bin, bins_[bin]);
       }
       if (own < count && searches[own].stage == Search::Stage::kSplit) {
-        atomicMax(board.word(2 * own), memory_->sides[own].before);
-        atomicMax(board.word(2 * own + 1), memory_->sides[own].complement_after);
+        atomicMax(scratch.word(2 * own), memory_->sides[own].before);
+        atomicMax(scratch.word(2 * own + 1), memory_->sides[own].complement_after);
       }
-      mates_->meet();
-      if (own < count) memory_->sides[own] = {board.read(2 * own), board.read(2 * own + 1)};
+      blocks_->sync();
+      if (own < count) memory_->sides[own] = {scratch.read(2 * own), scratch.read(2 * own + 1)};
     }
 #pragma unroll 1
     for (int i = 0; i < count; ++i) {
       if (searches[i].stage != Search::Stage::kCount) continue;
       const uint4 local = own_bins(i);
       Count sizes[] = {local.x, local.y, local.z, local.w};
-      if (has_mates()) {
+      if (has_other_blocks()) {
 #pragma unroll
-        for (int k = 0; k < kBinsPerThread; ++k) sizes[k] = board.bin(first_bin(i) + k);
+        for (int k = 0; k < kBinsPerThread; ++k) sizes[k] = scratch.bin(first_bin(i) + k);
       }
-      Count before = crew().sum_before(sizes[0] + sizes[1] + sizes[2] + sizes[3]);
+      Count before = warps().sum_before(sizes[0] + sizes[1] + sizes[2] + sizes[3]);
       const auto rank = static_cast<Count>(searches[i].ranks.first);
       const Count second = rank + searches[i].ranks.gap;
 #pragma unroll
@@ -317,14 +325,14 @@ class Team {
     });
   }
 
-  Scale scale_;
+  KeyCodec codec_;
   Source source_;
-  int crew_size_;
+  int group_size_;
   SharedPointer<Memory> memory_;
   SharedPointer<uint32_t> bins_;
   int windows_;
-  SharedPointer<Mates> mates_;
-  Room<Key> room_;
+  SharedPointer<BlockGroup> blocks_;
+  CandidateBuffer<Key> candidates_;
 };
 
 }  // namespace gpuops::cuda

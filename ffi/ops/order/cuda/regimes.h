@@ -9,7 +9,7 @@ namespace gpuops::cuda {
 
 // A thread sorts this many bytes of keys in its registers.
 inline constexpr int kSortedBytes = 512;
-// A crew stages this many in shared memory.
+// A warp group stages this many in shared memory.
 inline constexpr int kStagedBytes = Statistics::kLongestStaged * sizeof(uint64_t);
 
 void solve_short(const Statistics& op, CudaStream stream);

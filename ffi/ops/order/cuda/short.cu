@@ -71,7 +71,7 @@ __global__ void __launch_bounds__(kSorters, kLight ? 6 : 3)
   const int64_t slice = int64_t{blockIdx.x} * kSorters + threadIdx.x;
   if (slice >= op.slices.count) return;
   Key* column = dynamic_shared<Key>() + threadIdx.x;
-  const Seat alone{0, 1};
+  const ThreadRank alone{0, 1};
   SliceReader<Key>(op.slices, slice).stage(alone, column, kSorters);
   sort<Key, kLight ? 4 : kSortedBytes / sizeof(Key)>(column, static_cast<int>(op.slices.length));
   const KeyRange kept = SortedSlice<Key, kSorters>(op.question, slice, column).solve();
@@ -82,7 +82,7 @@ __global__ void __launch_bounds__(kSorters, kLight ? 6 : 3)
 }  // namespace
 
 void solve_short(const Statistics& op, CudaStream stream) {
-  with_key_type(op.slices.scale.type(), [&]<class Key>(Key) {
+  with_key_type(op.slices.codec.type(), [&]<class Key>(Key) {
     const int64_t blocks = ceil_div<int64_t>(op.slices.count, kSorters);
     const size_t bytes = op.slices.length * sizeof(Key);
     const auto kernel = bytes <= kLightBytes ? solve<Key, true> : solve<Key, false>;

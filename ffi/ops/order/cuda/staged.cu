@@ -1,4 +1,4 @@
-// A block copies a few slices to shared memory, and a crew of its warps solves each.
+// A block copies a few slices to shared memory, and a group of its warps solves each.
 #include <algorithm>
 #include <bit>
 
@@ -14,52 +14,53 @@ constexpr int kSmallestBlock = 256;
 constexpr int kKeysPerThread = 32;
 
 template <class Key>
-using StagedTeam = Team<Key, false>;
+using StagedExecutor = Executor<Key, false>;
 
-// Shared memory holds each crew's Memory, then each one's bins, then each one's keys.
+// Shared memory holds each warp group's Memory, then each one's bins, then each one's keys.
 struct Layout {
-  int crew_size;
-  int crews;
+  int group_size;
+  int groups;
   int pitch;
   // Whether neighbouring threads copy from neighbouring slices, not from one.
   bool across;
 
   template <class Key>
   size_t bytes() const {
-    return crews * (sizeof(typename StagedTeam<Key>::Memory) +
-                    kBinsPerThread * crew_size * sizeof(uint32_t) + pitch * sizeof(Key));
+    return groups * (sizeof(typename StagedExecutor<Key>::Memory) +
+                     kBinsPerThread * group_size * sizeof(uint32_t) + pitch * sizeof(Key));
   }
 };
 
 template <class Key>
 __global__ void __launch_bounds__(kLargestBlock)
     solve(const __grid_constant__ Statistics op, Layout layout) {
-  auto* memories = dynamic_shared<typename StagedTeam<Key>::Memory>();
-  auto* bins = reinterpret_cast<uint32_t*>(memories + layout.crews);
+  auto* memories = dynamic_shared<typename StagedExecutor<Key>::Memory>();
+  auto* bins = reinterpret_cast<uint32_t*>(memories + layout.groups);
   auto* keys = reinterpret_cast<Key*>(bins + kBinsPerThread * blockDim.x);
-  const int64_t first_slice = int64_t{blockIdx.x} * layout.crews;
-  const int own = threadIdx.x / layout.crew_size;
-  const int copied = layout.across ? threadIdx.x % layout.crews : own;
-  const int thread = layout.across ? threadIdx.x / layout.crews : threadIdx.x % layout.crew_size;
-  const Seat seat{thread, layout.crew_size};
+  const int64_t first_slice = int64_t{blockIdx.x} * layout.groups;
+  const int own = threadIdx.x / layout.group_size;
+  const int copied = layout.across ? threadIdx.x % layout.groups : own;
+  const int rank = layout.across ? threadIdx.x / layout.groups : threadIdx.x % layout.group_size;
+  const ThreadRank thread{rank, layout.group_size};
   const bool copies = first_slice + copied < op.slices.count;
 
   if (copies) {
-    SliceReader<Key>(op.slices, first_slice + copied).stage(seat, keys + copied * layout.pitch, 1);
+    SliceReader<Key>(op.slices, first_slice + copied)
+        .stage(thread, keys + copied * layout.pitch, 1);
   }
   __syncthreads();
   if (first_slice + own < op.slices.count) {
     const KeyArray<Key> staged{keys + own * layout.pitch, static_cast<int>(op.slices.length),
-                               static_cast<Key>(op.slices.scale.last_key())};
-    StagedTeam<Key> team(op.slices.scale, staged, layout.crew_size, memories[own],
-                         bins + own * kBinsPerThread * layout.crew_size, 1);
-    Solver(team, op.question, first_slice + own).solve();
+                               static_cast<Key>(op.slices.codec.last_key())};
+    StagedExecutor<Key> executor(op.slices.codec, staged, layout.group_size, memories[own],
+                                 bins + own * kBinsPerThread * layout.group_size, 1);
+    Solver(executor, op.question, first_slice + own).solve();
   }
   if (op.mask == nullptr) return;
   __syncthreads();
   if (copies) {
     SliceReader<Key>(op.slices, first_slice + copied)
-        .write_mask(seat, memories[copied].notes.clipper.kept(), op.mask);
+        .write_mask(thread, memories[copied].state.clipper.kept(), op.mask);
   }
 }
 
@@ -67,25 +68,26 @@ template <class Key>
 Layout choose_layout(const Slices& slices, size_t shared_limit) {
   const auto length = static_cast<int>(slices.length);
   const int wanted = std::bit_ceil<unsigned>(ceil_div(length, kKeysPerThread));
-  Layout layout{std::clamp(wanted, kWarp, int{Crew::kLargest}), Crew::kMostPerBlock,
+  Layout layout{std::clamp(wanted, kWarp, int{WarpGroup::kLargest}), WarpGroup::kMostPerBlock,
                 // Threads that copy across slices then write to different banks.
-                round_up(length, kWarp) + kWarp / Crew::kMostPerBlock, slices.are_interleaved()};
-  while (layout.crews > 1 &&
+                round_up(length, kWarp) + kWarp / WarpGroup::kMostPerBlock,
+                slices.are_interleaved()};
+  while (layout.groups > 1 &&
          (layout.bytes<Key>() > shared_limit ||
-          (!layout.across && layout.crews * layout.crew_size > kSmallestBlock))) {
-    layout.crews /= 2;
+          (!layout.across && layout.groups * layout.group_size > kSmallestBlock))) {
+    layout.groups /= 2;
   }
-  layout.crew_size = std::min(layout.crew_size, kLargestBlock / layout.crews);
+  layout.group_size = std::min(layout.group_size, kLargestBlock / layout.groups);
   return layout;
 }
 
 }  // namespace
 
 void solve_staged(const Statistics& op, CudaStream stream) {
-  with_key_type(op.slices.scale.type(), [&]<class Key>(Key) {
+  with_key_type(op.slices.codec.type(), [&]<class Key>(Key) {
     const Layout layout = choose_layout<Key>(op.slices, allow_most_shared_memory(solve<Key>));
-    const int64_t blocks = ceil_div<int64_t>(op.slices.count, layout.crews);
-    launch(solve<Key>, {blocks, layout.crews * layout.crew_size, layout.bytes<Key>()}, stream, op,
+    const int64_t blocks = ceil_div<int64_t>(op.slices.count, layout.groups);
+    launch(solve<Key>, {blocks, layout.groups * layout.group_size, layout.bytes<Key>()}, stream, op,
            layout);
   });
 }

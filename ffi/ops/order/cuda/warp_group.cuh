@@ -9,7 +9,7 @@ namespace gpuops::cuda {
 
 // The warps of one block that work on one slice. Their number is chosen at run time, which rules
 // out CUB's block primitives. Sums are taken in a fixed order.
-class Crew {
+class WarpGroup {
  public:
   static constexpr int kLargest = 512;
   // Barrier 0 is the whole block's.
@@ -19,7 +19,7 @@ class Crew {
     uint64_t of_warp[kLargest / kWarp];
   };
 
-  __device__ Crew(int size, Memory& memory) : size_(size), memory_(&memory) {}
+  __device__ WarpGroup(int size, Memory& memory) : size_(size), memory_(&memory) {}
 
   __device__ int size() const { return size_; }
   __device__ int rank() const { return threadIdx.x & (size_ - 1); }
@@ -54,8 +54,8 @@ class Crew {
   }
 
  private:
-  __device__ __noinline__ static Moments sum_each(Crew crew, Moments own) {
-    return {crew.sum(own.below), crew.sum(own.count), crew.sum(own.sum), crew.sum(own.squares)};
+  __device__ __noinline__ static Moments sum_each(WarpGroup warps, Moments own) {
+    return {warps.sum(own.below), warps.sum(own.count), warps.sum(own.sum), warps.sum(own.squares)};
   }
 
   // Adds up what the last lanes of the first `warps` hold.

@@ -44,22 +44,22 @@ void add_flags(const uint8_t* flags, int64_t length, uint8_t* __restrict sums) {
 }
 
 template <class Bits>
-void count_panel(const Count& op, cpu::PanelSweep<Bits>& panel) {
-  static_assert(cpu::Panels::kRows <= UINT8_MAX);
+void count_strip(const Count& op, cpu::StripWalk<Bits>& strip) {
+  static_assert(cpu::Strips::kRows <= UINT8_MAX);
   alignas(64) uint8_t flags[cpu::kBlock];
   alignas(64) uint8_t columns[cpu::kBlock];
-  std::fill_n(columns, panel.width(), 0);
-  PendingCount tally(op.counters);
-  panel.for_each_block([&](auto& tester, int64_t start, int64_t length) {
+  std::fill_n(columns, strip.width(), 0);
+  PendingCount counters(op.counters);
+  strip.for_each_block([&](auto& tester, int64_t start, int64_t length) {
     tester.test(start, length, flags);
     cpu::clear_padding(op.shard, start, length, flags);
     cpu::vectorized([&, length] {
-      if (!panel.repeating()) return tally.add(start, length, flags);
+      if (!strip.repeating()) return counters.add(start, length, flags);
       add_flags(flags, length, columns);
     });
   });
-  if (panel.repeating()) tally.add(panel.start(), panel.width(), columns);
-  tally.flush();
+  if (strip.repeating()) counters.add(strip.start(), strip.width(), columns);
+  counters.flush();
 }
 
 }  // namespace
@@ -68,7 +68,7 @@ void Count::run(const ThreadPool& pool) const {
   if (counters.size == 0) return;
   std::memset(counters.array.data, 0, counters.array.bytes(counters.size));
   with_width(predicate.x.type, [&]<class Bits>(Bits) {
-    cpu::sweep<Bits>(pool, predicate, repetition, [&](auto& panel) { count_panel(*this, panel); });
+    cpu::walk<Bits>(pool, predicate, repetition, [&](auto& strip) { count_strip(*this, strip); });
   });
 }
 

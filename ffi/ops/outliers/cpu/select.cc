@@ -38,15 +38,15 @@ class Selection {
   explicit Selection(const Select& op)
       : predicate_(op.predicate),
         listing_(op.listing),
-        chunks_per_member_(ceil_div(listing_.segment, kChunk)),
-        words_per_member_(ceil_div(listing_.segment, kWordBits)),
-        words_(std::make_unique_for_overwrite<uint64_t[]>(listing_.members * words_per_member_)),
-        hits_before_(listing_.members * chunks_per_member_ + 1) {}
+        chunks_per_segment_(ceil_div(listing_.segment_length, kChunk)),
+        words_per_segment_(ceil_div(listing_.segment_length, kWordBits)),
+        words_(std::make_unique_for_overwrite<uint64_t[]>(listing_.segments * words_per_segment_)),
+        hits_before_(listing_.segments * chunks_per_segment_ + 1) {}
 
   void run(const ThreadPool& pool) {
-    const int64_t chunk_count = listing_.members * chunks_per_member_;
+    const int64_t chunk_count = listing_.segments * chunks_per_segment_;
     const int64_t grain =
-        cpu::kTaskBytes / (std::clamp<int64_t>(listing_.segment, 1, kChunk) * sizeof(Bits));
+        cpu::kTaskBytes / (std::clamp<int64_t>(listing_.segment_length, 1, kChunk) * sizeof(Bits));
     cpu::parallel_for(pool, chunk_count, grain, [&](int64_t first, int64_t last) {
       cpu::BlockTester<Bits> tester(predicate_, cpu::suits_direct_test(predicate_, 1));
       for (int64_t chunk = first; chunk < last; ++chunk) mark(tester, chunk);
@@ -55,22 +55,23 @@ class Selection {
     cpu::parallel_for(pool, chunk_count, grain, [&](int64_t first, int64_t last) {
       for (int64_t chunk = first; chunk < last; ++chunk) list(chunk);
     });
-    for (int64_t member = 0; member < listing_.members; ++member) finish(member);
+    for (int64_t segment = 0; segment < listing_.segments; ++segment) finish(segment);
   }
 
  private:
   struct Chunk {
-    int64_t member;
+    int64_t segment;
     int64_t start;
     int64_t length;
     uint64_t* words;
   };
 
   Chunk locate(int64_t chunk) const {
-    const int64_t member = chunk / chunks_per_member_;
-    const int64_t offset = chunk % chunks_per_member_ * kChunk;
-    return {member, member * listing_.segment + offset, std::min(kChunk, listing_.segment - offset),
-            words_.get() + member * words_per_member_ + offset / kWordBits};
+    const int64_t segment = chunk / chunks_per_segment_;
+    const int64_t offset = chunk % chunks_per_segment_ * kChunk;
+    return {segment, segment * listing_.segment_length + offset,
+            std::min(kChunk, listing_.segment_length - offset),
+            words_.get() + segment * words_per_segment_ + offset / kWordBits};
   }
 
   void mark(cpu::BlockTester<Bits>& tester, int64_t index) {
@@ -94,7 +95,7 @@ class Selection {
 
   void list(int64_t index) const {
     const Chunk chunk = locate(index);
-    int64_t rank = hits_before_[index] - hits_before_[chunk.member * chunks_per_member_];
+    int64_t rank = hits_before_[index] - hits_before_[chunk.segment * chunks_per_segment_];
     const int64_t end =
         std::min(listing_.capacity, rank + hits_before_[index + 1] - hits_before_[index]);
     int64_t indices[kBatch + kWordBits];
@@ -107,7 +108,7 @@ class Selection {
             indices[count++] = chunk.start + word * kWordBits + std::countr_zero(bits);
           }
         }
-        const int64_t first_slot = chunk.member * listing_.capacity + rank;
+        const int64_t first_slot = chunk.segment * listing_.capacity + rank;
         listing_.write<Bits>(predicate_.x, indices, first_slot, [=](auto body) {
           for (int i = 0; i < std::min(count, wanted); ++i) body(i, i);
         });
@@ -116,21 +117,21 @@ class Selection {
     });
   }
 
-  void finish(int64_t member) const {
-    const int64_t count =
-        hits_before_[(member + 1) * chunks_per_member_] - hits_before_[member * chunks_per_member_];
+  void finish(int64_t segment) const {
+    const int64_t count = hits_before_[(segment + 1) * chunks_per_segment_] -
+                          hits_before_[segment * chunks_per_segment_];
     for (int64_t cell = 0; cell < listing_.cells; ++cell) {
-      listing_.counts.store(member * listing_.cells + cell, cell == 0 ? count : 0);
+      listing_.counts.store(segment * listing_.cells + cell, cell == 0 ? count : 0);
     }
     for (int64_t rank = count; rank < listing_.capacity; ++rank) {
-      listing_.pad<Bits>(member * listing_.capacity + rank);
+      listing_.pad<Bits>(segment * listing_.capacity + rank);
     }
   }
 
   const Predicate& predicate_;
   const Listing& listing_;
-  int64_t chunks_per_member_;
-  int64_t words_per_member_;
+  int64_t chunks_per_segment_;
+  int64_t words_per_segment_;
   std::unique_ptr<uint64_t[]> words_;
   std::vector<int64_t> hits_before_;
 };

@@ -10,19 +10,19 @@
 
 namespace gpuops::cpu {
 
-// Cuts a frame into *panels* of blocks. Where bounds repeat, the blocks of a panel lie one above
-// the other, a whole number of periods apart, and share their intervals.
-class Panels {
+// Cuts a loop shape into *strips* of blocks. Where bounds repeat, the blocks of a strip lie one
+// above the other, a whole number of periods apart, and share their intervals.
+class Strips {
  public:
   static constexpr int64_t kRows = 64;
 
-  struct Panel {
+  struct Strip {
     int64_t start;
     int64_t end;
     int64_t width;
   };
 
-  Panels(int64_t size, Repetition repetition)
+  Strips(int64_t size, Repetition repetition)
       : repeating_(repetition.repeats() >= kFewestRepeats &&
                    repetition.segment >= kSmallestSegment),
         segment_(repeating_ ? repetition.segment : std::max<int64_t>(size, 1)),
@@ -33,16 +33,16 @@ class Panels {
 
   bool repeating() const { return repeating_; }
   int64_t count() const { return count_; }
-  // The distance between a panel's blocks.
+  // The distance between a strip's blocks.
   int64_t pitch() const { return pitch_; }
   int64_t mean_size() const { return ceil_div(segment_, across_ * down_); }
 
   // The number of blocks that have the same intervals.
   int64_t repeats() const { return repeating_ ? ceil_div(segment_, pitch_) : 1; }
-  // Whether a panel lies below the one before it, and so has that one's intervals.
+  // Whether a strip lies below the one before it, and so has that one's intervals.
   bool continues(int64_t index) const { return repeating_ && index % down_ != 0; }
 
-  Panel operator[](int64_t index) const {
+  Strip operator[](int64_t index) const {
     const int64_t column = index / down_ % across_ * kBlock;
     const int64_t segment_start = index / down_ / across_ * segment_;
     const int64_t top = segment_start + index % down_ * pitch_ * kRows;
@@ -68,23 +68,23 @@ class Panels {
   int64_t count_;
 };
 
-// One thread's way through one panel.
+// One thread's way through one strip.
 template <class Bits>
-class PanelSweep {
+class StripWalk {
  public:
-  PanelSweep(const Panels& panels, int64_t index, BlockTester<Bits>& tester, bool prepared)
-      : panels_(panels), panel_(panels[index]), tester_(tester), prepared_(prepared) {}
+  StripWalk(const Strips& strips, int64_t index, BlockTester<Bits>& tester, bool prepared)
+      : strips_(strips), strip_(strips[index]), tester_(tester), prepared_(prepared) {}
 
-  bool repeating() const { return panels_.repeating(); }
+  bool repeating() const { return strips_.repeating(); }
   // The start and the length of the first block, which is as long as any.
-  int64_t start() const { return panel_.start; }
-  int64_t width() const { return std::clamp<int64_t>(panel_.end - panel_.start, 0, panel_.width); }
+  int64_t start() const { return strip_.start; }
+  int64_t width() const { return std::clamp<int64_t>(strip_.end - strip_.start, 0, strip_.width); }
 
   // Calls `visit(tester, start, count)` for each block, with the tester prepared for it.
   template <class Visit>
   void for_each_block(Visit visit) {
-    for (int64_t start = panel_.start; start < panel_.end; start += panels_.pitch()) {
-      const int64_t count = std::min(panel_.width, panel_.end - start);
+    for (int64_t start = strip_.start; start < strip_.end; start += strips_.pitch()) {
+      const int64_t count = std::min(strip_.width, strip_.end - start);
       if (!prepared_) tester_.prepare(start, count);
       prepared_ = repeating();
       visit(tester_, start, count);
@@ -92,31 +92,31 @@ class PanelSweep {
   }
 
  private:
-  const Panels& panels_;
-  Panels::Panel panel_;
+  const Strips& strips_;
+  Strips::Strip strip_;
   BlockTester<Bits>& tester_;
   bool prepared_;
 };
 
-// Calls `visit(PanelSweep&)` for every panel of the frame, on the pool's threads.
+// Calls `visit(StripWalk&)` for every strip of the loop shape, on the pool's threads.
 template <class Bits, class Visit>
-void sweep(const ThreadPool& pool, const Predicate& predicate, Repetition repetition, Visit visit) {
-  const Panels panels(predicate.size, repetition);
+void walk(const ThreadPool& pool, const Predicate& predicate, Repetition repetition, Visit visit) {
+  const Strips strips(predicate.size, repetition);
   // A direct test looks its bounds up for each block, which narrow blocks do not repay.
   const bool direct =
-      panels.pitch() >= kBlock / 4 && suits_direct_test(predicate, panels.repeats());
-  int64_t grain = kTaskBytes / (panels.mean_size() * predicate.x.type.bytes);
-  if (panels.repeating()) {
+      strips.pitch() >= kBlock / 4 && suits_direct_test(predicate, strips.repeats());
+  int64_t grain = kTaskBytes / (strips.mean_size() * predicate.x.type.bytes);
+  if (strips.repeating()) {
     // Each task finds its intervals anew, so there are just enough to even out the threads' loads.
     const int64_t task_count = 8 * std::max<int64_t>(pool.thread_count, 1);
-    grain = std::max(grain, panels.count() / task_count);
+    grain = std::max(grain, strips.count() / task_count);
   }
-  parallel_for(pool, panels.count(), grain, [&](int64_t first, int64_t last) {
+  parallel_for(pool, strips.count(), grain, [&](int64_t first, int64_t last) {
     BlockTester<Bits> tester(predicate, direct);
     for (int64_t index = first; index < last; ++index) {
-      const bool prepared = index != first && panels.continues(index);
-      PanelSweep<Bits> panel(panels, index, tester, prepared);
-      visit(panel);
+      const bool prepared = index != first && strips.continues(index);
+      StripWalk<Bits> strip(strips, index, tester, prepared);
+      visit(strip);
     }
   });
 }

@@ -10,8 +10,8 @@ namespace gpuops::cuda {
 
 // The packs that one thread has in flight. Only their lanes within [begin, end) are its business.
 //
-// A *walk* (Tiles, Strips or Elements) covers a frame in batches, and calls `visit(batch, flags)`
-// for each. An op's kernel is a walk and a visitor.
+// A *walk* (Tiles, Strips or Elements) covers a loop shape in batches, and calls `visit(batch,
+// flags)` for each. An op's kernel is a walk and a visitor.
 template <class Bits>
 struct Batch {
   int64_t first;
@@ -25,7 +25,7 @@ struct Batch {
   }
   __device__ void advance() { first += kPacks * stride; }
 
-  // Reads a whole pack if any of it lies before `end`. `size` is that of the frame.
+  // Reads a whole pack if any of it lies before `end`. `size` is that of the loop shape.
   __device__ void load(const Operand& x, int64_t size, Pack<Bits> (&packs)[kPacks]) const {
     const bool plain = is_plain(x);
     const Bits* elements = x.elements<Bits>() + first;

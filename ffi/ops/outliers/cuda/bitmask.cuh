@@ -11,7 +11,7 @@ namespace gpuops::cuda {
 
 // The flags of a span, and the means to find the n-th that is set.
 template <class Bits>
-struct Marks {
+struct Bitmask {
   using OfPack = std::conditional_t<sizeof(Bits) == 1, uint16_t, uint8_t>;
   using Scan = cub::BlockScan<uint32_t, kThreads, cub::BLOCK_SCAN_WARP_SCANS>;
 

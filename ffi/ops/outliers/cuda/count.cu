@@ -13,11 +13,11 @@ constexpr int64_t kTilesPerBlock = 8;
 constexpr int kSharedCounters = 2048 + 1;
 
 // The counters of one block's span: one for each run if those fit, else one for each result.
-class SpanTally {
+class SpanCounters {
  public:
   template <class Bits>
-  __device__ SpanTally(const Counters& counters, const Runs& runs, const Span<Bits>& span,
-                       uint32_t* shared)
+  __device__ SpanCounters(const Counters& counters, const Runs& runs, const Span<Bits>& span,
+                          uint32_t* shared)
       : counters_(counters),
         runs_(runs),
         own_(runs.of(counters.run, span)),
@@ -107,14 +107,14 @@ __global__ void __launch_bounds__(kThreads)
     count_spans(const __grid_constant__ Count op, Walk walk, Runs runs) {
   __shared__ uint32_t shared[kSharedCounters];
   const auto span = Span<Bits>::of_block(walk.span_length(), op.predicate.size);
-  const SpanTally tally(op.counters, runs, span, shared);
+  const SpanCounters counters(op.counters, runs, span, shared);
   int offset = 0;
   walk.walk(op.predicate, span, [&](const Batch<Bits>& batch, Flags<Bits>* flags) {
     trim(batch, op.shard, flags);
-    tally.add_tile(offset, flags);
+    counters.add_tile(offset, flags);
     offset += Span<Bits>::kTile;
   });
-  tally.flush();
+  counters.flush();
 }
 
 // A thread walks down one column, so its flags add up lane by lane.

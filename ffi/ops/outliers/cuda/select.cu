@@ -20,7 +20,9 @@ constexpr int kCachedTiles = 2;
 constexpr int kChunk = 2048;
 
 // Whether it takes less work to visit every element than to search for each outlier.
-GPUOPS_SHARED bool is_dense(int64_t outliers, int64_t elements) { return 12 * outliers > elements; }
+GPUOPS_HOST_DEVICE bool is_dense(int64_t outliers, int64_t elements) {
+  return 12 * outliers > elements;
+}
 
 // A warp's stores start on a cache line, since partly written sectors are slow.
 template <class Bits>
@@ -44,25 +46,25 @@ __device__ void write_chunk(const Select& op, int64_t origin, const uint16_t* po
 
 // Takes a chunk of elements at a time where outliers are dense, and else a chunk of outliers.
 template <class Bits>
-__device__ void write_list(const Select& op, const Marks<Bits>& marks, int64_t origin, bool dense,
-                           int64_t first_slot, int slots) {
+__device__ void write_list(const Select& op, const Bitmask<Bits>& bitmask, int64_t origin,
+                           bool dense, int64_t first_slot, int slots) {
   static_assert(Span<Bits>::kTile % kChunk == 0);
   __shared__ uint16_t positions[kChunk];
 #pragma unroll 1
   for (int begin = 0, end = 0, first = 0; begin < slots; begin = end, first += kChunk) {
     if (first > 0) __syncthreads();
     if (dense) {
-      end = min(marks.count_before(first + kChunk), slots);
+      end = min(bitmask.count_before(first + kChunk), slots);
 #pragma unroll 8
       for (int round = 0; round < kChunk / kThreads; ++round) {
-        const uint32_t rank = marks.rank(first + threadIdx.x, round);
+        const uint32_t rank = bitmask.rank(first + threadIdx.x, round);
         if (rank < end) positions[rank - begin] = first + threadIdx.x + round * kThreads;
       }
     } else {
       end = min(begin + kChunk, slots);
 #pragma unroll 1
       for (int rank = begin + threadIdx.x; rank < end; rank += kThreads) {
-        positions[rank - begin] = marks.position(rank);
+        positions[rank - begin] = bitmask.position(rank);
       }
     }
     __syncthreads();
@@ -72,16 +74,16 @@ __device__ void write_list(const Select& op, const Marks<Bits>& marks, int64_t o
 
 template <class Bits, class Walk>
 __global__ void __launch_bounds__(kThreads, std::is_same_v<Walk, Tiles<Bits>> ? 4 : 2)
-    select_spans(const __grid_constant__ Select op, Walk walk, Divisor spans_per_member,
+    select_spans(const __grid_constant__ Select op, Walk walk, Divisor spans_per_segment,
                  LookBack::Word* progress) {
-  __shared__ Marks<Bits> marks;
+  __shared__ Bitmask<Bits> bitmask;
   const Listing& listing = op.listing;
-  const int64_t member = spans_per_member.quotient(blockIdx.x);
-  const int place = blockIdx.x - member * spans_per_member.value();
-  const int64_t begin = member * listing.segment;
+  const int64_t segment = spans_per_segment.quotient(blockIdx.x);
+  const int place = blockIdx.x - segment * spans_per_segment.value();
+  const int64_t begin = segment * listing.segment_length;
   const int64_t origin = (begin & -kLanes<Bits>)+int64_t{place} * walk.span_length();
   const Span<Bits> span{origin, begin,
-                        std::min(origin + walk.span_length(), begin + listing.segment)};
+                        std::min(origin + walk.span_length(), begin + listing.segment_length)};
 
   int packs = 0;
   if (span.length() > 0) {
@@ -90,30 +92,31 @@ __global__ void __launch_bounds__(kThreads, std::is_same_v<Walk, Tiles<Bits>> ? 
     walk.walk(op.predicate, span, [&](const Batch<Bits>& batch, Flags<Bits>* flags) {
       trim(batch, listing.shard, flags);
 #pragma unroll
-      for (int i = 0; i < kPacks; ++i, packs += kThreads) marks.set(packs + threadIdx.x, flags[i]);
+      for (int i = 0; i < kPacks; ++i, packs += kThreads)
+        bitmask.set(packs + threadIdx.x, flags[i]);
     });
   }
-  const uint32_t hits = marks.index(packs);
-  const int64_t before = spans_per_member.value() == 1
+  const uint32_t hits = bitmask.index(packs);
+  const int64_t before = spans_per_segment.value() == 1
                              ? 0
                              : LookBack(progress + blockIdx.x - place, place).sum_before(hits);
-  if (place == spans_per_member.value() - 1 && threadIdx.x == 0) {
-    listing.counts.store(member * listing.cells, before + hits);
+  if (place == spans_per_segment.value() - 1 && threadIdx.x == 0) {
+    listing.counts.store(segment * listing.cells, before + hits);
   }
-  const int64_t first_slot = member * listing.capacity + before;
+  const int64_t first_slot = segment * listing.capacity + before;
   const auto slots = static_cast<int>(std::clamp<int64_t>(listing.capacity - before, 0, hits));
-  write_list(op, marks, origin, is_dense(hits, packs * kLanes<Bits>), first_slot, slots);
+  write_list(op, bitmask, origin, is_dense(hits, packs * kLanes<Bits>), first_slot, slots);
 }
 
 template <class Bits>
 __global__ void __launch_bounds__(kThreads)
-    pad_lists(const __grid_constant__ Listing listing, Divisor blocks_per_member) {
-  const int64_t member = blocks_per_member.quotient(blockIdx.x);
-  const int64_t own = blocks_per_member.remainder(blockIdx.x) * kThreads + threadIdx.x;
+    pad_lists(const __grid_constant__ Listing listing, Divisor blocks_per_segment) {
+  const int64_t segment = blocks_per_segment.quotient(blockIdx.x);
+  const int64_t own = blocks_per_segment.remainder(blockIdx.x) * kThreads + threadIdx.x;
 #pragma unroll 1
-  for (int64_t rank = listing.counts.load(member * listing.cells) + own; rank < listing.capacity;
-       rank += blocks_per_member.value() * kThreads) {
-    listing.pad<Bits>(member * listing.capacity + rank);
+  for (int64_t rank = listing.counts.load(segment * listing.cells) + own; rank < listing.capacity;
+       rank += blocks_per_segment.value() * kThreads) {
+    listing.pad<Bits>(segment * listing.capacity + rank);
   }
 }
 
@@ -121,17 +124,17 @@ template <class Bits>
 void launch_select(const Select& op, CudaStream stream) {
   static_assert(Span<Bits>::kTile >= Select::kShortestSpan);
   const Listing& listing = op.listing;
-  if (listing.cells > 1 || listing.segment == 0) {
-    clear(listing.counts.data, listing.counts.bytes(listing.members * listing.cells), stream);
+  if (listing.cells > 1 || listing.segment_length == 0) {
+    clear(listing.counts.data, listing.counts.bytes(listing.segments * listing.cells), stream);
   }
   // The values are read a second time, so where they may be many a span must stay in the cache.
-  const bool rereads = listing.has_values() && is_dense(listing.capacity, listing.segment);
-  const int tiles = rereads ? kCachedTiles : Marks<Bits>::kTiles;
+  const bool rereads = listing.has_values() && is_dense(listing.capacity, listing.segment_length);
+  const int tiles = rereads ? kCachedTiles : Bitmask<Bits>::kTiles;
   with_span_walk<Bits>(op.predicate, tiles, [&]<class Walk>(const Walk& walk) {
-    const bool aligned = listing.members == 1 || listing.segment % kLanes<Bits> == 0;
-    const int64_t spans =
-        ceil_div<int64_t>(listing.segment + (aligned ? 0 : kLanes<Bits> - 1), walk.span_length());
-    const int64_t blocks = listing.members * spans;
+    const bool aligned = listing.segments == 1 || listing.segment_length % kLanes<Bits> == 0;
+    const int64_t spans = ceil_div<int64_t>(
+        listing.segment_length + (aligned ? 0 : kLanes<Bits> - 1), walk.span_length());
+    const int64_t blocks = listing.segments * spans;
     auto* progress = Workspace(op.workspace).take<LookBack::Word>(blocks);
     if (spans > 1) clear(progress, blocks * sizeof(*progress), stream);
     // The marks and the intervals of very short runs exceed the default limit.
@@ -141,14 +144,14 @@ void launch_select(const Select& op, CudaStream stream) {
   });
   const int64_t blocks =
       std::min(ceil_div<int64_t>(listing.capacity, 4 * kThreads), kManyBlocks / 4);
-  launch(pad_lists<Bits>, {listing.members * blocks, kThreads}, stream, listing, Divisor(blocks));
+  launch(pad_lists<Bits>, {listing.segments * blocks, kThreads}, stream, listing, Divisor(blocks));
 }
 
 }  // namespace
 }  // namespace cuda
 
 void Select::run(CudaStream stream) const {
-  if (listing.members == 0) return;
+  if (listing.segments == 0) return;
   with_width(predicate.x.type, [&]<class Bits>(Bits) { cuda::launch_select<Bits>(*this, stream); });
 }
 

@@ -22,14 +22,14 @@ struct LeafTable {
 
 // This thread's share of the outliers in a chunk.
 template <class Bits>
-__device__ int count_chunk(const TreeQuery& query, const Leaf& leaf, int64_t member,
+__device__ int count_chunk(const TreeQuery& query, const Leaf& leaf, int64_t batch_index,
                            int64_t chunk) {
   const Bits* elements;
-  const int length = query.locate(leaf, member, chunk, elements);
+  const int length = query.locate(leaf, batch_index, chunk, elements);
   const int misalignment = -reinterpret_cast<uintptr_t>(elements) % kPackBytes / sizeof(Bits);
   const int head = min(misalignment, length);
   const int packs = (length - head) / kLanes<Bits>;
-  const Interval<Bits> inside = query.interval<Bits>(leaf, member);
+  const Interval<Bits> inside = query.interval<Bits>(leaf, batch_index);
   const OutsideTest<Bits> outside(leaf.type, query.flag_nan);
 
   int hits = 0;
@@ -54,12 +54,13 @@ __device__ int count_chunk(const TreeQuery& query, const Leaf& leaf, int64_t mem
 __global__ void __launch_bounds__(kThreads)
     count_leaves(const __grid_constant__ TreeQuery query, const __grid_constant__ LeafTable table) {
   __shared__ int of_warp[kThreads / kWarp];
-  const int64_t member = table.chunks.quotient(blockIdx.x);
+  const int64_t batch_index = table.chunks.quotient(blockIdx.x);
   const int64_t chunk = table.leaves[0].first_chunk + table.chunks.remainder(blockIdx.x);
   const int64_t index = leaf_of_chunk(table.leaves, table.count, chunk);
   const Leaf& leaf = table.leaves[index];
-  const int own = with_width(
-      leaf.type, [&]<class Bits>(Bits) { return count_chunk<Bits>(query, leaf, member, chunk); });
+  const int own = with_width(leaf.type, [&]<class Bits>(Bits) {
+    return count_chunk<Bits>(query, leaf, batch_index, chunk);
+  });
 
   const int warp_hits = __reduce_add_sync(kWholeWarp, own);
   if (lane_index() == 0) of_warp[threadIdx.x / kWarp] = warp_hits;
@@ -67,14 +68,14 @@ __global__ void __launch_bounds__(kThreads)
   if (threadIdx.x != 0) return;
   int hits = 0;
   for (const int part : of_warp) hits += part;
-  if (hits != 0) query.counts.add(member * query.leaf_count + table.first_leaf + index, hits);
+  if (hits != 0) query.counts.add(batch_index * query.leaf_count + table.first_leaf + index, hits);
 }
 
 }  // namespace
 }  // namespace cuda
 
 void TreeCount::run(CudaStream stream) const {
-  cuda::clear(query.counts.data, query.counts.bytes(members * query.leaf_count), stream);
+  cuda::clear(query.counts.data, query.counts.bytes(batch_size * query.leaf_count), stream);
   cuda::LeafTable table{};
   for (int64_t first = 0; first < query.leaf_count; first += table.count) {
     table.first_leaf = first;
@@ -84,7 +85,7 @@ void TreeCount::run(CudaStream stream) const {
     const int64_t end = next < query.leaf_count ? leaves[next].first_chunk : chunk_count;
     const int64_t chunks = end - leaves[first].first_chunk;
     table.chunks = Divisor(chunks);
-    cuda::launch(cuda::count_leaves, {members * chunks, cuda::kThreads}, stream, query, table);
+    cuda::launch(cuda::count_leaves, {batch_size * chunks, cuda::kThreads}, stream, query, table);
   }
 }
 

@@ -48,7 +48,8 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}"
 if(JAX_GPUOPS_CPU_ONLY)
   list(FILTER sources EXCLUDE REGEX "/cuda/")
 endif()
-add_library(kernels STATIC ${sources})
+# Objects, since a linker would leave out of an archive the families that register themselves.
+add_library(kernels OBJECT ${sources})
 target_include_directories(kernels PUBLIC ffi)
 target_include_directories(kernels SYSTEM PRIVATE "${XLA_INCLUDE_DIR}")
 # No fused multiply-adds on either back end, so that both round alike.

@@ -1,14 +1,13 @@
 // Hands the handlers to Python. Nothing here touches a GPU.
 #include <nanobind/nanobind.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
 #include "numeric/decimal.h"
-#include "ops/order/distributed.h"
-#include "ops/order/statistics.h"
-#include "ops/outliers/select.h"
-#include "ops/resample/sample.h"
-#include "runtime/handlers.h"
+#include "numeric/dtype.h"
+#include "runtime/registry.h"
 
 #ifdef GPUOPS_WITH_CUDA
 #include "ops/resample/cuda/textures.h"
@@ -17,26 +16,29 @@
 
 namespace nb = nanobind;
 
-NB_MODULE(_native, module) {
-  nb::dict cpu;
-  nb::dict cuda;
-  for (const gpuops::Handlers& handlers : gpuops::all_handlers()) {
-    cpu[handlers.name] = nb::capsule(handlers.cpu);
-    if (handlers.cuda != nullptr) cuda[handlers.name] = nb::capsule(handlers.cuda);
+namespace {
+
+nb::dict as_capsules(const std::map<std::string, gpuops::Registry::EntryPoint>& entry_points) {
+  nb::dict capsules;
+  for (const auto& [name, function] : entry_points) {
+    capsules[name.c_str()] = nb::capsule(reinterpret_cast<void*>(function));
   }
-  module.attr("cpu_handlers") = cpu;
-  module.attr("cuda_handlers") = cuda;
+  return capsules;
+}
+
+}  // namespace
+
+NB_MODULE(_native, module) {
+  using gpuops::Kind;
+  const gpuops::Registry registry = gpuops::Family::register_all();
+  module.attr("cpu_handlers") = as_capsules(registry.cpu);
+  module.attr("cuda_handlers") = as_capsules(registry.cuda);
+  module.attr("constants") = registry.constants;
+  module.attr("choices") = registry.choices;
+  module.attr("unsigned_kind") = static_cast<int>(Kind::kUnsigned);
+  module.attr("signed_kind") = static_cast<int>(Kind::kSigned);
+  module.attr("float_kind") = static_cast<int>(Kind::kFloat);
   module.attr("ffi_version") = gpuops::ffi_version();
-  module.attr("most_listed_dimensions") = gpuops::Listing::kMostDimensions;
-  module.attr("shortest_select_span") = gpuops::Select::kShortestSpan;
-  module.attr("longest_staged_slice") = gpuops::Statistics::kLongestStaged;
-  module.attr("mad_to_std") = gpuops::Clipper::kMadToStd;
-  module.attr("most_bin_bits") = gpuops::Histogram::kMostBinBits;
-  module.attr("relay_bytes") = sizeof(gpuops::DistributedState);
-  module.attr("longest_image_side") = gpuops::Sample::kLongestSide;
-  module.attr("largest_texture") =
-      nb::make_tuple(gpuops::SampleTexture::kTallest, gpuops::SampleTexture::kWidest);
-  module.attr("texture_alignment") = gpuops::SampleTexture::kAlignment;
   module.attr("cuda_architectures") = GPUOPS_CUDA_ARCHITECTURES;
   module.def("as_decimal", &gpuops::as_decimal);
 #ifdef GPUOPS_WITH_CUDA

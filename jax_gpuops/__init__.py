@@ -1,5 +1,7 @@
 """Exact, sharding-aware outlier ops for JAX that run at memory speed."""
 
+import sys as _sys
+
 from jax_gpuops import distributed, host, placement
 from jax_gpuops._core.extension import export_disabled_checks
 from jax_gpuops._ops.add import add_vectors
@@ -19,6 +21,10 @@ from jax_gpuops._ops.outliers.tree import tree_notnear_count
 from jax_gpuops._ops.resample.sample import map_coordinates
 
 __version__ = "0.1.0"
+
+# A pickle names its class's module. Older ones name the two that held these classes.
+Outliers.__module__ = SigmaClip.__module__ = __name__
+_sys.modules[f"{__name__}._select"] = _sys.modules[f"{__name__}._clip"] = _sys.modules[__name__]
 
 __all__ = [
     "Outliers",

@@ -3,45 +3,53 @@
 #include <algorithm>
 #include <bit>
 #include <cstdint>
+#include <limits>
+#include <type_traits>
 
 #include "numeric/portable.h"
 
 namespace gpuops {
 
-// Divides non-negative 64-bit indices by a fixed value. A GPU has no integer divider, so there
-// this multiplies by a rounded-up reciprocal, which is exact for dividends below 2^63.
-class Divisor {
+// Divides non-negative indices by a fixed value. A GPU has no integer divider, so this multiplies
+// by a rounded-up reciprocal, which is exact for every dividend that a signed Index holds.
+template <class Index>
+class BasicDivisor {
  public:
-  Divisor() = default;
+  BasicDivisor() = default;
 
   // Zero stands for the extent of an empty array, which has no index to divide.
-  explicit Divisor(int64_t value) : value_(std::max<int64_t>(value, 1)) {
-#ifdef __SIZEOF_INT128__
-    shift_ = static_cast<int>(std::bit_width(static_cast<uint64_t>(value_ - 1)));
-    reciprocal_ = ceil_div<__uint128_t>(__uint128_t{1} << (63 + shift_), value_);
-#endif
-  }
+  explicit BasicDivisor(Index value)
+      : value_(std::max<Index>(value, 1)),
+        shift_(static_cast<int>(std::bit_width(static_cast<Word>(value_ - 1)))),
+        reciprocal_(ceil_div<Product>(Product{1} << (kDigits + shift_), value_)) {}
 
-  GPUOPS_HOST_DEVICE int64_t value() const { return value_; }
+  GPUOPS_HOST_DEVICE Index value() const { return value_; }
 
-  GPUOPS_HOST_DEVICE int64_t quotient(int64_t index) const {
+  GPUOPS_HOST_DEVICE Index quotient(Index index) const {
 #ifdef __CUDA_ARCH__
-    return __umul64hi(2 * static_cast<uint64_t>(index), reciprocal_) >> shift_;
-#elif defined(__SIZEOF_INT128__)
-    return static_cast<int64_t>((static_cast<__uint128_t>(index) * reciprocal_) >> (63 + shift_));
+    const Word doubled = 2 * static_cast<Word>(index);
+    if constexpr (sizeof(Index) == 8) {
+      return __umul64hi(doubled, reciprocal_) >> shift_;
+    } else {
+      return __umulhi(doubled, reciprocal_) >> shift_;
+    }
 #else
-    return index / value_;
+    return static_cast<Index>((static_cast<Product>(index) * reciprocal_) >> (kDigits + shift_));
 #endif
   }
 
-  GPUOPS_HOST_DEVICE int64_t remainder(int64_t index) const {
-    return index - quotient(index) * value_;
-  }
+  GPUOPS_HOST_DEVICE Index remainder(Index index) const { return index - quotient(index) * value_; }
 
  private:
-  int64_t value_ = 1;
-  uint64_t reciprocal_ = uint64_t{1} << 63;
+  using Word = std::make_unsigned_t<Index>;
+  using Product = std::conditional_t<sizeof(Index) == 8, __uint128_t, uint64_t>;
+  static constexpr int kDigits = std::numeric_limits<Index>::digits;
+
+  Index value_ = 1;
   int shift_ = 0;
+  Word reciprocal_ = Word{1} << kDigits;
 };
+
+using Divisor = BasicDivisor<int64_t>;
 
 }  // namespace gpuops

@@ -6,8 +6,7 @@
 
 namespace gpuops {
 
-// scalar_words in _core/scalars.py writes these numbers.
-enum class Kind : uint8_t { kUnsigned = 0, kSigned = 1, kFloat = 2 };
+enum class Kind : uint8_t { kUnsigned, kSigned, kFloat };
 
 struct DType {
   Kind kind;

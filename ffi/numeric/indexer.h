@@ -1,11 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <stdexcept>
 
 #include "numeric/divisor.h"
 #include "numeric/portable.h"
 #include "numeric/shape.h"
-#include "runtime/error.h"
 
 namespace gpuops {
 
@@ -24,8 +24,10 @@ class Indexer {
       if (inner_size == 1) {
         step_ = weight;
       } else if (weight != 0) {
-        require(term_count_ < kMaxTerms,
-                "an argument switches between broadcast and full dimensions more than 24 times");
+        if (term_count_ == kMaxTerms) {
+          throw std::invalid_argument(
+              "an argument switches between broadcast and full dimensions more than 24 times");
+        }
         if (term_count_ == 0) stretch_ = Divisor(inner_size);
         terms_[term_count_++] = {Divisor(inner_size), weight};
       }

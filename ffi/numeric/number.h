@@ -9,7 +9,7 @@
 
 namespace gpuops {
 
-// Holds any sum or difference of 64-bit integers, signed or not. Not every compiler has __int128.
+// Holds any sum or difference of 64-bit integers, signed or not.
 struct WideInt {
   int64_t high;
   uint64_t low;

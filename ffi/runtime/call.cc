@@ -6,70 +6,52 @@
 #include "runtime/error.h"
 
 namespace gpuops {
-namespace {
 
-constexpr int64_t kUnknown = -1;
+std::span<const Buffer> Call::Buffers::named(std::string_view name) const {
+  const ShapeView range = ranges.integers(name);
+  require(
+      range.size() == 2 && range[0] >= 0 && range[1] >= 0 && range[1] <= std::ssize(all) - range[0],
+      "a name stands for buffers that the call does not have");
+  return std::span(all).subspan(range[0], range[1]);
+}
 
-}  // namespace
+const Buffer& Call::Buffers::only(std::string_view name) const {
+  const std::span<const Buffer> buffers = named(name);
+  if (buffers.size() != 1) throw std::invalid_argument(std::string(name) + " must be one buffer");
+  return buffers[0];
+}
 
-Call::Call(std::vector<Buffer> operands, std::vector<Buffer> results, const Attributes& attributes)
-    : operands_(std::move(operands)), results_(std::move(results)), attributes_(attributes) {
-  // Shapes alone cannot tell a broadcast dimension, which holds grid cells when XLA partitions.
-  ShapeView spans = attributes.integers("spans");
-  const auto rank = static_cast<size_t>(attributes.integer("rank"));
-  require(spans.size() == rank * (operands_.size() + results_.size()),
-          "`spans` must have an entry for each buffer and loop dimension");
-  require(!operands_.empty() && !results_.empty(), "a call needs operands and results");
-  if (attributes.contains("places")) restore_order(attributes.integers("places"));
-  loop_.assign(rank, kUnknown);
-  for (auto* buffers : {&operands_, &results_}) {
-    for (Buffer& buffer : *buffers) {
-      align(buffer, spans.first(rank));
-      spans = spans.subspan(rank);
-    }
-  }
-  for (int64_t& extent : loop_) {
-    if (extent == kUnknown) extent = 1;
-  }
+Call::Call(Buffers operands, Buffers results, int64_t loop_rank, const Attributes& parameters)
+    : operands_(std::move(operands)),
+      results_(std::move(results)),
+      parameters_(parameters),
+      loop_(loop_rank, 1) {
+  for (Buffer& buffer : operands_.all) align(buffer);
+  for (Buffer& buffer : results_.all) align(buffer);
 }
 
 Shape Call::extents_where(bool reduced) const {
-  const ShapeView axes = attributes_.integers("axes");
+  const ShapeView axes = parameters_.integers("axes");
   Shape extents = loop_;
-  const auto rank = static_cast<int64_t>(extents.size());
+  const int64_t rank = std::ssize(extents);
   for (int64_t axis = 0; axis < rank; ++axis) {
     if ((std::ranges::count(axes, axis - rank) != 0) != reduced) extents[axis] = 1;
   }
   return extents;
 }
 
-// To keep XLA from splitting some dimensions, Grid.call moves them behind the others, while the
-// buffers' layouts leave the memory as it was. `places` says where each dimension went.
-void Call::restore_order(ShapeView places) {
-  restored_dims_.reserve(operands_.size() + results_.size());
-  for (auto* buffers : {&operands_, &results_}) {
-    for (Buffer& buffer : *buffers) {
-      const Shape moved(buffer.dims.begin(), buffer.dims.end());
-      Shape& dims = restored_dims_.emplace_back(moved);
-      for (size_t axis = 0; axis < places.size(); ++axis) dims.at(axis) = moved.at(places[axis]);
-      buffer.dims = dims;
-    }
-  }
-}
-
-void Call::align(Buffer& buffer, ShapeView spans) {
-  require(buffer.dims.size() >= spans.size(), "a buffer has fewer dimensions than the loop shape");
-  buffer.core_size = product(buffer.dims.subspan(spans.size()));
-  buffer.strides.assign(spans.size(), 0);
-  int64_t stride = buffer.core_size;
-  for (size_t axis = spans.size(); axis-- > 0;) {
+void Call::align(Buffer& buffer) {
+  require(buffer.dims.size() >= loop_.size(), "a buffer lacks a loop dimension");
+  buffer.core = buffer.dims.subspan(loop_.size());
+  buffer.strides.assign(loop_.size(), 0);
+  int64_t stride = buffer.core_size();
+  for (size_t axis = loop_.size(); axis-- > 0;) {
     const int64_t extent = buffer.dims[axis];
-    if (spans[axis] != 0) {
-      require(loop_[axis] == kUnknown || loop_[axis] == extent,
-              "the buffers disagree about the extent of a dimension");
-      loop_[axis] = extent;
-      buffer.strides[axis] = extent == 1 ? 0 : stride;
-    }
+    if (extent == 1) continue;
+    require(loop_[axis] == 1 || loop_[axis] == extent,
+            "the buffers disagree about the extent of a dimension");
+    loop_[axis] = extent;
+    buffer.strides[axis] = stride;
     stride *= extent;
   }
 }

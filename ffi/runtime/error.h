@@ -5,7 +5,7 @@
 
 namespace gpuops {
 
-// Handlers report failure by throwing. handlers.cc turns every exception into an FFI error.
+// Ops report failure by throwing. handler.cc turns every exception into an FFI error.
 inline void require(bool condition, const char* problem) {
   if (!condition) throw std::invalid_argument(problem);
 }

@@ -7,24 +7,29 @@
 #include "numeric/number.h"
 #include "numeric/portable.h"
 #include "runtime/call.h"
+#include "runtime/error.h"
 
 namespace gpuops {
 
 // A read-only array that broadcasts to `extents`, in a form that kernels take by value.
 struct Operand {
-  // A host scalar arrives as 32-bit words: its low half, its high half and its Kind.
-  static constexpr int kScalarWords = 3;
-
   const void* data;
   DType type;
-  bool is_host_scalar;
+  bool is_host_scalar = false;
   Indexer indexer;
 
   Operand(const Buffer& buffer, ShapeView extents)
-      : data(buffer.data),
-        type(buffer.type),
-        is_host_scalar(buffer.core_size == kScalarWords),
-        indexer(extents, buffer.strides) {}
+      : data(buffer.data), type(buffer.type), indexer(extents, buffer.strides) {}
+
+  // For an operand whose core dimension holds either one element, or a host scalar as three 32-bit
+  // words: its low half, its high half and its Kind.
+  static Operand of_numbers(const Buffer& buffer, ShapeView extents) {
+    Operand operand(buffer, extents);
+    operand.is_host_scalar = buffer.core_size() != 1;
+    require(!operand.is_host_scalar || (buffer.size() == 3 && buffer.type.bytes == 4),
+            "a host scalar must be three words");
+    return operand;
+  }
 
   template <class Bits>
   GPUOPS_HOST_DEVICE const Bits* elements() const {

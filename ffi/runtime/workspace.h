@@ -12,8 +12,7 @@ namespace gpuops {
 // Scratch memory, which XLA allocates as a result that nothing reads. Its contents are arbitrary.
 class Workspace {
  public:
-  explicit Workspace(const Buffer& buffer)
-      : next_(static_cast<std::byte*>(buffer.data)), left_(buffer.size() * buffer.type.bytes) {}
+  explicit Workspace(const Call& call) : Workspace(call.result("workspace")) {}
 
   // How many more of T it can hold.
   template <class T>
@@ -33,6 +32,9 @@ class Workspace {
   }
 
  private:
+  explicit Workspace(const Buffer& buffer)
+      : next_(static_cast<std::byte*>(buffer.data)), left_(buffer.size() * buffer.type.bytes) {}
+
   template <class T>
   int64_t gap_before() const {
     return static_cast<int64_t>(-reinterpret_cast<uintptr_t>(next_) % alignof(T));

@@ -2,7 +2,7 @@
 
 import contextlib
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -92,11 +92,10 @@ def check_scalar(name: str, value: Any) -> None:
         raise ValueError(f"{name} must be a scalar, but has shape {shape}")
 
 
-def as_choice(name: str, value: Any, choices: tuple[str, ...]) -> int:
-    """Returns the place of `value` among the choices."""
+def as_choice(name: str, value: Any, choices: Sequence[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
-    return choices.index(value)
+    return str(value)
 
 
 def as_integer(name: str, value: Any, expected: str = "an integer") -> int:

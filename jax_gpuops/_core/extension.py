@@ -14,6 +14,9 @@ except ImportError as error:
         "installed copy: run Python from another folder, or use `pip install -e .`."
     ) from error
 
+# What any op lowers to on several devices, until the partitioner puts its kernels in its place.
+PARTITIONED_TARGET = "jax_gpuops_partitioned"
+
 
 def target_name(op_name: str) -> str:
     return f"jax_gpuops_{op_name}"
@@ -25,10 +28,8 @@ def export_disabled_checks() -> list[jax.export.DisabledSafetyCheck]:
     JAX exports only custom calls that it knows to be stable. Run an exported function in a process
     that has imported the same version of jax_gpuops.
     """
-    return [
-        jax.export.DisabledSafetyCheck.custom_call(target_name(name))
-        for name in _native.cpu_handlers
-    ]
+    targets = PARTITIONED_TARGET, *map(target_name, _native.cpu_handlers)
+    return [jax.export.DisabledSafetyCheck.custom_call(target) for target in targets]
 
 
 def require_kernels(op_name: str, platform: str) -> None:
@@ -62,8 +63,6 @@ def _register() -> None:
     for platform, handlers in (("cpu", _native.cpu_handlers), ("CUDA", _native.cuda_handlers)):
         for name, handler in handlers.items():
             jax.ffi.register_ffi_target(target_name(name), handler, platform=platform)
-    for name in _native.cpu_handlers:
-        jax.ffi.register_ffi_target_as_batch_partitionable(target_name(name))
 
 
 _register()

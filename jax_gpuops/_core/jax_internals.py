@@ -3,6 +3,8 @@
 They are imported on use, so that a JAX which has moved one loses only the feature that needs it.
 """
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 
@@ -27,3 +29,33 @@ def cluster_types() -> list[Any]:
     from jax._src.clusters import ClusterEnv
 
     return [each for each in ClusterEnv._cluster_types if not each.opt_in_only_method]
+
+
+def register_partitioner(
+    target: str, partition: Callable[..., Any], infer_sharding: Callable[..., Any]
+) -> None:
+    """Has XLA ask us for the per-shard program of a custom call, on the CPU and in every plugin.
+
+    `custom_partitioning` stands on the same two hooks. But it puts a Python object's address in
+    the program, which defeats `export` and the compilation cache.
+    """
+    from jax._src.xla_bridge import register_plugin_callbacks
+    from jaxlib.xla_client import register_custom_call_partitioner
+
+    register = functools.partial(
+        register_custom_call_partitioner,
+        name=target,
+        prop_user_sharding=lambda sharding, *_: sharding,
+        partition=partition,
+        infer_sharding_from_operands=infer_sharding,
+        can_side_effecting_have_replicated_sharding=False,
+    )
+    register()
+    register_plugin_callbacks(register)
+
+
+def sharding_classes() -> tuple[Any, Any]:
+    """XLA's `HloSharding`, in which a partitioner must answer, and its kinds of subgroup."""
+    from jaxlib.xla_client import HloSharding, OpSharding
+
+    return HloSharding, OpSharding.Type

@@ -18,9 +18,6 @@ from jax_gpuops._core.arguments import (
 )
 from jax_gpuops._core.units import in_unit, unit_of
 
-# The values of Kind in ffi/numeric/dtype.h.
-_UNSIGNED, _SIGNED, _FLOAT = range(3)
-
 
 class HostWords(NamedTuple):
     """Host numbers as uint32 words. They are data, so new ones compile nothing."""
@@ -35,11 +32,11 @@ Floats = HostWords | jax.Array
 def scalar_words(name: str, value: int | float) -> Array:
     """The number's two halves, and its kind."""
     if isinstance(value, float):
-        packed = struct.pack("=dI", value, _FLOAT)
+        packed = struct.pack("=dI", value, _native.float_kind)
     elif -(2**63) <= value < 0:
-        packed = struct.pack("=qI", value, _SIGNED)
+        packed = struct.pack("=qI", value, _native.signed_kind)
     elif 0 <= value < 2**64:
-        packed = struct.pack("=QI", value, _UNSIGNED)
+        packed = struct.pack("=QI", value, _native.unsigned_kind)
     else:
         raise ValueError(f"{name} must fit in 64 bits if it is an integer; pass float({name})")
     return np.frombuffer(packed, np.uint32)
@@ -92,21 +89,20 @@ def _plain(name: str, value: Any, unit: str | None) -> Any:
 
 
 def packed_floats(floats: Array) -> Floats:
-    """Flattens what `as_floats` gave. Host values travel as the halves of their float64s."""
+    """Gives each of `as_floats`' numbers a row. A host value's has the halves of its float64."""
     if isinstance(floats, np.ndarray):
         return HostWords(floats.reshape(-1).view(np.uint32).reshape(-1, 2))
-    return floats.reshape(-1)
+    return floats.reshape(-1, 1)
 
 
-def aligned(bound: Bound, rank: int) -> jax.Array:
-    """Gives a bound one leading dimension for each of x's, as `Op` expects."""
-    if isinstance(bound, HostWords):
-        return as_tail(bound, rank)
-    return jax.lax.expand_dims(bound, range(rank - bound.ndim))
+def bound_operand(bound: Bound, rank: int) -> jax.Array:
+    """Gives a bound `rank` loop dimensions, and a core one for an element or a scalar's words."""
+    array = bound.words if isinstance(bound, HostWords) else jax.lax.expand_dims(bound, [-1])
+    return jax.lax.expand_dims(array, range(rank + 1 - array.ndim))
 
 
-def as_tail(floats: Floats, rank: int) -> jax.Array:
-    """Puts all the numbers behind one leading dimension for each of x's."""
+def floats_operand(floats: Floats, rank: int) -> jax.Array:
+    """Puts the rows of `packed_floats` behind `rank` loop dimensions."""
     return jax.lax.expand_dims(
         floats.words if isinstance(floats, HostWords) else floats, range(rank)
     )

@@ -1,21 +1,26 @@
 """The smallest complete op. docs/adding-an-op.md walks through it."""
 
+from typing import Any
+
 import jax
 from jax.typing import ArrayLike
 
 from jax_gpuops._core import dispatch
 from jax_gpuops._core.arguments import as_array
 from jax_gpuops._core.op import Op
+from jax_gpuops._core.signature import Operand, Result, Signature
 from jax_gpuops._core.units import in_unit, unit_of
 
-_add = Op("add_vectors", lambda frame, a, b: [frame.array(frame.shape, a.dtype)], broadcasts=False)
-_add.define_linear(transpose=lambda cotangent: [cotangent, cotangent])
+_add = Op(
+    "add_vectors",
+    Signature([Operand("a", "T"), Operand("b", "T")], [Result("sum", "T")], broadcasts=False),
+)
+_add.define_linear(transpose=lambda sum: {"a": sum, "b": sum})
 
 
 @dispatch.jit()
-def _add_vectors(a: jax.Array, b: jax.Array) -> jax.Array:
-    (total,) = _add(a, b)
-    return total
+def _add_vectors(a: jax.Array, b: jax.Array) -> Any:
+    return _add(a=a, b=b)["sum"]
 
 
 def add_vectors(a: ArrayLike, b: ArrayLike) -> jax.Array:

@@ -56,12 +56,8 @@ def _sizes(text):
 
 def kernel_inputs(compiled):
     """The number of elements in the data operand of each kernel call, on one device."""
-    pattern = r'target="jax_gpuops_(\w+)", operand_layout_constraints=(.*)'
-    return [
-        # The fill value and the image come before the coordinates.
-        _sizes(operands)[2 if name.startswith("map_coordinates") else 0]
-        for name, operands in re.findall(pattern, compiled.as_text())
-    ]
+    pattern = r'target="jax_gpuops_\w+", operand_layout_constraints=(.*)'
+    return [_sizes(operands)[0] for operands in re.findall(pattern, compiled.as_text())]
 
 
 def _collective_results(compiled, kinds):

@@ -10,8 +10,6 @@ namespace gpuops {
 
 // sum = a + b, element by element. Integers wrap.
 struct Add {
-  static constexpr const char* kName = "add_vectors";
-
   const void* a;
   const void* b;
   void* sum;
@@ -19,12 +17,12 @@ struct Add {
   int64_t size;
 
   explicit Add(const Call& call)
-      : a(call.operand(0).data),
-        b(call.operand(1).data),
-        sum(call.result(0).data),
-        type(call.result(0).type),
-        size(call.result(0).size()) {
-    for (const Buffer* term : {&call.operand(0), &call.operand(1)}) {
+      : a(call.operand("a").data),
+        b(call.operand("b").data),
+        sum(call.result("sum").data),
+        type(call.result("sum").type),
+        size(call.result("sum").size()) {
+    for (const Buffer* term : {&call.operand("a"), &call.operand("b")}) {
       require(term->type == type && term->size() == size, "a, b and their sum must have one type");
     }
   }

@@ -4,8 +4,10 @@
 #include <cmath>
 #include <cstdint>
 
-#include "ops/order/quantile.h"
-#include "ops/order/question.h"
+#include "ops/order/clip_parameters.h"
+#include "ops/order/interpolate.h"
+#include "ops/order/moments.h"
+#include "ops/order/ordering.h"
 #include "ops/order/search.h"
 
 namespace gpuops {
@@ -20,13 +22,13 @@ class Clipper {
 
   enum class Step : uint8_t { kDone, kMoments, kMedian, kDeviation, kBounds };
 
-  GPUOPS_HOST_DEVICE void start(const Question& question) {
+  GPUOPS_HOST_DEVICE void start(const ClipParameters& parameters) {
     step_ = Step::kMoments;
     is_last_ = has_median_ = false;
     retries_ = 0;
     rounds_ = below_ = 0;
     count_ = -1;
-    kept_ = within_bounds_ = question.usable;
+    kept_ = within_bounds_ = parameters.usable;
     shift_ = 0;
     mean_ = std_ = median_ = spread_ = lower_ = upper_ = kNaN;
   }
@@ -48,7 +50,7 @@ class Clipper {
   }
 
   // After kMoments.
-  GPUOPS_HOST_DEVICE void take(const Question& question, const Moments& moments) {
+  GPUOPS_HOST_DEVICE void take(const ClipParameters& parameters, const Moments& moments) {
     const auto below = static_cast<int64_t>(moments.below);
     const auto count = static_cast<int64_t>(moments.count);
     const bool is_known = knows(below, count);
@@ -58,16 +60,16 @@ class Clipper {
       step_ = has_median_ ? Step::kDone : Step::kMedian;
       return;
     }
-    const bool clips = question.statistic == Statistic::kSigmaClip;
-    if (clips && !take_sums(moments)) return;
+    if (parameters.clips && !take_sums(moments)) return;
     below_ = below;
     count_ = count;
     median_ = kNaN;
     has_median_ = count == 0;
-    if (!clips) {
-      const bool exists = count > 0 && (question.ignore_nan || count == question.length);
+    if (!parameters.clips) {
+      const bool exists = count > 0 && (parameters.ignore_nan || count == parameters.length);
       step_ = exists ? Step::kMedian : Step::kDone;
-    } else if (!has_median_ && (is_last_ || !question.centers_on_mean || question.spreads_by_mad)) {
+    } else if (!has_median_ &&
+               (is_last_ || !parameters.centers_on_mean || parameters.spreads_by_mad)) {
       step_ = Step::kMedian;
     } else {
       step_ = is_last_ ? Step::kDone : Step::kBounds;
@@ -75,16 +77,15 @@ class Clipper {
   }
 
   // After kMedian or kDeviation, with the keys of ranks() in ordering().
-  GPUOPS_HOST_DEVICE void take(const Question& question, uint64_t first, uint64_t second) {
-    const bool clips = question.statistic == Statistic::kSigmaClip;
+  GPUOPS_HOST_DEVICE void take(const ClipParameters& parameters, uint64_t first, uint64_t second) {
     const bool deviations = step_ == Step::kDeviation;
     const auto value = [&](uint64_t key) {
-      return deviations ? std::bit_cast<double>(key) : question.codec.value(key);
+      return deviations ? std::bit_cast<double>(key) : parameters.codec.value(key);
     };
     const double middle = interpolate(value(first), value(second), 0.5);
     if (deviations) {
       spread_ = kMadToStd * middle;
-      step_ = clips ? Step::kBounds : Step::kDone;
+      step_ = parameters.clips ? Step::kBounds : Step::kDone;
       return;
     }
     median_ = middle;
@@ -92,30 +93,30 @@ class Clipper {
     if (is_last_ || !is_finite(median_)) {
       step_ = Step::kDone;
     } else {
-      step_ = question.spreads_by_mad ? Step::kDeviation : Step::kBounds;
+      step_ = parameters.spreads_by_mad ? Step::kDeviation : Step::kBounds;
     }
   }
 
   // After kBounds, which needs no data.
-  GPUOPS_HOST_DEVICE void move_bounds(const Question& question, int64_t slice) {
-    const double center = question.centers_on_mean ? mean_ : median_;
-    lower_ = center - spread_ * question.sigma_lower.at(slice);
-    upper_ = center + spread_ * question.sigma_upper.at(slice);
-    within_bounds_ = common(question.usable, question.codec.between(lower_, upper_));
+  GPUOPS_HOST_DEVICE void move_bounds(const ClipParameters& parameters, int64_t slice) {
+    const double center = parameters.centers_on_mean ? mean_ : median_;
+    lower_ = center - spread_ * parameters.sigma_lower.at(slice);
+    upper_ = center + spread_ * parameters.sigma_upper.at(slice);
+    within_bounds_ = common(parameters.usable, parameters.codec.between(lower_, upper_));
     // In astropy nothing lies within a NaN bound, so that round is the last too.
-    is_last_ = (++rounds_ == question.most_rounds) | !(lower_ <= upper_);
+    is_last_ = (++rounds_ == parameters.most_rounds) | !(lower_ <= upper_);
     kept_ = is_last_ ? within_bounds_ : common(kept_, within_bounds_);
     step_ = Step::kMoments;
   }
 
-  GPUOPS_HOST_DEVICE void answer(const Question& question, int64_t slice) const {
-    if (question.statistic == Statistic::kMadStd) return question.values.store(slice, spread_);
-    question.lower_bounds.store(slice, rounded_up(question, lower_));
-    question.upper_bounds.store(slice, -rounded_up(question, -upper_));
-    question.means.store(slice, mean_);
-    question.medians.store(slice, median_);
-    question.stds.store(slice, std_);
-    question.counts.store(slice, count_);
+  GPUOPS_HOST_DEVICE void answer(const ClipParameters& parameters, int64_t slice) const {
+    if (!parameters.clips) return parameters.stds.store(slice, spread_);
+    parameters.lower_bounds.store(slice, rounded_up(parameters, lower_));
+    parameters.upper_bounds.store(slice, -rounded_up(parameters, -upper_));
+    parameters.means.store(slice, mean_);
+    parameters.medians.store(slice, median_);
+    parameters.stds.store(slice, std_);
+    parameters.counts.store(slice, count_);
   }
 
  private:
@@ -129,9 +130,9 @@ class Clipper {
 
   // Rounded inward, float32 bounds still give the mask. Among integers that float32 skips, they
   // would not, and might cross, so there they are left to round to nearest.
-  GPUOPS_HOST_DEVICE static double rounded_up(const Question& question, double bound) {
-    const bool skips = !question.codec.type().is_float() && std::fabs(bound) > 0x1p24;
-    if (question.lower_bounds.type.bytes == 8 || skips || bound != bound) return bound;
+  GPUOPS_HOST_DEVICE static double rounded_up(const ClipParameters& parameters, double bound) {
+    const bool skips = !parameters.codec.type().is_float() && std::fabs(bound) > 0x1p24;
+    if (parameters.lower_bounds.type.bytes == 8 || skips || bound != bound) return bound;
     return KeyCodec::value_as<uint32_t>(kFloat32, Format<uint32_t>(kFloat32).ceil_key(bound)) + 0.0;
   }
 

@@ -19,7 +19,7 @@ struct HistogramShape {
   GPUOPS_HOST_DEVICE int most_parts() const { return words() / Moments::kWords; }
 };
 
-// The progress of one question about one slice that is spread over devices. It is the state of an
+// The progress of one statistic of one slice that is spread over devices. It is the state of an
 // XLA loop, starts as zeros, and is the same on every device.
 class DistributedState {
  public:
@@ -36,53 +36,44 @@ class DistributedState {
   GPUOPS_HOST_DEVICE const Search& search(int index) const { return searches_[index]; }
   GPUOPS_HOST_DEVICE int histograms() const { return searches_[0].low == searches_[1].low ? 1 : 2; }
 
-  // Takes the sum of the last pass's histograms, and answers if that was the last one needed.
-  GPUOPS_HOST_DEVICE void advance(const Question& question, int64_t task, HistogramShape shape,
-                                  const double* histogram) {
-    if (question.statistic == Statistic::kQuantile) {
-      advance_quantile(question, task, shape, histogram);
-    } else {
-      advance_clip(question, task, shape, histogram);
-    }
-    ++passes_;
-  }
-
- private:
-  GPUOPS_HOST_DEVICE void advance_quantile(const Question& question, int64_t task,
-                                           HistogramShape shape, const double* histogram) {
+  // Both take the sum of the last pass's histograms, and write the results if that was the last.
+  GPUOPS_HOST_DEVICE void advance(const QuantileParameters& parameters, int64_t task,
+                                  HistogramShape shape, const double* histogram) {
+    const int64_t pass = passes_++;
     // The first histogram does not depend on the ranks, so its pass can count the NaNs too.
-    if (passes_ == 0) return start_searches(question, {});
-    if (passes_ == 1) below_last_key_ = static_cast<int64_t>(histogram[shape.count_word()]);
-    const int64_t count = question.q.count();
-    const Quantile quantile(question, task / count, task % count, below_last_key_);
-    if (passes_ == 1 && quantile.exists()) start_searches(question, quantile.ranks());
+    if (pass == 0) return start_searches(parameters.codec, {});
+    if (pass == 1) below_last_key_ = static_cast<int64_t>(histogram[shape.count_word()]);
+    const int64_t count = parameters.q.count();
+    const Quantile quantile(parameters, task / count, task % count, below_last_key_);
+    if (pass == 1 && quantile.exists()) start_searches(parameters.codec, quantile.ranks());
     if (!quantile.exists()) searches_[0] = searches_[1] = Search::found(0);
     narrow(shape, histogram);
     if (is_done()) quantile.answer(searches_[0].low, searches_[1].low);
   }
 
-  GPUOPS_HOST_DEVICE void advance_clip(const Question& question, int64_t slice,
-                                       HistogramShape shape, const double* histogram) {
-    if (passes_ == 0) {
-      clipper_.start(question);
+  GPUOPS_HOST_DEVICE void advance(const ClipParameters& parameters, int64_t slice,
+                                  HistogramShape shape, const double* histogram) {
+    if (passes_++ == 0) {
+      clipper_.start(parameters);
     } else if (wants_moments()) {
       Moments total{};
       for (int part = 0; part < shape.most_parts(); ++part, histogram += Moments::kWords) {
         total = total + Moments{histogram[0], histogram[1], histogram[2], histogram[3]};
       }
-      clipper_.take(question, total);
+      clipper_.take(parameters, total);
     } else if (!is_done()) {
       narrow(shape, histogram);
       if (!is_done()) return;
-      clipper_.take(question, searches_[0].low, searches_[1].low);
+      clipper_.take(parameters, searches_[0].low, searches_[1].low);
     }
-    if (clipper_.step() == Clipper::Step::kBounds) clipper_.move_bounds(question, slice);
-    if (clipper_.step() == Clipper::Step::kDone) return clipper_.answer(question, slice);
-    if (!wants_moments()) start_searches(question, clipper_.ranks());
+    if (clipper_.step() == Clipper::Step::kBounds) clipper_.move_bounds(parameters, slice);
+    if (clipper_.step() == Clipper::Step::kDone) return clipper_.answer(parameters, slice);
+    if (!wants_moments()) start_searches(parameters.codec, clipper_.ranks());
   }
 
-  GPUOPS_HOST_DEVICE void start_searches(const Question& question, Ranks ranks) {
-    const uint64_t last = ordering().last_key(question.codec);
+ private:
+  GPUOPS_HOST_DEVICE void start_searches(const KeyCodec& codec, Ranks ranks) {
+    const uint64_t last = ordering().last_key(codec);
     searches_[0] = Search::within(0, last, {ranks.first, 0});
     searches_[1] = Search::within(0, last, {ranks.first + ranks.gap, 0});
   }

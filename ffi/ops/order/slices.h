@@ -8,14 +8,14 @@
 
 namespace gpuops {
 
-// The first operand, as the slices along the call's `axes`. They are read where they lie.
+// x, as the slices along the call's `axes`. They are read where they lie.
 struct Slices {
   const void* data;
   KeyCodec codec;
   int64_t count;
   int64_t length;
   Indexer start;       // Of a slice in x, which may be broadcast along mapped dimensions.
-  Indexer flat_start;  // Of a slice in the loop shape, and so in a mask.
+  Indexer flat_start;  // Of a slice in an array that spans the loop, such as a mask.
   Indexer element;     // From the start of its slice, in either.
 
   explicit Slices(const Call& call);
@@ -35,6 +35,9 @@ struct Slices {
  private:
   Slices(const Call& call, const Shape& kept, const Shape& reduced);
 };
+
+// The result that has a byte for each element of the slices.
+uint8_t* mask_of(const Call& call);
 
 // Where in a slice the j-th key of a sample lies. Each stretch of the slice gives one, from a
 // place that does not follow any period in the data.

@@ -1,4 +1,4 @@
-// Answers a question about a slice that is too long to sort, by passes over it.
+// Finds the statistics of a slice that is too long to sort, by passes over it.
 #pragma once
 
 #include <algorithm>
@@ -56,28 +56,24 @@ struct SelectState {
 template <class Executor>
 class Solver {
  public:
-  GPUOPS_KERNEL Solver(Executor& executor, const Question& question, int64_t slice)
-      : executor_(executor), state_(executor.state()), question_(question), slice_(slice) {}
+  GPUOPS_KERNEL Solver(Executor& executor, const KeyCodec& codec)
+      : executor_(executor), state_(executor.state()), codec_(codec) {}
 
-  // Afterwards the state's clipper tells what a sigma clip keeps.
-  GPUOPS_KERNEL void solve() { question_.statistic == Statistic::kQuantile ? quantiles() : clip(); }
-
- private:
-  GPUOPS_KERNEL void quantiles() {
+  GPUOPS_KERNEL void solve(const QuantileParameters& parameters, int64_t slice) {
     constexpr int64_t kGroup = Executor::State::kMostBrackets;
     const Ordering ordering = Ordering::by_value();
-    for (int64_t first = 0; first < question_.q.count(); first += kGroup) {
-      const auto count = static_cast<int>(std::min(question_.q.count() - first, int64_t{kGroup}));
+    for (int64_t first = 0; first < parameters.q.count(); first += kGroup) {
+      const auto count = static_cast<int>(std::min(parameters.q.count() - first, int64_t{kGroup}));
       const auto quantile = [&](int i) {
-        return Quantile(question_, slice_, first + i, state_.below_last_key);
+        return Quantile(parameters, slice, first + i, state_.below_last_key);
       };
       executor_.each(count, [&](int i) {
-        state_.fractions[i] = Quantile::fraction(question_, slice_, first + i);
+        state_.fractions[i] = Quantile::fraction(parameters, slice, first + i);
         state_.guesses[i] = {};
       });
       if (executor_.sample_size() > 0) {
-        bracket(ordering, count, question_.codec.type().is_float());
-      } else if (first == 0 && question_.codec.type().is_float()) {
+        bracket(ordering, count, codec_.type().is_float());
+      } else if (first == 0 && codec_.type().is_float()) {
         executor_.filter(ordering, 0);
       }
       executor_.each(count, [&](int i) {
@@ -91,10 +87,11 @@ class Solver {
     }
   }
 
-  GPUOPS_KERNEL void clip() {
+  // Afterwards the state's clipper tells what a sigma clip keeps.
+  GPUOPS_KERNEL void solve(const ClipParameters& parameters, int64_t slice) {
     Clipper& clipper = state_.clipper;
     executor_.each(1, [&](int) {
-      clipper.start(question_);
+      clipper.start(parameters);
       state_.guesses[0] = {};
     });
     while (clipper.step() != Clipper::Step::kDone) {
@@ -104,29 +101,29 @@ class Solver {
       if (sums) {
         moments = executor_.moments(ordering);
       } else {
-        find(ordering, clipper.ranks());
+        find(ordering, clipper.ranks(), parameters.length);
       }
       executor_.each(1, [&](int) {
         if (sums) {
-          clipper.take(question_, moments);
+          clipper.take(parameters, moments);
         } else {
-          clipper.take(question_, state_.searches[0].low, state_.searches[0].high);
+          clipper.take(parameters, state_.searches[0].low, state_.searches[0].high);
         }
         if (ordering.by_deviation) state_.guesses[0] = {};
-        if (clipper.step() == Clipper::Step::kBounds) clipper.move_bounds(question_, slice_);
+        if (clipper.step() == Clipper::Step::kBounds) clipper.move_bounds(parameters, slice);
         if (clipper.step() == Clipper::Step::kDone && executor_.answers()) {
-          clipper.answer(question_, slice_);
+          clipper.answer(parameters, slice);
         }
       });
     }
   }
 
+ private:
   // The median moves little between rounds, so one bracket often serves them all.
-  GPUOPS_KERNEL void find(const Ordering& ordering, Ranks ranks) {
+  GPUOPS_KERNEL void find(const Ordering& ordering, Ranks ranks, int64_t length) {
     if (executor_.sample_size() > 0 && (ordering.by_deviation || !state_.guesses[0].holds(ranks))) {
-      executor_.each(1, [&](int) {
-        state_.fractions[0] = static_cast<double>(ranks.first) / question_.length;
-      });
+      executor_.each(1,
+                     [&](int) { state_.fractions[0] = static_cast<double>(ranks.first) / length; });
       bracket(ordering, 1, false);
     }
     executor_.each(1, [&](int) { state_.searches[0] = search_for(ordering, ranks, 0); });
@@ -143,7 +140,7 @@ class Solver {
       const double fraction = given > 0 ? std::min(given, 1.0) : 0;
       const double reach = kBracketReach * std::sqrt(size * fraction * (1 - fraction)) + 2;
       const double rank = fraction * size + (i % 2 == 0 ? -reach : reach);
-      const uint64_t last = ordering.last_key(question_.codec);
+      const uint64_t last = ordering.last_key(codec_);
       state_.searches[i] = rank < 0 ? Search::found(0)
                            : rank >= size
                                ? Search::found(last - of_numbers)
@@ -173,7 +170,7 @@ class Solver {
 
   GPUOPS_KERNEL Search search_for(const Ordering& ordering, Ranks ranks, int index) const {
     const Bracket& guess = state_.guesses[index];
-    if (!guess.holds(ranks)) return Search::within(0, ordering.last_key(question_.codec), ranks);
+    if (!guess.holds(ranks)) return Search::within(0, ordering.last_key(codec_), ranks);
     const Bracket& inner = state_.brackets[index];
     if (inner.holds(ranks)) {
       return Search::within(inner.low, inner.high, {ranks.first - inner.below, ranks.gap},
@@ -198,8 +195,7 @@ class Solver {
 
   Executor& executor_;
   typename Executor::State& state_;
-  const Question& question_;
-  int64_t slice_;
+  const KeyCodec& codec_;
 };
 
 }  // namespace gpuops

@@ -1,4 +1,4 @@
-// Short slices are sorted, after which every step of a question is a look-up.
+// Short slices are sorted, after which every step of a statistic is a look-up.
 #pragma once
 
 #include <algorithm>
@@ -26,17 +26,16 @@ constexpr void for_each_comparator(int length, Exchange exchange) {
 template <class Key, int kStride>
 class SortedSlice {
  public:
-  GPUOPS_HOST_DEVICE SortedSlice(const Question& question, int64_t slice, const Key* keys)
-      : question_(question), slice_(slice), keys_(keys), length_(question.length) {}
+  GPUOPS_HOST_DEVICE SortedSlice(const KeyCodec& codec, const Key* keys, int length)
+      : codec_(codec), keys_(keys), length_(length) {}
 
-  // Returns what a sigma clip keeps.
-  GPUOPS_HOST_DEVICE KeyRange solve() const {
-    if (question_.statistic != Statistic::kQuantile) return clip();
+  // Both return the keys that a mask keeps. Quantiles have no mask.
+  GPUOPS_HOST_DEVICE KeyRange solve(const QuantileParameters& parameters, int64_t slice) const {
     int numbers = length_;
-    while (numbers > 0 && at(numbers - 1) == question_.codec.last_key()) --numbers;
+    while (numbers > 0 && at(numbers - 1) == codec_.last_key()) --numbers;
     GPUOPS_ROLLED
-    for (int64_t index = 0; index < question_.q.count(); ++index) {
-      const Quantile quantile(question_, slice_, index, numbers);
+    for (int64_t index = 0; index < parameters.q.count(); ++index) {
+      const Quantile quantile(parameters, slice, index, numbers);
       const auto rank = static_cast<int>(quantile.ranks().first);
       const bool exists = quantile.exists();
       quantile.answer(exists ? at(rank) : 0, exists ? at(rank + quantile.ranks().gap) : 0);
@@ -44,12 +43,9 @@ class SortedSlice {
     return {};
   }
 
- private:
-  GPUOPS_HOST_DEVICE Key at(int rank) const { return keys_[int64_t{rank} * kStride]; }
-
-  GPUOPS_HOST_DEVICE KeyRange clip() const {
+  GPUOPS_HOST_DEVICE KeyRange solve(const ClipParameters& parameters, int64_t slice) const {
     Clipper clipper;
-    clipper.start(question_);
+    clipper.start(parameters);
     int first = 0;
     int end = 0;
     while (clipper.step() != Clipper::Step::kDone) {
@@ -57,22 +53,25 @@ class SortedSlice {
       for (first = 0; first < length_ && at(first) < ordering.kept.low;) ++first;
       for (end = length_; end > first && at(end - 1) > ordering.kept.high;) --end;
       const bool known = clipper.knows(first, end - first);
-      clipper.take(question_, moments(ordering, first, end, known));
+      clipper.take(parameters, moments(ordering, first, end, known));
       while (clipper.step() == Clipper::Step::kMedian ||
              clipper.step() == Clipper::Step::kDeviation) {
         const KeyRange keys = find(clipper.ordering(), clipper.ranks(), first, end);
-        clipper.take(question_, keys.low, keys.high);
+        clipper.take(parameters, keys.low, keys.high);
       }
-      if (clipper.step() == Clipper::Step::kBounds) clipper.move_bounds(question_, slice_);
+      if (clipper.step() == Clipper::Step::kBounds) clipper.move_bounds(parameters, slice);
     }
-    clipper.answer(question_, slice_);
+    clipper.answer(parameters, slice);
     return clipper.kept();
   }
+
+ private:
+  GPUOPS_HOST_DEVICE Key at(int rank) const { return keys_[int64_t{rank} * kStride]; }
 
   GPUOPS_HOST_DEVICE Moments moments(const Ordering& ordering, int first, int end,
                                      bool counts_only) const {
     Moments sums{static_cast<double>(first), static_cast<double>(end - first), 0, 0};
-    question_.codec.with_values([&](auto value_of) {
+    codec_.with_values([&](auto value_of) {
       for (int rank = counts_only ? end : first; rank < end; ++rank) {
         const double offset = value_of(at(rank)) - ordering.center;
         sums.sum += offset;
@@ -90,16 +89,15 @@ class SortedSlice {
     KeyRange found{};
     GPUOPS_ROLLED
     while (end - first > rank) {
-      const uint64_t left = ordering.deviation(question_.codec, at(first));
-      const uint64_t right = ordering.deviation(question_.codec, at(end - 1));
+      const uint64_t left = ordering.deviation(codec_, at(first));
+      const uint64_t right = ordering.deviation(codec_, at(end - 1));
       found = {std::max(left, right), found.low};
       left > right ? ++first : --end;
     }
     return {found.low, ranks.gap == 0 ? found.low : found.high};
   }
 
-  const Question& question_;
-  int64_t slice_;
+  const KeyCodec& codec_;
   const Key* keys_;
   int length_;
 };

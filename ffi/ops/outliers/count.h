@@ -6,7 +6,7 @@
 #include "runtime/backends.h"
 #include "runtime/call.h"
 #include "runtime/index_array.h"
-#include "runtime/shard.h"
+#include "runtime/padding.h"
 
 namespace gpuops {
 
@@ -37,19 +37,17 @@ struct Counters {
 
 // The number of elements outside center ± radius, along the dimensions that the result lacks.
 struct Count {
-  static constexpr const char* kName = "notnear_count";
-
   Predicate predicate;
   Repetition repetition;
-  Shard shard;
+  Padding padding;
   Counters counters;
 
   explicit Count(const Call& call)
       : predicate(call),
-        repetition(
-            Repetition::find(call.loop(), {&call.operand(1), &call.operand(2), &call.result(0)})),
-        shard(call),
-        counters(call.result(0), call.loop(), varying_rank({&call.result(0)})) {}
+        repetition(Repetition::find(call.loop(), {&call.operand("center"), &call.operand("radius"),
+                                                  &call.result("counts")})),
+        padding(call),
+        counters(call.result("counts"), call.loop(), varying_rank({&call.result("counts")})) {}
 
   void run(const ThreadPool& pool) const;
   void run(CudaStream stream) const;

@@ -5,7 +5,6 @@
 #include "runtime/call.h"
 #include "runtime/index_array.h"
 #include "runtime/operand.h"
-#include "runtime/shard.h"
 
 namespace gpuops {
 
@@ -17,10 +16,7 @@ struct Listing {
   int64_t segments = 0;
   int64_t segment_length = 0;
   int64_t capacity = 0;
-  // On a grid a segment has a count in each cell. All but the first are 0.
-  int64_t cells = 0;
   IndexArray counts;
-  Shard shard;
 
   explicit Listing(const Call& call);
 
@@ -41,10 +37,8 @@ struct Listing {
       Bits* list = static_cast<Bits*>(values_) + first_slot;
       each([&](int i, uint32_t rank) { list[rank] = values[i]; });
     }
-    if (is_part_) {
-      each([&](int i, uint32_t) {
-        indices[i] = whole_segment_.remainder(shard.global_index(indices[i]));
-      });
+    if (segments > 1) {
+      each([&](int i, uint32_t) { indices[i] = segment_divisor_.remainder(indices[i]); });
     }
     GPUOPS_ROLLED
     for (int axis = dimension_count_ - 1; axis > 0; --axis) {
@@ -67,7 +61,7 @@ struct Listing {
     if (values_ != nullptr) static_cast<Bits*>(values_)[slot] = 0;
     GPUOPS_ROLLED
     for (int i = 0; i < dimension_count_; ++i) {
-      dimensions_[i].indices.store(slot, dimensions_[i].padding);
+      dimensions_[i].indices.store(slot, dimensions_[i].unused);
     }
   }
 
@@ -75,14 +69,11 @@ struct Listing {
   struct Dimension {
     IndexArray indices;
     Divisor extent;
-    int64_t padding = 0;
+    int64_t unused = 0;  // What an unused slot holds.
   };
 
   void* values_ = nullptr;
-  // Whether the loop shape has several segments or is a shard, so that an index is not yet a
-  // position.
-  bool is_part_ = false;
-  Divisor whole_segment_;
+  Divisor segment_divisor_;
   int dimension_count_ = 0;
   Dimension dimensions_[kMostDimensions];
 };

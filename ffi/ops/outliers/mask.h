@@ -11,17 +11,16 @@ namespace gpuops {
 
 // One byte per element: is it outside center ± radius?
 struct Mask {
-  static constexpr const char* kName = "notnear_center";
-
   Predicate predicate;
   Repetition repetition;
   uint8_t* flags;
 
   explicit Mask(const Call& call)
       : predicate(call),
-        repetition(Repetition::find(call.loop(), {&call.operand(1), &call.operand(2)})),
-        flags(static_cast<uint8_t*>(call.result(0).data)) {
-    require(call.result(0).size() == predicate.size, "the mask must have the loop shape");
+        repetition(
+            Repetition::find(call.loop(), {&call.operand("center"), &call.operand("radius")})),
+        flags(static_cast<uint8_t*>(call.result("mask").data)) {
+    require(call.result("mask").size() == predicate.size, "the mask must have the loop shape");
   }
 
   void run(const ThreadPool& pool) const;

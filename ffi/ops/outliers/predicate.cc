@@ -18,15 +18,15 @@ size_t varying_rank(std::initializer_list<const Buffer*> buffers) {
 }
 
 Predicate::Predicate(const Call& call)
-    : Predicate(call, varying_rank({&call.operand(1), &call.operand(2)})) {}
+    : Predicate(call, varying_rank({&call.operand("center"), &call.operand("radius")})) {}
 
 Predicate::Predicate(const Call& call, size_t run_rank)
     : size(product(call.loop())),
-      flag_nan(call.attributes().integer("flag_nan") != 0),
+      flag_nan(call.parameters().flag("flag_nan")),
       run(product(call.loop().subspan(run_rank))),
-      x(call.operand(0), call.loop()),
-      center(call.operand(1), call.loop().first(run_rank)),
-      radius(call.operand(2), call.loop().first(run_rank)) {}
+      x(call.operand("x"), call.loop()),
+      center(Operand::of_numbers(call.operand("center"), call.loop().first(run_rank))),
+      radius(Operand::of_numbers(call.operand("radius"), call.loop().first(run_rank))) {}
 
 Repetition Repetition::find(ShapeView loop, std::initializer_list<const Buffer*> buffers) {
   Repetition best;

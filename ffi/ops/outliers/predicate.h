@@ -13,7 +13,7 @@ namespace gpuops {
 // The number of leading dimensions that hold all of the buffers' variation.
 size_t varying_rank(std::initializer_list<const Buffer*> buffers);
 
-// "Is x outside center ± radius?" for every element of a call's loop shape, in row-major order.
+// "Is x outside center ± radius?" for every element of a call, in row-major order.
 // A *run* is a stretch of consecutive elements that share their bounds by broadcasting.
 struct Predicate {
   int64_t size;
@@ -23,7 +23,6 @@ struct Predicate {
   Operand center;  // Indexed by run.
   Operand radius;  // Indexed by run.
 
-  // Takes x, center and radius from the call's first three operands.
   explicit Predicate(const Call& call);
 
   template <class Bits>

@@ -6,22 +6,23 @@
 #include "ops/outliers/predicate.h"
 #include "runtime/backends.h"
 #include "runtime/call.h"
+#include "runtime/padding.h"
 #include "runtime/workspace.h"
 
 namespace gpuops {
 
 // The count, indices and values of the elements outside center ± radius, in row-major order.
 struct Select {
-  static constexpr const char* kName = "notnear_select";
   // The CUDA kernel needs 8 bytes of workspace for each span, which is never shorter than this.
   static constexpr int64_t kShortestSpan = 2048;
 
   Predicate predicate;
+  Padding padding;
   Listing listing;
   Workspace workspace;
 
   explicit Select(const Call& call)
-      : predicate(call), listing(call), workspace(call.results().back()) {}
+      : predicate(call), padding(call), listing(call), workspace(call) {}
 
   void run(const ThreadPool& pool) const;
   void run(CudaStream stream) const;

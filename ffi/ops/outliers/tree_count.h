@@ -21,11 +21,11 @@ struct Leaf {
   int64_t size;  // Of one batch element.
   int64_t first_chunk;
   DType type;
-  // Bit i says whether the leaf spans dimension i of the loop shape, counted from the end.
+  // Bit i says whether the leaf spans loop dimension i, counted from the end.
   uint32_t mapped;
 };
 
-// What the leaves have in common. The loop shape holds only the batch elements of any vmap.
+// What the leaves have in common. The loop dimensions are those of any vmap.
 struct TreeQuery {
   static constexpr int kMostMaps = 16;
 
@@ -74,35 +74,33 @@ GPUOPS_HOST_DEVICE int64_t leaf_of_chunk(const Leaf* leaves, int64_t count, int6
   return first;
 }
 
-// The number of elements outside center ± radius in each operand but those two, which come last.
+// The number of elements outside center ± radius in each leaf.
 struct TreeCount {
-  static constexpr const char* kName = "tree_notnear_count";
-
   TreeQuery query;
   int64_t batch_size;
   std::vector<Leaf> leaves;
   int64_t chunk_count = 0;
 
   explicit TreeCount(const Call& call)
-      : query{{call.operand(call.operands().size() - 2), call.loop()},
-              {call.operands().back(), call.loop()},
-              call.attributes().integer("flag_nan") != 0,
-              static_cast<int64_t>(call.operands().size()) - 2},
+      : query{Operand::of_numbers(call.operand("center"), call.loop()),
+              Operand::of_numbers(call.operand("radius"), call.loop()),
+              call.parameters().flag("flag_nan"), std::ssize(call.operands("leaves"))},
         batch_size(product(call.loop())) {
     const ShapeView loop = call.loop();
     require(loop.size() <= TreeQuery::kMostMaps, "vmap is nested more than 16 deep");
-    require(call.result(0).size() == batch_size * query.leaf_count, "each leaf needs one count");
+    require(call.result("counts").size() == batch_size * query.leaf_count,
+            "each leaf needs one count");
     for (size_t axis = loop.size(); axis-- > 0;) query.extents[query.rank++] = Divisor(loop[axis]);
     int64_t largest = 0;
     leaves.reserve(query.leaf_count);
-    for (const Buffer& buffer : call.operands().first(query.leaf_count)) {
+    for (const Buffer& buffer : call.operands("leaves")) {
       uint32_t mapped = 0;
       for (const int64_t stride : buffer.strides) mapped = mapped << 1 | (stride != 0);
-      leaves.push_back({buffer.data, buffer.core_size, chunk_count, buffer.type, mapped});
-      chunk_count += ceil_div(buffer.core_size * buffer.type.bytes, kChunkBytes);
-      largest = std::max(largest, buffer.core_size);
+      leaves.push_back({buffer.data, buffer.core_size(), chunk_count, buffer.type, mapped});
+      chunk_count += ceil_div(buffer.core_size() * buffer.type.bytes, kChunkBytes);
+      largest = std::max(largest, buffer.core_size());
     }
-    query.counts = IndexArray(call.result(0), largest);
+    query.counts = IndexArray(call.result("counts"), largest);
   }
 
   void run(const ThreadPool& pool) const;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 
 #include "ops/resample/sampler.h"
 #include "runtime/backends.h"
@@ -11,12 +12,17 @@
 
 namespace gpuops {
 
+inline constexpr Choice<Mode> kModes[] = {{"constant", Mode::kConstant},
+                                          {"nearest", Mode::kNearest},
+                                          {"wrap", Mode::kWrap},
+                                          {"mirror", Mode::kMirror},
+                                          {"reflect", Mode::kReflect}};
+
 // The values of 2-D images at given coordinates.
 //
-// The operands are the fill value, the images, and the coordinates. Those are either one array with
-// both along the call's axis, so that it need not be split by a copy, or two.
+// The coordinates are either two arrays, or one with both along the call's axis, so that it need
+// not be split by a copy.
 struct Sample {
-  static constexpr const char* kName = "map_coordinates";
   static constexpr int64_t kLongestSide = int64_t{1} << 28;
 
   Operand fill;
@@ -31,7 +37,7 @@ struct Sample {
   bool is_linear;
   Mode mode;
 
-  explicit Sample(const Call& call) : Sample(call, call.kept_extents()) {}
+  explicit Sample(const Call& call) : Sample(call, call.kept_extents(), coordinates(call)) {}
 
   // Calls `body(sampler)` with the Sampler for these dtypes.
   template <class Body>
@@ -55,40 +61,45 @@ struct Sample {
   void run(CudaStream stream) const;
 
  private:
-  Sample(const Call& call, const Shape& extents)
-      : fill(call.operand(0), extents),
-        images(call.operand(1), extents),
-        ys(call.operand(2), extents),
-        xs(call.operands().back(), extents),
-        result(call.result(0).data),
+  static std::span<const Buffer> coordinates(const Call& call) {
+    const std::span<const Buffer> arrays = call.operands("coordinates");
+    require(arrays.size() == 1 || arrays.size() == 2, "the coordinates must be one array or two");
+    return arrays;
+  }
+
+  Sample(const Call& call, const Shape& extents, std::span<const Buffer> coordinates)
+      : fill(call.operand("fill"), extents),
+        images(call.operand("image"), extents),
+        ys(coordinates.front(), extents),
+        xs(coordinates.back(), extents),
+        result(call.result("samples").data),
         size(product(extents)),
         row_length(extents.empty() ? 1 : extents.back()),
-        is_linear(call.attributes().integer("order") == 1),
-        mode(static_cast<Mode>(call.attributes().integer("mode"))) {
-    const ShapeView dims = call.operand(1).dims;
-    require(dims.size() == extents.size() + 2, "an image must have two dimensions");
-    for (const int64_t side : dims.last(2)) {
+        is_linear(call.parameters().integer("order") == 1),
+        mode(call.parameters().choice("mode", kModes)) {
+    const ShapeView sides = call.operand("image").core;
+    require(sides.size() == 2, "an image must have two dimensions");
+    for (const int64_t side : sides) {
       require(side <= kLongestSide && (side > 0 || size == 0), "an image's side is out of range");
     }
-    height = static_cast<int>(dims[dims.size() - 2]);
-    width = static_cast<int>(dims.back());
+    height = static_cast<int>(sides[0]);
+    width = static_cast<int>(sides[1]);
     require(ys.type == xs.type &&
                 (ys.type == kFloat64 || (ys.type == kFloat32 && images.type.bytes < 8)),
             "the coordinates must be float32 or float64, and as wide as the image");
-    require(fill.type == images.type && call.result(0).type == images.type &&
-                call.result(0).size() == size,
+    require(fill.type == images.type && call.result("samples").type == images.type &&
+                call.result("samples").size() == size,
             "the result does not fit the image and the coordinates");
-    if (call.operands().size() == 3) {
-      const size_t axis = extents.size() + call.attributes().integers("axes")[0];
-      require(call.operand(2).dims[axis] == 2, "there must be two coordinates");
-      xs.data = static_cast<const char*>(xs.data) + call.operand(2).strides[axis] * xs.type.bytes;
+    if (coordinates.size() == 1) {
+      const size_t axis = extents.size() + call.parameters().integers("axes")[0];
+      require(coordinates[0].dims[axis] == 2, "there must be two coordinates");
+      xs.data = static_cast<const char*>(xs.data) + coordinates[0].strides[axis] * xs.type.bytes;
     }
   }
 };
 
 // Sample, with float32 images filtered by a GPU's texture units.
 struct SampleTexture {
-  static constexpr const char* kName = "map_coordinates_texture";
   // A replayed graph would use a texture that has been destroyed.
   static constexpr bool kStaysOutOfGraphs = true;
   // What CUDA allows a texture in linear memory, and the alignment that suits every GPU.
@@ -102,7 +113,7 @@ struct SampleTexture {
   Workspace workspace;
 
   explicit SampleTexture(const Call& call)
-      : sample(call), pixel_count(call.operand(1).size()), workspace(call.results().back()) {
+      : sample(call), pixel_count(call.operand("image").size()), workspace(call) {
     require(sample.images.type == kFloat32 && sample.is_linear, "only float32 can be filtered");
     require(sample.height <= kTallest && sample.width <= kWidest,
             "the image is too large for a texture; leave hardware_filter off");

@@ -11,7 +11,7 @@
 
 namespace gpuops {
 
-// What lies beyond an image's edge. Numbered as in jax_gpuops/_ops/resample/by_gather.py.
+// What lies beyond an image's edge.
 enum class Mode : uint8_t { kConstant, kNearest, kWrap, kMirror, kReflect };
 
 // The two pixels that a coordinate lies between, in one dimension.

@@ -20,9 +20,12 @@ from jax_gpuops._core.arguments import (
     index_dtype,
     wide_float,
 )
-from jax_gpuops._core.scalars import Floats, as_floats, as_tail, packed_floats
-from jax_gpuops._ops.order.quantile import Axis, nanmedian
-from jax_gpuops._ops.order.statistics import Statistic, statistics_op
+from jax_gpuops._core.op import Arrays
+from jax_gpuops._core.scalars import Floats, as_floats, floats_operand, packed_floats
+from jax_gpuops._core.signature import Operand, Result, Signature
+from jax_gpuops._ops.order.distributed import statistic_op
+from jax_gpuops._ops.order.quantile import nanmedian
+from jax_gpuops._ops.order.statistics import Axis, inexact, wide, workspace_bytes
 
 
 class SigmaClip(NamedTuple):
@@ -43,25 +46,58 @@ class SigmaClip(NamedTuple):
 jax.export.register_namedtuple_serialization(SigmaClip, serialized_name="jax_gpuops.SigmaClip")
 
 
-def _spread_jvp(primals: Any, tangents: Any, **params: Any) -> tuple[Any, Any]:
-    def by_definition(a: jax.Array) -> jax.Array:
-        a = a.astype(wide_float(a.dtype))
-        deviations = abs(a - nanmedian(a, params["axes"], keepdims=True))
-        return _native.mad_to_std * nanmedian(deviations, params["axes"], keepdims=True)
+_spread = statistic_op(
+    "mad_std",
+    Signature(
+        [Operand("x", "T")],
+        [Result("std", lambda call: inexact(call["T"]), reduced=True)],
+        {"axes": tuple, "ignore_nan": bool},
+        workspace=workspace_bytes,
+    ),
+)
+_clip = statistic_op(
+    "sigma_clip",
+    Signature(
+        [
+            Operand("x", "T"),
+            Operand("sigma_lower", core=(1, "lower_words")),
+            Operand("sigma_upper", core=(1, "upper_words")),
+        ],
+        [
+            Result("mask", bool),
+            *(Result(n, wide, reduced=True) for n in ("lower", "upper", "mean", "median", "std")),
+            Result("count", "index_dtype", reduced=True),
+        ],
+        {
+            "axes": tuple,
+            "most_rounds": int,
+            "cenfunc": _native.choices["cenfunc"],
+            "stdfunc": _native.choices["stdfunc"],
+            "index_dtype": np.dtype,
+        },
+        workspace=workspace_bytes,
+    ),
+)
 
-    (spread,) = _spread(*primals, **params)
-    tangent = jax.jvp(by_definition, tuple(primals), tuple(tangents))[1]
-    return [spread], [jnp.where(jnp.isnan(spread), 0, tangent).astype(spread.dtype)]
+
+def _spread_jvp(primals: Arrays, tangents: Arrays, **parameters: Any) -> tuple[Arrays, Arrays]:
+    def by_definition(a: jax.Array) -> Any:
+        a, axes = a.astype(wide_float(a.dtype)), parameters["axes"]
+        deviations = abs(a - nanmedian(a, axes, keepdims=True))
+        return _native.constants["mad_to_std"] * nanmedian(deviations, axes, keepdims=True)
+
+    spread = _spread(**primals, **parameters)["std"]
+    tangent = jax.jvp(by_definition, (primals["x"],), (tangents["x"],))[1]
+    return {"std": spread}, {"std": jnp.where(jnp.isnan(spread), 0, tangent).astype(spread.dtype)}
 
 
-_spread, _clip = statistics_op(), statistics_op()
 _spread.define_jvp(_spread_jvp)
 _clip.define_constant()
 
 
 @dispatch.jit(1, 2, 3)
-def _mad_std(a: jax.Array, axes: tuple[int, ...], ignore_nan: bool, keepdims: bool) -> jax.Array:
-    (spread,) = _spread(a, statistic=Statistic.MAD_STD, axes=axes, ignore_nan=ignore_nan)
+def _mad_std(a: jax.Array, axes: tuple[int, ...], ignore_nan: bool, keepdims: bool) -> Any:
+    spread = _spread(x=a, axes=axes, ignore_nan=ignore_nan)["std"]
     return spread if keepdims else spread.squeeze(axes)
 
 
@@ -90,20 +126,21 @@ def _sigma_clip(
     sigmas: list[Floats],
     axes: tuple[int, ...],
     most_rounds: int,
-    centers_on_mean: int,
-    spreads_by_mad: int,
+    cenfunc: str,
+    stdfunc: str,
 ) -> SigmaClip:
-    *answers, mask = _clip(
-        x,
-        *(as_tail(sigma, x.ndim) for sigma in sigmas),
-        statistic=Statistic.SIGMA_CLIP,
+    results = _clip(
+        x=x,
+        sigma_lower=floats_operand(sigmas[0], x.ndim),
+        sigma_upper=floats_operand(sigmas[1], x.ndim),
         axes=axes,
         most_rounds=most_rounds,
-        centers_on_mean=centers_on_mean,
-        spreads_by_mad=spreads_by_mad,
-        index_bytes=index_dtype("x", math.prod(x.shape[axis] for axis in axes)).itemsize,
+        cenfunc=cenfunc,
+        stdfunc=stdfunc,
+        index_dtype=index_dtype("x", math.prod(x.shape[axis] for axis in axes)),
     )
-    return SigmaClip(mask, *(answer.squeeze(axes) for answer in answers))
+    mask = results.pop("mask")
+    return SigmaClip(mask, **{name: each.squeeze(axes) for name, each in results.items()})
 
 
 def _as_sigma(name: str, value: Any) -> Floats:
@@ -158,7 +195,7 @@ def sigma_clip(
         [both if own is None else _as_sigma(name, own) for name, own in sides.items()],
         as_axes(axis, x.ndim),
         _as_rounds(maxiters),
-        as_choice("cenfunc", cenfunc, ("median", "mean")),
-        as_choice("stdfunc", stdfunc, ("std", "mad_std")),
+        as_choice("cenfunc", cenfunc, _native.choices["cenfunc"]),
+        as_choice("stdfunc", stdfunc, _native.choices["stdfunc"]),
     )
     return clipped

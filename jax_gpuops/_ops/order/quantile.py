@@ -8,77 +8,102 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from jax_gpuops import _native
 from jax_gpuops._core import dispatch
 from jax_gpuops._core.arguments import as_array, as_axes, as_choice, as_flag
-from jax_gpuops._core.scalars import Floats, as_floats, as_tail, packed_floats
-from jax_gpuops._ops.order.statistics import (
-    INTERPOLATING,
-    METHODS,
-    Statistic,
-    inexact,
-    statistics_op,
-)
+from jax_gpuops._core.call import Call
+from jax_gpuops._core.op import Arrays
+from jax_gpuops._core.scalars import Floats, as_floats, floats_operand, packed_floats
+from jax_gpuops._core.signature import Operand, Result, Signature
+from jax_gpuops._ops.order.distributed import statistic_op
+from jax_gpuops._ops.order.statistics import Axis, inexact, wide, workspace_bytes
 
-Axis = int | Sequence[int] | None
 Fractions = ArrayLike | Sequence[ArrayLike]
 
+_METHODS = _native.choices["method"]
+_INTERPOLATING = ("linear", "midpoint")
 _HALF = np.float64(0.5)
 
 
 class _Options(NamedTuple):
     axes: tuple[int, ...]
-    method: int
+    method: str
     ignore_nan: bool
-    q_divisor: int
+    q_divisor: float
 
 
-def _jvp(primals: Any, tangents: Any, *, with_neighbors: bool, **params: Any) -> tuple[Any, Any]:
+def _value_dtype(call: Call) -> Any:
+    return inexact(call["T"]) if call["method"] in _INTERPOLATING else call["T"]
+
+
+def _for_derivatives(name: str, dtype: Any) -> Result:
+    return Result(name, dtype, ("quantiles",), reduced=True, when="with_neighbors")
+
+
+_SIGNATURE = Signature(
+    [Operand("x", "T"), Operand("q", core=("quantiles", "q_words"))],
+    [
+        Result("values", _value_dtype, ("quantiles",), reduced=True),
+        _for_derivatives("lower_bits", lambda call: f"u{call['T'].itemsize}"),
+        _for_derivatives("upper_bits", lambda call: f"u{call['T'].itemsize}"),
+        _for_derivatives("weight", wide),
+        _for_derivatives("slope", wide),
+        _for_derivatives("weight_slope", wide),
+    ],
+    {
+        "axes": tuple,
+        "method": _METHODS,
+        "ignore_nan": bool,
+        "q_divisor": float,
+        "with_neighbors": bool,
+    },
+    workspace=workspace_bytes,
+)
+
+
+def _jvp(
+    primals: Arrays, tangents: Arrays, *, with_neighbors: bool, **parameters: Any
+) -> tuple[Arrays, Arrays]:
     """Near its arguments, a quantile is `(1 - weight) * lower + weight * upper`.
 
     The kernel also gives the bits of those two elements, the weight, and the slopes in q of the
     quantile and of the weight. All their tangents are made of these, so this serves every order.
     """
-    (a, _), (a_tangent, q_tangent) = primals, tangents
-    results = _quantiles(*primals, with_neighbors=True, **params)
-    values, lower_bits, upper_bits, weight, slope, weight_slope = results
-    real, axes = weight.dtype, tuple(axis - 1 for axis in params["axes"])
+    results = _quantiles(**primals, with_neighbors=True, **parameters)
+    values, weight, weight_slope = results["values"], results["weight"], results["weight_slope"]
+    real, axes = weight.dtype, tuple(axis - 1 for axis in parameters["axes"])
 
     def shares(bits: jax.Array) -> jax.Array:
         # As bits, since XLA may flush subnormals. The two zeros tie.
-        own = a[..., None].view(bits.dtype)
+        own = primals["x"][..., None].view(bits.dtype)
         ties = ((own == bits) | ((own | bits) << 1 == 0)) & ~jnp.isnan(values)
         return jnp.divide(ties.astype(real), jnp.maximum(ties.sum(axes, real, keepdims=True), 1))
 
-    terms, weight_tangent, slope_tangent = [], None, None
-    if a_tangent is not None:
-        lower, upper = shares(lower_bits), shares(upper_bits)
+    terms, pushed = [], {}
+    if tangents["x"] is not None:
+        lower, upper = shares(results["lower_bits"]), shares(results["upper_bits"])
         # An element with no share must not pass on a NaN tangent.
-        moves = jnp.where(lower + upper > 0, a_tangent[..., None].astype(real), 0)
+        moves = jnp.where(lower + upper > 0, tangents["x"][..., None].astype(real), 0)
         terms.append((((1 - weight) * lower + weight * upper) * moves).sum(axes, keepdims=True))
-        slope_tangent = weight_slope * ((upper - lower) * moves).sum(axes, keepdims=True)
-    if q_tangent is not None:
-        terms.append(slope * q_tangent.astype(real))
-        weight_tangent = weight_slope * q_tangent.astype(real)
-    tangent = sum(terms[1:], terms[0]).astype(values.dtype)
-    pushed = tangent, None, None, weight_tangent, slope_tangent, None
-    return (results, pushed) if with_neighbors else (results[:1], pushed[:1])
+        pushed["slope"] = weight_slope * ((upper - lower) * moves).sum(axes, keepdims=True)
+    if tangents["q"] is not None:
+        q_tangent = tangents["q"].squeeze(-1).astype(real)
+        terms.append(results["slope"] * q_tangent)
+        pushed["weight"] = weight_slope * q_tangent
+    return results, pushed | {"values": sum(terms[1:], terms[0]).astype(values.dtype)}
 
 
-_quantiles = statistics_op()
+_quantiles = statistic_op("quantile", _SIGNATURE, searches=lambda call: call["quantiles"])
 _quantiles.define_jvp(_jvp)
 
 
 @dispatch.jit(2, 3, 4)
 def _arranged(a: jax.Array, q: Floats, options: _Options, scalar: bool, keep: bool) -> jax.Array:
-    # The result has a's dimensions, with extent 1 where reduced, and then one for q.
-    (values,) = _quantiles(
-        a,
-        as_tail(q, a.ndim),
-        statistic=Statistic.QUANTILE,
-        with_neighbors=False,
-        **options._asdict(),
+    results = _quantiles(
+        x=a, q=floats_operand(q, a.ndim), with_neighbors=False, **options._asdict()
     )
-    return jnp.moveaxis(values, -1, 0).squeeze((0,) * scalar + (() if keep else options.axes))
+    values = jnp.moveaxis(results["values"], -1, 0)
+    return values.squeeze((0,) * scalar + (() if keep else options.axes))
 
 
 def _quantile(
@@ -86,12 +111,12 @@ def _quantile(
 ) -> jax.Array:
     a, q = as_array("a", a), as_floats("q", q, "%" if top == 100 else None)
     axes = as_axes(axis, a.ndim)
-    options = _Options(axes, as_choice("method", method, METHODS), ignore_nan, top)
+    options = _Options(axes, as_choice("method", method, _METHODS), ignore_nan, top)
     if q.ndim > 1:
         raise ValueError(f"q must be a scalar or have one dimension, but has shape {q.shape}")
     if isinstance(q, np.ndarray) and not all(0 <= each <= top for each in q.ravel().tolist()):
         raise ValueError(f"q must lie between 0 and {top}, but is {q}")
-    is_integer = inexact(a.dtype) != a.dtype and method not in INTERPOLATING
+    is_integer = inexact(a.dtype) != a.dtype and method not in _INTERPOLATING
     if is_integer and any(a.shape[axis] == 0 for axis in axes):
         raise ValueError(
             f"a has empty slices, whose quantile is NaN, but method={method!r} gives {a.dtype}; "

@@ -5,29 +5,30 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
-from jax.core import ShapedArray
+import numpy as np
 from jax.typing import ArrayLike
 
 from jax_gpuops._core import dispatch
 from jax_gpuops._core.arguments import as_axes, as_flag, index_dtype
-from jax_gpuops._core.frame import Frame
-from jax_gpuops._core.grid import Grid
-from jax_gpuops._core.op import Op
-from jax_gpuops._core.scalars import Bound, aligned, as_predicate
+from jax_gpuops._core.op import Arrays, Op
+from jax_gpuops._core.scalars import Bound, as_predicate
+from jax_gpuops._core.signature import Result, Signature
+from jax_gpuops._ops.outliers import predicate
+from jax_gpuops._sharding.shard import Shard
+
+_SIGNATURE = Signature(
+    predicate.OPERANDS,
+    [Result("counts", "index_dtype", reduced=True)],
+    {"axes": tuple, "index_dtype": np.dtype, "flag_nan": bool},
+    skips_padding=True,
+)
 
 
-def _result(
-    frame: Frame, *operands: ShapedArray, axes: Sequence[int], index_bytes: int, flag_nan: bool
-) -> list[ShapedArray]:
-    return [frame.array(frame.reduced(axes), f"i{index_bytes}")]
+def _sum_over_shards(shard: Shard, **arguments: Any) -> Arrays:
+    return {"counts": shard.sum(count_op(**arguments | shard.padding)["counts"])}
 
 
-def _sum_over_shards(grid: Grid, *operands: jax.Array, **params: Any) -> list[jax.Array]:
-    (partial,) = count_op.on_grid(grid, *operands, located=True, **params)
-    return [partial.sum(params["axes"], partial.dtype, keepdims=True)]
-
-
-count_op: Op = Op("notnear_count", _result, sharded=_sum_over_shards)
+count_op: Op = Op("notnear_count", _SIGNATURE, _sum_over_shards)
 
 
 @dispatch.jit(3, 4, 5)
@@ -40,8 +41,9 @@ def count_outside(
     keepdims: bool = False,
 ) -> jax.Array:
     dtype = index_dtype("x", math.prod(x.shape[axis] for axis in axes))
-    bounds = aligned(center, x.ndim), aligned(radius, x.ndim)
-    (counts,) = count_op(x, *bounds, axes=axes, index_bytes=dtype.itemsize, flag_nan=flag_nan)
+    bounds = predicate.bounds(center, radius, x.ndim)
+    results = count_op(x=x, **bounds, axes=axes, index_dtype=dtype, flag_nan=flag_nan)
+    counts: jax.Array = results["counts"]
     return counts if keepdims else counts.squeeze(axes)
 
 

@@ -1,92 +1,104 @@
 """The primitive that lists outliers in row-major order, and the merging of its shards' lists."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.core import ShapedArray
-from jax.sharding import PartitionSpec
 
 from jax_gpuops import _native
-from jax_gpuops._core.frame import Frame
-from jax_gpuops._core.grid import Grid
-from jax_gpuops._core.mapped import per_member
-from jax_gpuops._core.op import Op
+from jax_gpuops._core.call import Call
+from jax_gpuops._core.indexing import per_batch_element, take
+from jax_gpuops._core.op import Arrays, Op
+from jax_gpuops._core.signature import Result, Signature
+from jax_gpuops._ops.outliers import predicate
+from jax_gpuops._sharding.shard import Shard
 
 
-def _results(
-    frame: Frame,
-    x: ShapedArray,
-    *bounds: ShapedArray,
-    axes: Sequence[int],
-    size: int,
-    index_bytes: int,
-    flat: bool,
-    with_values: bool,
-    flag_nan: bool,
-) -> list[ShapedArray]:
-    """The count, the indices and perhaps the values. `axes` are all but the mapped dimensions."""
-    members, index = frame.reduced(axes), f"i{index_bytes}"
-    lists = [index] * (1 if flat else len(axes)) + [x.dtype] * with_values
-    return [frame.array(members, index), *(frame.array((*members, size), each) for each in lists)]
+def _progress_bytes(call: Call) -> Any:
+    """Each CUDA block publishes its count in a word of its own."""
+    spans = call.slice_length // _native.constants["shortest_select_span"] + 2
+    return 8 * call.slice_count * spans
 
 
-def _progress_words(frame: Frame, axes: Sequence[int], elements: int) -> ShapedArray:
-    """Where CUDA blocks publish their counts, for lists of up to this many elements."""
-    words = 2 * (elements // _native.shortest_select_span + 2)
-    return frame.array((*frame.reduced(axes), words), np.uint32)
+# `axes` are all but the mapped dimensions.
+_SIGNATURE = Signature(
+    predicate.OPERANDS,
+    [
+        Result("count", "index_dtype", reduced=True),
+        Result(
+            "indices",
+            "index_dtype",
+            ("size",),
+            reduced=True,
+            count=lambda call: 1 if call["flat"] else len(call.axes),
+        ),
+        Result("values", "T", ("size",), reduced=True, when="with_values"),
+    ],
+    {
+        "axes": tuple,
+        "size": int,
+        "index_dtype": np.dtype,
+        "flat": bool,
+        "with_values": bool,
+        "flag_nan": bool,
+    },
+    workspace=_progress_bytes,
+    skips_padding=True,
+)
 
 
-def _workspace(frame: Frame, *operands: Any, axes: Sequence[int], **params: Any) -> list[Any]:
-    return [_progress_words(frame, axes, math.prod(frame.shape[axis] for axis in axes))]
-
-
-def _merge_shards(grid: Grid, *operands: jax.Array, **params: Any) -> list[jax.Array]:
-    """Each shard spreads `size` candidates over its cells. Sorting them all gives the first."""
-    frame, axes, size = grid.frame, params["axes"], params["size"]
-    extents = [frame.shape[axis] for axis in axes]
-    elements = math.prod(extents)
-    per_cell = max(1, -(-min(size, elements) // grid.fewest_cells(axes)))
-    own: dict[str, Any] = params | {"size": per_cell, "flat": True}
-    buffers = _results(frame, *map(jax.typeof, operands), **own)
-    buffers.append(_progress_words(frame, axes, grid.cell_size(axes)))
-    counts, *lists, _ = grid.call("notnear_select", operands, buffers, located=True, **own)
-
+def _merge_shards(shard: Shard, *, size: int, flat: bool, **arguments: Any) -> Arrays:
+    """Each shard lists its own first `size`, among which are the first of all."""
+    call = shard.call
+    listed = min(size, math.prod(shard.shape[axis] for axis in call.axes))
+    own = select_op(**arguments | shard.padding, size=listed, flat=True)
     # As integers, the values pass through XLA unchanged.
-    members = frame.shape[: frame.rank - len(axes)]
-    lists = [each.view(f"i{each.dtype.itemsize}").reshape(*members, -1) for each in lists]
-    positions, *values = (each[..., :size] for each in jax.lax.sort(lists, is_stable=False))
-    missing = [(0, 0)] * len(members) + [(0, size - positions.shape[-1])]
-    positions = jnp.pad(positions, missing, constant_values=elements)
-    values = [jnp.pad(each, missing).view(operands[0].dtype) for each in values]
+    lists = [_positions(shard, own["indices"][0], own["count"])]
+    lists += [own["values"].view(f"u{call['T'].itemsize}")] if call["with_values"] else []
+    gathered = [jnp.moveaxis(shard.gather(each), 0, -2) for each in lists]
+    candidates = [jax.lax.collapse(each, -2) for each in gathered]
+    positions, *values = jax.lax.sort(candidates, is_stable=False)
 
-    extents = [elements] if params["flat"] else extents
+    def first(array: jax.Array, unused: int) -> jax.Array:
+        growth = [(0, 0, 0)] * (array.ndim - 1) + [(0, size - array.shape[-1], 0)]
+        return jax.lax.pad(array, np.array(unused, array.dtype), growth)
+
+    positions = first(positions, call.slice_length)
+    extents = [call.slice_length] if flat else [call.loop[axis] for axis in call.axes]
     indices = [
-        jnp.where(positions < elements, index, extent if params["with_values"] else 0)
+        jnp.where(positions < call.slice_length, index, extent * call["with_values"])
         for index, extent in zip(jnp.unravel_index(positions, extents), extents, strict=True)
     ]
-    shape = (*frame.reduced(axes), size)
-    count = counts.sum(axes, counts.dtype, keepdims=True)
-    return [count, *(each.reshape(shape) for each in (*indices, *values))]
+    results = {"count": shard.sum(own["count"]), "indices": indices}
+    return results | ({"values": first(values[0], 0).view(call["T"])} if values else {})
 
 
-def _picked(x: jax.Array, *indices: jax.Array) -> jax.Array:
-    sharding = jax.typeof(x).sharding
-    whole = sharding.update(spec=PartitionSpec()) if sharding.mesh.explicit_axes else None
-    return x.at[indices].get(mode="fill", fill_value=0, out_sharding=whole)
+def _positions(shard: Shard, flat_indices: jax.Array, count: jax.Array) -> jax.Array:
+    """Turns indices into the shard into ones into the whole array. Unused slots sort last."""
+    call, dtype = shard.call, flat_indices.dtype
+    local = jnp.unravel_index(flat_indices, [shard.shape[axis] for axis in call.axes])
+    positions = jnp.zeros_like(flat_indices)
+    for axis, index in zip(call.axes, local, strict=True):
+        positions = positions * call.loop[axis] + index + shard.offset(axis).astype(dtype)
+    slots = jax.lax.broadcasted_iota(dtype, positions.shape, positions.ndim - 1)
+    return jnp.where(slots < count[..., None], positions, call.slice_length)
 
 
-def _jvp(primals: Any, tangents: Any, **params: Any) -> tuple[Any, Any]:
+def _picked(x: jax.Array, *indices: jax.Array) -> Any:
+    return take(x, indices, mode="fill", fill_value=0)
+
+
+def _jvp(primals: Arrays, tangents: Arrays, **parameters: Any) -> tuple[Arrays, Arrays]:
     """Only the values are floats, and they move with x alone."""
-    _, *indices, _ = results = select_op(*primals, **params)
-    tangent, picked = tangents[0], None
-    if tangent is not None and tangent.size != 0:
-        picked = per_member(_picked, tangent.ndim - len(indices), tangent, *indices)
-    return results, [None] * (len(results) - 1) + [picked]
+    results = select_op(**primals, **parameters)
+    tangent, indices = tangents["x"], results["indices"]
+    if tangent is None or tangent.size == 0:
+        return results, {}
+    maps = tangent.ndim - len(indices)
+    return results, {"values": per_batch_element(_picked, maps, tangent, *indices)}
 
 
-select_op = Op("notnear_select", _results, workspace=_workspace, sharded=_merge_shards)
+select_op: Op = Op("notnear_select", _SIGNATURE, _merge_shards)
 select_op.define_jvp(_jvp)

@@ -1,6 +1,6 @@
 """Which values lie outside center ± radius?"""
 
-from typing import overload
+from typing import Any, overload
 
 import jax
 from jax.typing import ArrayLike
@@ -8,15 +8,18 @@ from jax.typing import ArrayLike
 from jax_gpuops._core import dispatch
 from jax_gpuops._core.arguments import as_flag, writing_to
 from jax_gpuops._core.op import Op
-from jax_gpuops._core.scalars import Bound, aligned, as_predicate
+from jax_gpuops._core.scalars import Bound, as_predicate
+from jax_gpuops._core.signature import Result, Signature
+from jax_gpuops._ops.outliers import predicate
 
-_mask = Op("notnear_center", lambda frame, *operands, flag_nan: [frame.array(frame.shape, bool)])
+_mask = Op(
+    "notnear_center", Signature(predicate.OPERANDS, [Result("mask", bool)], {"flag_nan": bool})
+)
 
 
 @dispatch.jit(3)
-def _notnear_center(x: jax.Array, center: Bound, radius: Bound, flag_nan: bool) -> jax.Array:
-    (mask,) = _mask(x, aligned(center, x.ndim), aligned(radius, x.ndim), flag_nan=flag_nan)
-    return mask
+def _notnear_center(x: jax.Array, center: Bound, radius: Bound, flag_nan: bool) -> Any:
+    return _mask(x=x, **predicate.bounds(center, radius, x.ndim), flag_nan=flag_nan)["mask"]
 
 
 @dispatch.jit(4)

@@ -10,12 +10,14 @@ from jax.typing import ArrayLike
 from jax_gpuops import _native
 from jax_gpuops._core import dispatch
 from jax_gpuops._core.arguments import Array, as_array, as_axes, as_flag, as_integer, index_dtype
-from jax_gpuops._core.scalars import Bound, aligned, as_bound, as_predicate
+from jax_gpuops._core.scalars import Bound, as_bound, as_predicate
 from jax_gpuops._core.units import in_unit
+from jax_gpuops._ops.outliers import predicate
 from jax_gpuops._ops.outliers.count import count_outside
 from jax_gpuops._ops.outliers.listing import select_op
 
 _ZERO = as_bound("zero", 0, ())
+_MOST_DIMENSIONS = _native.constants["most_listed_dimensions"]
 
 
 class Outliers(NamedTuple):
@@ -32,34 +34,29 @@ class Outliers(NamedTuple):
 jax.export.register_namedtuple_serialization(Outliers, serialized_name="jax_gpuops.Outliers")
 
 
-def _listed(
-    name: str, x: jax.Array, center: Bound, radius: Bound, **params: Any
-) -> list[jax.Array]:
-    axes = as_axes(None, x.ndim)
+def _listed(name: str, x: jax.Array, center: Bound, radius: Bound, **parameters: Any) -> Any:
     results = select_op(
-        x,
-        aligned(center, x.ndim),
-        aligned(radius, x.ndim),
-        axes=axes,
-        index_bytes=index_dtype(name, x.size).itemsize,
-        **params,
+        x=x,
+        **predicate.bounds(center, radius, x.ndim),
+        axes=as_axes(None, x.ndim),
+        index_dtype=index_dtype(name, x.size),
+        **parameters,
     )
-    return [result.squeeze(tuple(range(x.ndim))) for result in results]
+    return jax.tree.map(lambda result: result.squeeze(tuple(range(x.ndim))), results)
 
 
 @dispatch.jit(3, 4)
 def _select(x: jax.Array, center: Bound, radius: Bound, flag_nan: bool, size: int) -> Outliers:
-    count, *indices, values = _listed(
+    listed = _listed(
         "x", x, center, radius, size=size, flat=False, with_values=True, flag_nan=flag_nan
     )
-    return Outliers(tuple(indices), values, count)
+    return Outliers(tuple(listed["indices"]), listed["values"], listed["count"])
 
 
 @dispatch.jit(2, 3)
 def _nonzero(a: jax.Array, fills: Any, size: int, flat: bool) -> tuple[jax.Array, ...]:
-    count, *indices = _listed(
-        "a", a, _ZERO, _ZERO, size=size, flat=flat, with_values=False, flag_nan=True
-    )
+    listed = _listed("a", a, _ZERO, _ZERO, size=size, flat=flat, with_values=False, flag_nan=True)
+    count, indices = listed["count"], listed["indices"]
     if fills is None:
         return tuple(indices)
     used = jnp.arange(size, dtype=count.dtype) < count
@@ -89,9 +86,9 @@ def _as_size(size: Any, x: Array, center: Bound, radius: Bound, flag_nan: bool) 
 
 
 def _check_rank(name: str, array: Array) -> None:
-    if not 1 <= array.ndim <= _native.most_listed_dimensions:
+    if not 1 <= array.ndim <= _MOST_DIMENSIONS:
         raise ValueError(
-            f"{name} must have 1 to {_native.most_listed_dimensions} dimensions to be indexed, "
+            f"{name} must have 1 to {_MOST_DIMENSIONS} dimensions to be indexed, "
             f"not {array.ndim}; reshape it"
         )
 

@@ -18,6 +18,7 @@ from jax_gpuops._core.arguments import (
 )
 from jax_gpuops._core.units import in_unit
 
+_LONGEST_SIDE = _native.constants["longest_image_side"]
 _INTEGER_PIXELS = np.uint8, np.uint16, np.int16
 _ALTERNATIVE = "jax.scipy.ndimage.map_coordinates"
 
@@ -34,10 +35,9 @@ def as_image(value: Any) -> Array:
             f"input must hold floats, uint8, uint16 or int16, not {image.dtype}; convert it, or "
             f"use {_ALTERNATIVE}"
         )
-    if any(isinstance(n, int) and not 0 < n <= _native.longest_image_side for n in image.shape):
+    if any(isinstance(n, int) and not 0 < n <= _LONGEST_SIDE for n in image.shape):
         raise ValueError(
-            f"input must have 1 to {_native.longest_image_side} pixels on each side, not "
-            f"{image.shape}"
+            f"input must have 1 to {_LONGEST_SIDE} pixels on each side, not {image.shape}"
         )
     return image
 
@@ -113,7 +113,7 @@ def saturated(fill: jax.Array, dtype: np.dtype[Any]) -> jax.Array:
 def check_texture(image: Array) -> None:
     if image.dtype != np.float32:
         raise TypeError(f"hardware_filter needs float32 input, not {image.dtype}; leave it off")
-    limits = _native.largest_texture
+    limits = _native.constants["tallest_texture"], _native.constants["widest_texture"]
     if any(isinstance(n, int) and n > most for n, most in zip(image.shape, limits, strict=True)):
         raise ValueError(
             f"hardware_filter takes images of up to {limits[0]} × {limits[1]}, not {image.shape}; "

@@ -1,4 +1,4 @@
-"""Image sampling in XLA's own ops, which JAX can differentiate and XLA can partition.
+"""Image sampling in XLA's own ops, which JAX can differentiate.
 
 It follows ffi/ops/resample/sampler.h, and the tests hold the two together.
 """
@@ -11,9 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_gpuops._core.arguments import wide_float
+from jax_gpuops._core.indexing import take
 
-# Numbered as in ffi/ops/resample/sampler.h.
-MODES = ("constant", "nearest", "wrap", "mirror", "reflect")
 # Up to here, a float32 and the whole number after it fit an int32.
 _FARTHEST_INDEX = 2.0**31 - 128
 
@@ -86,11 +85,9 @@ def sample_by_gather(
         _taps, jnp.broadcast_arrays(y, x), image.shape, (order,) * 2, (mode,) * 2
     )
     down, right = down.astype(real), right.astype(real)
-    sharding = jax.typeof(down + right).sharding
-    like_coordinates = sharding if sharding.mesh.explicit_axes else None
     taps = {}
     for (i, row), (j, column) in itertools.product(enumerate(rows), enumerate(columns)):
-        tap = image.at[row, column].get(mode="clip", out_sharding=like_coordinates)
+        tap = take(image, (row, column), like=down + right, mode="clip")
         taps[i, j] = jnp.where((row < height) & (column < width), tap, fill).astype(real)
     total = _blend(taps, down, right)
     if jnp.issubdtype(image.dtype, jnp.integer):

@@ -1,24 +1,20 @@
 """Samples 2-D images at arbitrary coordinates."""
 
-import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.core import ShapedArray
-from jax.sharding import PartitionSpec
 from jax.typing import ArrayLike
 
 from jax_gpuops import _native
 from jax_gpuops._core import dispatch
 from jax_gpuops._core.arguments import as_flag, as_integer
-from jax_gpuops._core.exchange import on_whole_slices
-from jax_gpuops._core.frame import Frame
-from jax_gpuops._core.grid import Grid
-from jax_gpuops._core.mapped import per_member, with_first_like
-from jax_gpuops._core.op import Op
+from jax_gpuops._core.call import Call
+from jax_gpuops._core.indexing import per_batch_element, replicated, row
+from jax_gpuops._core.op import Arrays, Op
+from jax_gpuops._core.signature import Operand, Result, Signature
 from jax_gpuops._core.units import unit_of
 from jax_gpuops._ops.resample.arguments import (
     as_coordinates,
@@ -27,73 +23,71 @@ from jax_gpuops._ops.resample.arguments import (
     check_texture,
     saturated,
 )
-from jax_gpuops._ops.resample.by_gather import MODES, folded, sample_by_gather
+from jax_gpuops._ops.resample.by_gather import folded, sample_by_gather
 
+MODES = tuple(_native.choices["mode"])
 # A float32 holds every integer up to this.
 _LONGEST_FLOAT32_SIDE = 2**24
 
 
-# After any mapped dimensions, the frame has one for the two coordinates, which `axes` names, and
-# then those of the result. The images' own dimensions are a tail.
-def _result(frame: Frame, fill: Any, *others: Any, **params: Any) -> list[ShapedArray]:
-    return [frame.array(frame.reduced(params["axes"]), fill.dtype)]
+def _aligned_copy_bytes(call: Call) -> Any:
+    (images,), line = call.buffers("image"), _native.constants["texture_alignment"]
+    return math.prod(images.loop) * (call["height"] * -(-4 * call["width"] // line) + 1) * line
 
 
-def _aligned_copy(frame: Frame, fill: Any, images: Any, *others: Any, **params: Any) -> list[Any]:
-    *stack, height, width = images.shape
-    line = _native.texture_alignment
-    return [ShapedArray((*stack, height * -(-4 * width // line) + 1, line), np.uint8)]
-
-
-def _on_several_devices(
-    name: str, workspace: Any, grid: Grid, *operands: jax.Array, **params: Any
-) -> Sequence[jax.Array]:
-    if grid.auto_devices > 1:
-        # On Auto axes, the grid would hold a copy of each image in every cell.
-        return [_by_gather(*operands, **params)]
-
-    def call(grid: Grid, *operands: jax.Array) -> Sequence[jax.Array]:
-        buffers = [*_result(grid.frame, *operands, **params), *workspace(grid.frame, *operands)]
-        return grid.call(name, operands, buffers, **params)[:1]
-
-    return on_whole_slices(grid, params["axes"], operands, call)
-
-
-def _by_gather(*operands: jax.Array, axes: Sequence[int], order: int, mode: int) -> jax.Array:
+def _by_gather(
+    coordinates: Sequence[jax.Array],
+    image: jax.Array,
+    fill: jax.Array,
+    axes: Sequence[int],
+    order: int,
+    mode: str,
+) -> jax.Array:
     """Does what the kernel does, in XLA's own ops."""
 
-    def one_member(fill: jax.Array, image: jax.Array, *coordinates: jax.Array) -> jax.Array:
-        y, x = (with_first_like(coordinates[i], None)[i] for i in (0, -1))
-        image = image.reshape(image.shape[-2:])
-        return sample_by_gather(fill.reshape(()), image, y, x, order, MODES[mode])[None]
+    def one_image(fill: jax.Array, image: jax.Array, *coordinates: jax.Array) -> jax.Array:
+        y, x = (row(coordinates[i], i) for i in (0, -1))
+        image = replicated(image.reshape(image.shape[-2:]))
+        return sample_by_gather(fill.reshape(()), image, y, x, order, mode)[None]
 
-    return per_member(one_member, operands[0].ndim + axes[0], *operands)
+    return per_batch_element(one_image, fill.ndim + axes[0], fill, image, *coordinates)
 
 
-def _define(name: str, workspace: Any) -> Op:
-    def jvp(primals: Any, tangents: Any, **params: Any) -> tuple[Any, Any]:
-        moving = {i: tangent for i, tangent in enumerate(tangents) if tangent is not None}
+def _define(name: str, workspace: Callable[[Call], Any] | None = None) -> Op:
+    # After any mapped dimensions, the loop has one for the two coordinates, which `axes` names, and
+    # then those of the samples. The coordinates are one array that spans it, or two that do not.
+    signature = Signature(
+        [
+            Operand("coordinates", "R", variadic=True),
+            Operand("image", "T", ("height", "width")),
+            Operand("fill", "T"),
+        ],
+        [Result("samples", "T", reduced=True)],
+        {"axes": tuple, "order": int, "mode": list(MODES)},
+        workspace,
+    )
 
-        def moved(own: dict[int, jax.Array]) -> jax.Array:
-            return _by_gather(*(own.get(i, each) for i, each in enumerate(primals)), **params)
+    def jvp(primals: Arrays, tangents: Arrays, **parameters: Any) -> tuple[Arrays, Arrays]:
+        def moved(moving: Arrays) -> jax.Array:
+            operands = jax.tree.map(lambda p, own: p if own is None else own, primals, moving)
+            return _by_gather(**operands, **parameters)
 
-        tangent = jax.jvp(moved, [{i: primals[i] for i in moving}], [moving])[1]
-        return op(*primals, **params), [tangent]
+        moving = jax.tree.map(lambda p, own: None if own is None else p, primals, tangents)
+        return op(**primals, **parameters), {"samples": jax.jvp(moved, [moving], [tangents])[1]}
 
-    sharded = functools.partial(_on_several_devices, name, workspace)
-    op = Op(name, _result, workspace=workspace, sharded=sharded)
+    op = Op(name, signature)
     op.define_jvp(jvp)
     return op
 
 
-_exact = _define("map_coordinates", lambda *_, **params: [])
-_filtered = _define("map_coordinates_texture", _aligned_copy)
+_exact = _define("map_coordinates")
+_filtered = _define("map_coordinates_texture", _aligned_copy_bytes)
 
 
 @dispatch.jit(3, 4, 5)
 def _map_coordinates(
-    fill: jax.Array, image: jax.Array, coordinates: Any, order: int, mode: int, filtered: bool
-) -> jax.Array:
+    fill: jax.Array, image: jax.Array, coordinates: Any, order: int, mode: str, filtered: bool
+) -> Any:
     if not isinstance(coordinates, list):
         coordinates = [coordinates]
     else:
@@ -101,23 +95,25 @@ def _map_coordinates(
         coordinates = [
             jax.lax.expand_dims(each, range(1 + rank - each.ndim)) for each in coordinates
         ]
-    sharding = jax.typeof(image).sharding
-    if any(sharding.spec):
-        image = jax.reshard(image, sharding.update(spec=PartitionSpec()))
     fill = saturated(fill, image.dtype)
 
     is_wide = any(each.dtype == np.float64 for each in (image, *coordinates))
     real = np.float64 if is_wide else np.float32
     coordinates = [each if _is_long_integer(each) else each.astype(real) for each in coordinates]
     rank = coordinates[0].ndim
-    operands = [jax.lax.expand_dims(each, range(rank)) for each in (fill, image)]
-    params: dict[str, Any] = {"axes": (-rank,), "order": order, "mode": mode}
+    arguments: dict[str, Any] = {
+        "image": jax.lax.expand_dims(image, range(rank)),
+        "fill": jax.lax.expand_dims(fill, range(rank)),
+        "axes": (-rank,),
+        "order": order,
+        "mode": mode,
+    }
     if any(map(_is_long_integer, coordinates)):
         if not all(isinstance(n, int) and n <= _LONGEST_FLOAT32_SIDE for n in image.shape):
-            return _by_gather(*operands, *coordinates, **params).squeeze(0)
-        coordinates = _folded_to_floats(coordinates, image.shape, MODES[mode], real)
-    (result,) = (_filtered if filtered else _exact)(*operands, *coordinates, **params)
-    return result.squeeze(0)
+            return _by_gather(coordinates, **arguments).squeeze(0)
+        coordinates = _folded_to_floats(coordinates, image.shape, mode, real)
+    op = _filtered if filtered else _exact
+    return op(coordinates=coordinates, **arguments)["samples"].squeeze(0)
 
 
 def _folded_to_floats(
@@ -169,6 +165,6 @@ def map_coordinates(
     fill = as_fill(cval, image.dtype, unit_of(input), is_used=mode == "constant")
     if as_flag("hardware_filter", hardware_filter):
         check_texture(image)
-    options = int(order), MODES.index(mode), bool(hardware_filter and order)
+    options = int(order), str(mode), bool(hardware_filter and order)
     result: jax.Array = _map_coordinates(fill, image, coordinates, *options)
     return result

@@ -18,7 +18,8 @@ import samples
 from cases import DEVICES
 from checks import assert_matches, collective_sizes, comparable, kernel_inputs
 from jax_gpuops import _native, map_coordinates
-from jax_gpuops._ops.resample.by_gather import MODES, sample_by_gather
+from jax_gpuops._ops.resample.by_gather import sample_by_gather
+from jax_gpuops._ops.resample.sample import MODES
 from meshes import plane, put
 
 NAN, INF = float("nan"), float("inf")

@@ -3,7 +3,8 @@
 
 #include <cstdint>
 
-#include "ops/order/key_codec.h"
+#include "ops/order/moments.h"
+#include "ops/order/ordering.h"
 #include "ops/order/search.h"
 
 namespace gpuops::cpu {

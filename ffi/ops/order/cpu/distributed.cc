@@ -1,11 +1,12 @@
-#include "ops/order/distributed.h"
-
 #include <cstring>
 #include <mutex>
 #include <vector>
 
+#include "ops/order/advance.h"
+#include "ops/order/clip_mask.h"
 #include "ops/order/cpu/block_pass.h"
 #include "ops/order/cpu/reader.h"
+#include "ops/order/histogram.h"
 #include "runtime/cpu/parallel.h"
 
 namespace gpuops {
@@ -33,7 +34,7 @@ void count_all(const Histogram& op, const ThreadPool& pool) {
     if (state.is_done()) return;
     const cpu::BlockPass<Key> pass(op.slices.codec, state.ordering());
     const auto for_each_block = [&](auto visit) {
-      cpu::SliceReader<Key>(op.slices, slice, &op.shard)
+      cpu::SliceReader<Key>(op.slices, slice, &op.padding)
           .for_each_block(parts.begin(part), parts.end(part), visit);
     };
     double* histogram = op.histogram(slice, index);
@@ -58,7 +59,7 @@ void count_all(const Histogram& op, const ThreadPool& pool) {
 }  // namespace
 
 void Histogram::run(const ThreadPool& pool) const {
-  std::memset(histograms, 0, histogram_bytes);
+  std::memset(histograms, 0, words() * sizeof(double));
   with_key_type(slices.codec.type(), [&]<class Key>(Key) { count_all<Key>(*this, pool); });
 }
 
@@ -72,10 +73,14 @@ void ClipMask::run(const ThreadPool& pool) const {
   });
 }
 
-void Advance::run(const ThreadPool& pool) const {
+template <class Parameters>
+void Advance<Parameters>::run(const ThreadPool& pool) const {
   cpu::parallel_for(pool, tasks, kStatesPerTask, [&](int64_t begin, int64_t end) {
     for (int64_t task = begin; task < end; ++task) advance(task);
   });
 }
+
+template void Advance<QuantileParameters>::run(const ThreadPool&) const;
+template void Advance<ClipParameters>::run(const ThreadPool&) const;
 
 }  // namespace gpuops

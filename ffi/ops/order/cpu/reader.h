@@ -3,9 +3,10 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "ops/order/ordering.h"
 #include "ops/order/slices.h"
 #include "runtime/cpu/vectorize.h"
-#include "runtime/shard.h"
+#include "runtime/padding.h"
 
 namespace gpuops::cpu {
 
@@ -36,11 +37,11 @@ class Parts {
 template <class Key>
 class SliceReader {
  public:
-  SliceReader(const Slices& slices, int64_t slice, const Shard* shard = nullptr)
+  SliceReader(const Slices& slices, int64_t slice, const Padding* padding = nullptr)
       : slices_(slices),
         start_(slices.start.offset(slice)),
         flat_start_(slices.flat_start.offset(slice)),
-        uneven_(shard != nullptr && shard->is_uneven() ? shard : nullptr) {}
+        padding_(padding != nullptr && padding->exists() ? padding : nullptr) {}
 
   Key key(int64_t index) const {
     return slices_.codec.key(slices_.bits_at<Key>(start_ + slices_.element.offset(index)));
@@ -64,7 +65,7 @@ class SliceReader {
     for (int64_t first = begin; first < end; first += kKeyBlock) {
       const int64_t count = std::min(kKeyBlock, end - first);
       vectorized([&] { read(first, count, keys); });
-      visit(static_cast<const Key*>(keys), uneven_ ? drop_padding(first, count, keys) : count);
+      visit(static_cast<const Key*>(keys), padding_ ? drop_padding(first, count, keys) : count);
     }
   }
 
@@ -112,7 +113,7 @@ class SliceReader {
     int64_t real = 0;
     for (int64_t i = 0; i < count; ++i) {
       const int64_t index = flat_start_ + slices_.element.offset(first + i);
-      if (!uneven_->is_padding(index)) keys[real++] = keys[i];
+      if (!padding_->contains(index)) keys[real++] = keys[i];
     }
     return real;
   }
@@ -120,7 +121,7 @@ class SliceReader {
   const Slices& slices_;
   int64_t start_;
   int64_t flat_start_;
-  const Shard* uneven_;
+  const Padding* padding_;
 };
 
 }  // namespace gpuops::cpu

@@ -5,6 +5,7 @@
 #include <type_traits>
 
 #include "ops/order/cuda/reader.cuh"
+#include "ops/order/moments.h"
 #include "ops/order/search.h"
 #include "runtime/cuda/launch.cuh"
 

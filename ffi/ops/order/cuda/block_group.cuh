@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cuda/atomic>
 
 #include "ops/order/cuda/batch_pass.cuh"
 
@@ -82,11 +83,12 @@ class BlockGroup {
     }
     __syncthreads();
     if (threadIdx.x == 0) {
-      auto* arrivals = reinterpret_cast<Word*>(plan_.memory);
+      const ::cuda::atomic_ref<Word, ::cuda::thread_scope_device> arrivals(
+          *reinterpret_cast<Word*>(plan_.memory));
       const Word all = ++syncs_ * count();
       __threadfence();
-      atomicAdd(arrivals, 1);
-      while (*static_cast<volatile Word*>(arrivals) < all) __nanosleep(20);
+      arrivals.fetch_add(1, ::cuda::memory_order_relaxed);
+      while (arrivals.load(::cuda::memory_order_relaxed) < all) __nanosleep(20);
       __threadfence();
     }
     __syncthreads();

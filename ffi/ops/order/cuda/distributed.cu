@@ -1,9 +1,11 @@
 #include <algorithm>
 
+#include "ops/order/advance.h"
+#include "ops/order/clip_mask.h"
 #include "ops/order/cuda/batch_pass.cuh"
 #include "ops/order/cuda/clip_mask.cuh"
 #include "ops/order/cuda/warp_group.cuh"
-#include "ops/order/distributed.h"
+#include "ops/order/histogram.h"
 
 namespace gpuops {
 namespace cuda {
@@ -61,7 +63,7 @@ __global__ void __launch_bounds__(kBlock, 4)
   const Assignment own(op, parts);
   const DistributedState& state = op.state(own.slice, own.index);
   if (state.is_done()) return;
-  const SliceReader<Key> reader(op.slices, own.slice, &op.shard);
+  const SliceReader<Key> reader(op.slices, own.slice, &op.padding);
   const KeyCodec& codec = op.slices.codec;
   double* result = op.histogram(own.slice, own.index);
 
@@ -88,7 +90,9 @@ __global__ void __launch_bounds__(kBlock, 4)
   }
 }
 
-__global__ void __launch_bounds__(kWarp) advance_states(const __grid_constant__ Advance op) {
+template <class Parameters>
+__global__ void __launch_bounds__(kWarp)
+    advance_states(const __grid_constant__ Advance<Parameters> op) {
   const int64_t task = int64_t{blockIdx.x} * kWarp + threadIdx.x;
   if (task < op.tasks) op.advance(task);
 }
@@ -109,7 +113,7 @@ void launch_histogram(const Histogram& op, CudaStream stream) {
 
 void Histogram::run(CudaStream stream) const {
   if (slices.count == 0) return;
-  cuda::clear(histograms, histogram_bytes, stream);
+  cuda::clear(histograms, words() * sizeof(double), stream);
   with_key_type(slices.codec.type(),
                 [&]<class Key>(Key) { cuda::launch_histogram<Key>(*this, stream); });
 }
@@ -119,9 +123,13 @@ void ClipMask::run(CudaStream stream) const {
                 [&]<class Key>(Key) { cuda::launch_clip_mask<Key>(*this, stream); });
 }
 
-void Advance::run(CudaStream stream) const {
-  cuda::launch(cuda::advance_states, {ceil_div<int64_t>(tasks, cuda::kWarp), cuda::kWarp}, stream,
-               *this);
+template <class Parameters>
+void Advance<Parameters>::run(CudaStream stream) const {
+  cuda::launch(cuda::advance_states<Parameters>,
+               {ceil_div<int64_t>(tasks, cuda::kWarp), cuda::kWarp}, stream, *this);
 }
+
+template void Advance<QuantileParameters>::run(CudaStream) const;
+template void Advance<ClipParameters>::run(CudaStream) const;
 
 }  // namespace gpuops

@@ -2,9 +2,10 @@
 
 #include <cstdint>
 
+#include "ops/order/ordering.h"
 #include "ops/order/slices.h"
 #include "runtime/cuda/launch.cuh"
-#include "runtime/shard.h"
+#include "runtime/padding.h"
 
 namespace gpuops::cuda {
 
@@ -41,11 +42,11 @@ class SliceReader {
  public:
   using Batch = KeyBatch<Key, 64 / sizeof(Key)>;
 
-  __device__ SliceReader(const Slices& slices, int64_t slice, const Shard* shard = nullptr)
+  __device__ SliceReader(const Slices& slices, int64_t slice, const Padding* padding = nullptr)
       : slices_(&slices),
         slice_(slice),
         start_(slices.start.offset(slice)),
-        uneven_(shard != nullptr && shard->is_uneven() ? shard : nullptr) {}
+        padding_(padding != nullptr && padding->exists() ? padding : nullptr) {}
 
   __device__ int64_t length() const { return slices_->length; }
 
@@ -68,7 +69,7 @@ class SliceReader {
     const int tile = thread.count * Batch::kLanes;
     int64_t start = int64_t{thread.part} * tile;
     if constexpr (kOwnLoop && sizeof(Key) == 4) {
-      if (slices_->codec.is_float32() && slices_->element.is_identity() && uneven_ == nullptr) {
+      if (slices_->codec.is_float32() && slices_->element.is_identity() && padding_ == nullptr) {
         const auto* elements = static_cast<const uint32_t*>(slices_->data) + start_ + thread.rank;
         const int64_t last_start = length() - tile;
 #pragma unroll 1
@@ -135,7 +136,7 @@ class SliceReader {
   __device__ Batch load(int64_t first, int stride) const {
     const int64_t left = (length() - first + stride - 1) >> (__ffs(stride) - 1);
     const int count = left < Batch::kLanes ? max(static_cast<int>(left), 0) : Batch::kLanes;
-    if (!slices_->element.is_linear() || uneven_ != nullptr) {
+    if (!slices_->element.is_linear() || padding_ != nullptr) {
       return load_irregular(*this, first, stride, count);
     }
     const KeyCodec codec = slices_->codec;
@@ -176,7 +177,7 @@ class SliceReader {
     for (int lane = 0; lane < Batch::kLanes; ++lane) {
       const int64_t offset = slices.element.offset(first + lane * stride);
       const bool real =
-          lane < count && !(self.uneven_ && self.uneven_->is_padding(flat_start + offset));
+          lane < count && !(self.padding_ && self.padding_->contains(flat_start + offset));
       batch.keys[lane] = real ? slices.codec.key(slices.bits_at<Key>(self.start_ + offset))
                               : slices.codec.last_key();
       batch.present |= real << lane;
@@ -187,7 +188,7 @@ class SliceReader {
   const Slices* slices_;
   int64_t slice_;
   int64_t start_;
-  const Shard* uneven_;
+  const Padding* padding_;
 };
 
 // Keys that one block has copied: a staged slice, a sample or a store. Their order does not matter.

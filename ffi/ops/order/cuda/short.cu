@@ -65,30 +65,37 @@ __device__ void sort(Key* column, int length) {
   sort_padded<kLength>(column, length, std::make_integer_sequence<int, Network<kLength>::kSize>());
 }
 
-template <class Key, bool kLight>
+template <class Key, bool kLight, class Parameters>
 __global__ void __launch_bounds__(kSorters, kLight ? 6 : 3)
-    solve(const __grid_constant__ Statistics op) {
+    solve(const __grid_constant__ Statistic<Parameters> op) {
   const int64_t slice = int64_t{blockIdx.x} * kSorters + threadIdx.x;
   if (slice >= op.slices.count) return;
   Key* column = dynamic_shared<Key>() + threadIdx.x;
   const ThreadRank alone{0, 1};
   SliceReader<Key>(op.slices, slice).stage(alone, column, kSorters);
-  sort<Key, kLight ? 4 : kSortedBytes / sizeof(Key)>(column, static_cast<int>(op.slices.length));
-  const KeyRange kept = SortedSlice<Key, kSorters>(op.question, slice, column).solve();
+  const auto length = static_cast<int>(op.slices.length);
+  sort<Key, kLight ? 4 : kSortedBytes / sizeof(Key)>(column, length);
+  const KeyRange kept =
+      SortedSlice<Key, kSorters>(op.slices.codec, column, length).solve(op.parameters, slice);
   // The slice is still in the cache, in its own order.
-  if (op.mask != nullptr) SliceReader<Key>(op.slices, slice).write_mask(alone, kept, op.mask);
+  if (op.has_mask()) SliceReader<Key>(op.slices, slice).write_mask(alone, kept, op.mask);
 }
 
 }  // namespace
 
-void solve_short(const Statistics& op, CudaStream stream) {
+template <class Parameters>
+void solve_short(const Statistic<Parameters>& op, CudaStream stream) {
   with_key_type(op.slices.codec.type(), [&]<class Key>(Key) {
     const int64_t blocks = ceil_div<int64_t>(op.slices.count, kSorters);
     const size_t bytes = op.slices.length * sizeof(Key);
-    const auto kernel = bytes <= kLightBytes ? solve<Key, true> : solve<Key, false>;
+    const auto kernel =
+        bytes <= kLightBytes ? solve<Key, true, Parameters> : solve<Key, false, Parameters>;
     if (bytes > kLightBytes) allow_most_shared_memory(kernel);
     launch(kernel, {blocks, kSorters, kSorters * bytes}, stream, op);
   });
 }
+
+template void solve_short(const Statistic<QuantileParameters>&, CudaStream);
+template void solve_short(const Statistic<ClipParameters>&, CudaStream);
 
 }  // namespace gpuops::cuda

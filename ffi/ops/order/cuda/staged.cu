@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <bit>
 
-#include "ops/order/cuda/executor.cuh"
 #include "ops/order/cuda/regimes.h"
+#include "ops/order/cuda/staged_executor.cuh"
 #include "runtime/cuda/device.cuh"
 
 namespace gpuops::cuda {
@@ -12,9 +12,6 @@ namespace {
 constexpr int kLargestBlock = 1024;
 constexpr int kSmallestBlock = 256;
 constexpr int kKeysPerThread = 32;
-
-template <class Key>
-using StagedExecutor = Executor<Key, false>;
 
 // Shared memory holds each warp group's Memory, then each one's bins, then each one's keys.
 struct Layout {
@@ -31,9 +28,9 @@ struct Layout {
   }
 };
 
-template <class Key>
+template <class Key, class Parameters>
 __global__ void __launch_bounds__(kLargestBlock)
-    solve(const __grid_constant__ Statistics op, Layout layout) {
+    solve(const __grid_constant__ Statistic<Parameters> op, Layout layout) {
   auto* memories = dynamic_shared<typename StagedExecutor<Key>::Memory>();
   auto* bins = reinterpret_cast<uint32_t*>(memories + layout.groups);
   auto* keys = reinterpret_cast<Key*>(bins + kBinsPerThread * blockDim.x);
@@ -53,10 +50,10 @@ __global__ void __launch_bounds__(kLargestBlock)
     const KeyArray<Key> staged{keys + own * layout.pitch, static_cast<int>(op.slices.length),
                                static_cast<Key>(op.slices.codec.last_key())};
     StagedExecutor<Key> executor(op.slices.codec, staged, layout.group_size, memories[own],
-                                 bins + own * kBinsPerThread * layout.group_size, 1);
-    Solver(executor, op.question, first_slice + own).solve();
+                                 bins + own * kBinsPerThread * layout.group_size);
+    Solver(executor, op.slices.codec).solve(op.parameters, first_slice + own);
   }
-  if (op.mask == nullptr) return;
+  if (!op.has_mask()) return;
   __syncthreads();
   if (copies) {
     SliceReader<Key>(op.slices, first_slice + copied)
@@ -83,13 +80,18 @@ Layout choose_layout(const Slices& slices, size_t shared_limit) {
 
 }  // namespace
 
-void solve_staged(const Statistics& op, CudaStream stream) {
+template <class Parameters>
+void solve_staged(const Statistic<Parameters>& op, CudaStream stream) {
   with_key_type(op.slices.codec.type(), [&]<class Key>(Key) {
-    const Layout layout = choose_layout<Key>(op.slices, allow_most_shared_memory(solve<Key>));
+    const auto kernel = solve<Key, Parameters>;
+    const Layout layout = choose_layout<Key>(op.slices, allow_most_shared_memory(kernel));
     const int64_t blocks = ceil_div<int64_t>(op.slices.count, layout.groups);
-    launch(solve<Key>, {blocks, layout.groups * layout.group_size, layout.bytes<Key>()}, stream, op,
+    launch(kernel, {blocks, layout.groups * layout.group_size, layout.bytes<Key>()}, stream, op,
            layout);
   });
 }
+
+template void solve_staged(const Statistic<QuantileParameters>&, CudaStream);
+template void solve_staged(const Statistic<ClipParameters>&, CudaStream);
 
 }  // namespace gpuops::cuda

@@ -4,8 +4,8 @@
 #include <limits>
 
 #include "ops/order/cuda/clip_mask.cuh"
-#include "ops/order/cuda/executor.cuh"
 #include "ops/order/cuda/regimes.h"
+#include "ops/order/cuda/streaming_executor.cuh"
 #include "runtime/cuda/device.cuh"
 
 namespace gpuops::cuda {
@@ -18,9 +18,6 @@ constexpr int64_t kLeastPerBlock = 32768;
 // One bracket that fits saves about this many passes. Several save fewer, being more work.
 constexpr int kSavedPasses = 4;
 constexpr int kSectorBytes = 32;
-
-template <class Key>
-using StreamingExecutor = Executor<Key, true>;
 
 // A block's shared memory. Its histograms follow.
 template <class Key>
@@ -40,9 +37,9 @@ struct LaterMask {
   __device__ KeyRange kept(int64_t slice) const { return ranges[slice]; }
 };
 
-template <class Key>
+template <class Key, class Parameters>
 __global__ void __launch_bounds__(kBlock, 2)
-    solve(const __grid_constant__ Statistics op, BlockGroup::Plan plan,
+    solve(const __grid_constant__ Statistic<Parameters> op, BlockGroup::Plan plan,
           CandidateBuffer<Key> candidates, int windows, KeyRange* later_ranges) {
   Block<Key>& block = *dynamic_shared<Block<Key>>();
   if (threadIdx.x == 0) block.blocks = BlockGroup(plan);
@@ -52,18 +49,14 @@ __global__ void __launch_bounds__(kBlock, 2)
        slice += gridDim.x / plan.blocks) {
     __syncthreads();
     if (threadIdx.x == 0) {
-      block.executor = {op.slices.codec,
-                        {op.slices, slice},
-                        kBlock,
-                        block.memory,
-                        reinterpret_cast<uint32_t*>(&block + 1),
-                        windows,
-                        &block.blocks,
+      block.executor = {op.slices.codec, {op.slices, slice},
+                        block.memory,    reinterpret_cast<uint32_t*>(&block + 1),
+                        windows,         &block.blocks,
                         candidates};
     }
     __syncthreads();
-    Solver(block.executor, op.question, slice).solve();
-    if (op.mask == nullptr) continue;
+    Solver(block.executor, op.slices.codec).solve(op.parameters, slice);
+    if (!op.has_mask()) continue;
     const KeyRange kept = block.memory.state.clipper.kept();
     if (later_ranges == nullptr) {
       SliceReader<Key>(op.slices, slice).write_mask(block.executor.thread_rank(), kept, op.mask);
@@ -78,31 +71,31 @@ int64_t spacing(const Slices& slices) {
   return std::clamp<int64_t>(slices.element.step(), 1, kSectorBytes / slices.codec.type().bytes);
 }
 
-template <class Key>
-void launch_executors(const Statistics& op, Workspace workspace, KeyRange* later_ranges,
-                      CudaStream stream) {
+template <class Key, class Parameters>
+void launch_groups(const Statistic<Parameters>& op, Workspace workspace, KeyRange* later_ranges,
+                   CudaStream stream) {
   const int64_t length = op.slices.length;
   // Each end of each bracket is a search.
   const int windows =
-      std::min<int64_t>(2 * op.question.tasks_per_slice(), StreamingExecutor<Key>::kGroup);
+      std::min<int64_t>(2 * op.parameters.tasks_per_slice(), StreamingExecutor<Key>::kGroup);
   const size_t shared_bytes = sizeof(Block<Key>) + windows * kBins * sizeof(uint32_t);
-  allow_most_shared_memory(solve<Key>);
-  const int64_t resident = resident_blocks(solve<Key>, kBlock, shared_bytes);
-  const int64_t executors = std::min(op.slices.count, resident);
+  const auto kernel = solve<Key, Parameters>;
+  allow_most_shared_memory(kernel);
+  const int64_t resident = resident_blocks(kernel, kBlock, shared_bytes);
+  const int64_t groups = std::min(op.slices.count, resident);
 
   BlockGroup::Plan plan;
   plan.wide = length > std::numeric_limits<int32_t>::max();
   plan.scratch_bytes = GlobalScratch::bytes(windows * kBins, plan.wide);
-  const int64_t scratch_units = executors * plan.bytes_per_group() / sizeof(uint4);
+  const int64_t scratch_units = groups * plan.bytes_per_group() / sizeof(uint4);
   if (scratch_units <= workspace.capacity_for<uint4>()) {
-    plan.blocks =
-        std::min({resident / executors, ceil_div(length, kLeastPerBlock), int64_t{kBlock}});
+    plan.blocks = std::min({resident / groups, ceil_div(length, kLeastPerBlock), int64_t{kBlock}});
   }
   // A few blocks gain less than a bracket does, so their scratch must not take its memory.
   const auto brackets =
-      std::min<int64_t>(op.question.tasks_per_slice(), StreamingExecutor<Key>::kGroup);
+      std::min<int64_t>(op.parameters.tasks_per_slice(), StreamingExecutor<Key>::kGroup);
   const SampleSize sample_size(length, brackets, spacing(op.slices));
-  const int64_t capacity_each = workspace.capacity_for<Key>() / executors;
+  const int64_t capacity_each = workspace.capacity_for<Key>() / groups;
   if (plan.blocks * brackets <= kSavedPasses && sample_size.fits(capacity_each) &&
       !sample_size.fits(capacity_each - plan.bytes_per_group() / int64_t{sizeof(Key)})) {
     plan.blocks = 1;
@@ -114,7 +107,7 @@ void launch_executors(const Statistics& op, Workspace workspace, KeyRange* later
     clear(plan.memory, scratch_units * sizeof(uint4), stream);
   }
 
-  const int64_t blocks = executors * plan.blocks;
+  const int64_t blocks = groups * plan.blocks;
   CandidateBuffer<Key> candidates;
   constexpr int kPerLoad = KeyArray<Key>::kPerLoad;
   const int64_t loads =
@@ -123,21 +116,25 @@ void launch_executors(const Statistics& op, Workspace workspace, KeyRange* later
   candidates.keys = reinterpret_cast<Key*>(workspace.take<uint4>(blocks * loads));
   candidates.sample_share =
       sample_size.within(int64_t{candidates.capacity} * plan.blocks) / plan.blocks;
-  launch(solve<Key>, {blocks, kBlock, shared_bytes, plan.blocks > 1}, stream, op, plan, candidates,
+  launch(kernel, {blocks, kBlock, shared_bytes, plan.blocks > 1}, stream, op, plan, candidates,
          windows, later_ranges);
 }
 
 }  // namespace
 
-void solve_streamed(const Statistics& op, CudaStream stream) {
+template <class Parameters>
+void solve_streamed(const Statistic<Parameters>& op, CudaStream stream) {
   Workspace workspace = op.workspace;
-  const bool masks_later = op.mask != nullptr && op.slices.are_interleaved() &&
+  const bool masks_later = op.has_mask() && op.slices.are_interleaved() &&
                            workspace.capacity_for<KeyRange>() >= op.slices.count;
   KeyRange* ranges = masks_later ? workspace.take<KeyRange>(op.slices.count) : nullptr;
   with_key_type(op.slices.codec.type(), [&]<class Key>(Key) {
-    launch_executors<Key>(op, workspace, ranges, stream);
+    launch_groups<Key>(op, workspace, ranges, stream);
     if (masks_later) launch_clip_mask<Key>(LaterMask{op.slices, op.mask, ranges}, stream);
   });
 }
+
+template void solve_streamed(const Statistic<QuantileParameters>&, CudaStream);
+template void solve_streamed(const Statistic<ClipParameters>&, CudaStream);
 
 }  // namespace gpuops::cuda

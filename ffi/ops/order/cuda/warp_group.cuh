@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <cub/warp/warp_reduce.cuh>
+#include <cub/warp/warp_scan.cuh>
 
-#include "ops/order/key_codec.h"
+#include "ops/order/moments.h"
 #include "runtime/cuda/launch.cuh"
 
 namespace gpuops::cuda {
@@ -29,13 +31,19 @@ class WarpGroup {
     __barrier_sync_count(1 + (threadIdx.x >> (__ffs(size_) - 1)), size_);
   }
 
+  // Runs body(0) to body(count - 1) on one thread each, with all threads in step around it.
+  template <class Body>
+  __device__ void each(int count, Body body) const {
+    sync();
+    if (rank() < count) body(rank());
+    sync();
+  }
+
   // Every thread gets the total.
   template <class T>
   __device__ T sum(T value) const {
-#pragma unroll
-    for (int distance = kWarp / 2; distance > 0; distance /= 2) {
-      value += __shfl_xor_sync(kWholeWarp, value, distance);
-    }
+    typename cub::WarpReduce<T>::TempStorage unused;
+    value = __shfl_sync(kWholeWarp, cub::WarpReduce<T>(unused).Sum(value), 0);
     return size_ == kWarp ? value : sum_of_warps(value, size_ / kWarp);
   }
 
@@ -44,12 +52,9 @@ class WarpGroup {
   // The total of the threads of lower rank.
   template <class T>
   __device__ T sum_before(T value) const {
-    T running = value;
-#pragma unroll
-    for (int distance = 1; distance < kWarp; distance *= 2) {
-      const T earlier = __shfl_up_sync(kWholeWarp, running, distance);
-      if (lane_index() >= distance) running += earlier;
-    }
+    typename cub::WarpScan<T>::TempStorage unused;
+    T running;
+    cub::WarpScan<T>(unused).InclusiveSum(value, running);
     return running - value + (size_ == kWarp ? 0 : sum_of_warps(running, rank() / kWarp));
   }
 

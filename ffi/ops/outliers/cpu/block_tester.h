@@ -4,7 +4,7 @@
 
 #include "ops/outliers/cpu/spread.h"
 #include "ops/outliers/predicate.h"
-#include "runtime/shard.h"
+#include "runtime/padding.h"
 
 namespace gpuops::cpu {
 
@@ -14,10 +14,10 @@ inline constexpr int64_t kBlock = 4096;
 inline constexpr int64_t kLongRun = 64;
 
 // Clears the flags of those elements from `start` on that are the shard's padding.
-inline void clear_padding(const Shard& shard, int64_t start, int64_t count, uint8_t* flags) {
-  if (!shard.is_uneven()) return;
+inline void clear_padding(const Padding& padding, int64_t start, int64_t count, uint8_t* flags) {
+  if (!padding.exists()) return;
   for (int64_t i = 0; i < count; ++i) {
-    if (flags[i] != 0 && shard.is_padding(start + i)) flags[i] = 0;
+    if (flags[i] != 0 && padding.contains(start + i)) flags[i] = 0;
   }
 }
 

@@ -52,7 +52,7 @@ void count_strip(const Count& op, cpu::StripWalk<Bits>& strip) {
   PendingCount counters(op.counters);
   strip.for_each_block([&](auto& tester, int64_t start, int64_t length) {
     tester.test(start, length, flags);
-    cpu::clear_padding(op.shard, start, length, flags);
+    cpu::clear_padding(op.padding, start, length, flags);
     cpu::vectorized([&, length] {
       if (!strip.repeating()) return counters.add(start, length, flags);
       add_flags(flags, length, columns);

@@ -37,6 +37,7 @@ class Selection {
  public:
   explicit Selection(const Select& op)
       : predicate_(op.predicate),
+        padding_(op.padding),
         listing_(op.listing),
         chunks_per_segment_(ceil_div(listing_.segment_length, kChunk)),
         words_per_segment_(ceil_div(listing_.segment_length, kWordBits)),
@@ -82,7 +83,7 @@ class Selection {
       const int64_t length = std::min(cpu::kBlock, chunk.length - done);
       tester.prepare(chunk.start + done, length);
       tester.test(chunk.start + done, length, flags);
-      cpu::clear_padding(listing_.shard, chunk.start + done, length, flags);
+      cpu::clear_padding(padding_, chunk.start + done, length, flags);
       std::fill(flags + length, flags + round_up(length, kWordBits), 0);
       cpu::vectorized([&] {
         for (int64_t i = 0; i < length; i += kWordBits) {
@@ -120,15 +121,14 @@ class Selection {
   void finish(int64_t segment) const {
     const int64_t count = hits_before_[(segment + 1) * chunks_per_segment_] -
                           hits_before_[segment * chunks_per_segment_];
-    for (int64_t cell = 0; cell < listing_.cells; ++cell) {
-      listing_.counts.store(segment * listing_.cells + cell, cell == 0 ? count : 0);
-    }
+    listing_.counts.store(segment, count);
     for (int64_t rank = count; rank < listing_.capacity; ++rank) {
       listing_.pad<Bits>(segment * listing_.capacity + rank);
     }
   }
 
   const Predicate& predicate_;
+  const Padding& padding_;
   const Listing& listing_;
   int64_t chunks_per_segment_;
   int64_t words_per_segment_;

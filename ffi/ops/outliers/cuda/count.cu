@@ -110,7 +110,7 @@ __global__ void __launch_bounds__(kThreads)
   const SpanCounters counters(op.counters, runs, span, shared);
   int offset = 0;
   walk.walk(op.predicate, span, [&](const Batch<Bits>& batch, Flags<Bits>* flags) {
-    trim(batch, op.shard, flags);
+    trim(batch, op.padding, flags);
     counters.add_tile(offset, flags);
     offset += Span<Bits>::kTile;
   });
@@ -131,7 +131,7 @@ __global__ void __launch_bounds__(kThreads)
 
   Flags<Bits> sums{};
   strips.walk(op.predicate, strip, [&](const Batch<Bits>& batch, Flags<Bits>* flags) {
-    trim(batch, op.shard, flags);
+    trim(batch, op.padding, flags);
 #pragma unroll
     for (int i = 0; i < kPacks; ++i) sums += flags[i];
   });

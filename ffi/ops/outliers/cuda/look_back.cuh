@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <cuda/atomic>
 
 #include "runtime/cuda/launch.cuh"
 #include "runtime/cuda/tuning.cuh"
@@ -23,10 +24,10 @@ class LookBack {
 
   // The sum of the earlier blocks' counts. The whole block must call this.
   __device__ int64_t sum_before(uint32_t count) const {
-    if (threadIdx.x == 0) words_[place_] = kOwnCount | count;
+    if (threadIdx.x == 0) publish(kOwnCount | count);
     int64_t sum = 0;
     for (int nearest = place_ - 1; !add_window(nearest, sum); nearest -= kThreads) __syncthreads();
-    if (threadIdx.x == 0) words_[place_] = kRunningSum | (sum + count);
+    if (threadIdx.x == 0) publish(kRunningSum | (sum + count));
     return sum;
   }
 
@@ -36,15 +37,24 @@ class LookBack {
   static constexpr Word kNumber = kOwnCount - 1;
   static constexpr unsigned kPauseNanoseconds = 200;
 
+  using Atomic = ::cuda::atomic_ref<Word, ::cuda::thread_scope_device>;
+
+  __device__ void publish(Word word) const {
+    Atomic(words_[place_]).store(word, ::cuda::memory_order_relaxed);
+  }
+  __device__ Word read(int place) const {
+    return Atomic(words_[place]).load(::cuda::memory_order_relaxed);
+  }
+
   // Adds the counts back to the nearest running sum, and returns whether there was one.
   __device__ bool add_window(int nearest, int64_t& sum) const {
     __shared__ Word of_warp[kThreads / kWarp];
     const int place = nearest - static_cast<int>(threadIdx.x);
     Word word = kRunningSum;
-    if (place >= 0) word = words_[place];
+    if (place >= 0) word = read(place);
     while (word == 0) {
       __nanosleep(kPauseNanoseconds);
-      word = words_[place];
+      word = read(place);
     }
     const int stop = __ffs(__ballot_sync(kWholeWarp, word >= kRunningSum)) - 1;
     const bool is_nearer = stop < 0 || lane_index() < stop;
@@ -60,7 +70,7 @@ class LookBack {
     return false;
   }
 
-  volatile Word* words_;
+  Word* words_;
   int place_;
 };
 

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <bit>
 #include <cstdint>
 
 #include "numeric/divisor.h"
@@ -9,7 +8,7 @@
 
 namespace gpuops::cuda {
 
-// Tells which run an element of a span belongs to, by Divisor's method in 32 bits.
+// Tells which run an element of a span belongs to, in 32-bit arithmetic.
 class Runs {
  public:
   // The runs that one span touches.
@@ -23,28 +22,22 @@ class Runs {
   // A run that is longer than a span acts as one of a span's length with the same end.
   Runs(const Divisor& run, int span_length)
       : length_(std::min<int64_t>(run.value(), span_length)),
-        shift_(std::bit_width(length_ - 1)),
-        reciprocal_(ceil_div<uint64_t>(uint64_t{1} << (31 + shift_), length_)),
-        most_((length_ + span_length - 2) / length_ + 1) {}
+        most_((length_.value() + span_length - 2) / length_.value() + 1) {}
 
   __host__ __device__ int most_per_span() const { return most_; }
 
-  __device__ int at(uint32_t position) const {
-    return __umulhi(2 * position, reciprocal_) >> shift_;
-  }
+  __device__ int at(uint32_t position) const { return length_.quotient(position); }
 
   template <class Bits>
   __device__ OfSpan of(const Divisor& run, const Span<Bits>& span) const {
     const int64_t first = run.quotient(span.origin);
     const int64_t left = (first + 1) * run.value() - span.origin;
-    const uint32_t phase = length_ - std::min<int64_t>(left, length_);
+    const uint32_t phase = length_.value() - std::min<int64_t>(left, length_.value());
     return {first, phase, at(phase + span.length() - 1) + 1};
   }
 
  private:
-  uint32_t length_;
-  int shift_;
-  uint32_t reciprocal_;
+  BasicDivisor<int32_t> length_;
   int most_;
 };
 

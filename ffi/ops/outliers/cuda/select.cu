@@ -90,7 +90,7 @@ __global__ void __launch_bounds__(kThreads, std::is_same_v<Walk, Tiles<Bits>> ? 
     // A short span would leave too few loads in flight while its block waits for the others.
     if (span.length() <= kCachedTiles * Span<Bits>::kTile) span.prefetch(op.predicate.x);
     walk.walk(op.predicate, span, [&](const Batch<Bits>& batch, Flags<Bits>* flags) {
-      trim(batch, listing.shard, flags);
+      trim(batch, op.padding, flags);
 #pragma unroll
       for (int i = 0; i < kPacks; ++i, packs += kThreads)
         bitmask.set(packs + threadIdx.x, flags[i]);
@@ -101,7 +101,7 @@ __global__ void __launch_bounds__(kThreads, std::is_same_v<Walk, Tiles<Bits>> ? 
                              ? 0
                              : LookBack(progress + blockIdx.x - place, place).sum_before(hits);
   if (place == spans_per_segment.value() - 1 && threadIdx.x == 0) {
-    listing.counts.store(segment * listing.cells, before + hits);
+    listing.counts.store(segment, before + hits);
   }
   const int64_t first_slot = segment * listing.capacity + before;
   const auto slots = static_cast<int>(std::clamp<int64_t>(listing.capacity - before, 0, hits));
@@ -114,7 +114,7 @@ __global__ void __launch_bounds__(kThreads)
   const int64_t segment = blocks_per_segment.quotient(blockIdx.x);
   const int64_t own = blocks_per_segment.remainder(blockIdx.x) * kThreads + threadIdx.x;
 #pragma unroll 1
-  for (int64_t rank = listing.counts.load(segment * listing.cells) + own; rank < listing.capacity;
+  for (int64_t rank = listing.counts.load(segment) + own; rank < listing.capacity;
        rank += blocks_per_segment.value() * kThreads) {
     listing.pad<Bits>(segment * listing.capacity + rank);
   }
@@ -124,8 +124,8 @@ template <class Bits>
 void launch_select(const Select& op, CudaStream stream) {
   static_assert(Span<Bits>::kTile >= Select::kShortestSpan);
   const Listing& listing = op.listing;
-  if (listing.cells > 1 || listing.segment_length == 0) {
-    clear(listing.counts.data, listing.counts.bytes(listing.segments * listing.cells), stream);
+  if (listing.segment_length == 0) {
+    clear(listing.counts.data, listing.counts.bytes(listing.segments), stream);
   }
   // The values are read a second time, so where they may be many a span must stay in the cache.
   const bool rereads = listing.has_values() && is_dense(listing.capacity, listing.segment_length);

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <cstdint>
+#include <limits>
+
+#include "ops/order/key_codec.h"
+#include "ops/order/output.h"
+#include "ops/order/slice_floats.h"
+#include "runtime/call.h"
+#include "runtime/index_array.h"
+
+namespace gpuops {
+
+enum class Center : uint8_t { kMedian, kMean };
+enum class Spread : uint8_t { kStd, kMadStd };
+
+inline constexpr Choice<Center> kCenters[] = {{"median", Center::kMedian}, {"mean", Center::kMean}};
+inline constexpr Choice<Spread> kSpreads[] = {{"std", Spread::kStd}, {"mad_std", Spread::kMadStd}};
+
+// How to clip each slice, and where the results go. mad_std is a clip's first spread, and no more.
+struct ClipParameters {
+  static constexpr bool kMayClip = true;
+
+  KeyCodec codec;
+  int64_t length;  // Of a whole slice, on all devices.
+  KeyRange usable;
+  bool clips = false;
+  bool ignore_nan = true;
+  bool centers_on_mean = false;
+  bool spreads_by_mad = true;
+  int64_t most_rounds = 0;  // Zero means no limit.
+  SliceFloats sigma_lower = {}, sigma_upper = {};
+  Output lower_bounds = {}, upper_bounds = {}, means = {}, medians = {}, stds = {};
+  IndexArray counts = {};
+
+  static ClipParameters of_mad_std(const Call& call, int64_t length) {
+    const KeyCodec codec(call.operand("x").type);
+    ClipParameters own{codec, length, codec.between(-kInfinity, kInfinity)};
+    own.ignore_nan = call.parameters().flag("ignore_nan");
+    own.stds = Output(call, "std");
+    return own;
+  }
+
+  static ClipParameters of_sigma_clip(const Call& call, int64_t length) {
+    constexpr double kLargest = std::numeric_limits<double>::max();
+    const Attributes& given = call.parameters();
+    const KeyCodec codec(call.operand("x").type);
+    ClipParameters own{codec, length, codec.between(-kLargest, kLargest)};
+    own.clips = true;
+    own.centers_on_mean = given.choice("cenfunc", kCenters) == Center::kMean;
+    own.spreads_by_mad = given.choice("stdfunc", kSpreads) == Spread::kMadStd;
+    own.most_rounds = given.integer("most_rounds");
+    own.sigma_lower = SliceFloats(call, "sigma_lower");
+    own.sigma_upper = SliceFloats(call, "sigma_upper");
+    own.lower_bounds = Output(call, "lower");
+    own.upper_bounds = Output(call, "upper");
+    own.means = Output(call, "mean");
+    own.medians = Output(call, "median");
+    own.stds = Output(call, "std");
+    own.counts = IndexArray(call.result("count"), length);
+    require(call.result("count").size() == product(call.kept_extents()),
+            "each slice needs one count");
+    return own;
+  }
+
+  GPUOPS_HOST_DEVICE static constexpr int64_t tasks_per_slice() { return 1; }
+};
+
+}  // namespace gpuops

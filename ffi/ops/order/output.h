@@ -1,0 +1,43 @@
+#pragma once
+
+#include <bit>
+#include <cstdint>
+#include <string_view>
+
+#include "numeric/format.h"
+#include "runtime/call.h"
+#include "runtime/error.h"
+
+namespace gpuops {
+
+// A result with one number for each slice, or for each slice and quantile.
+struct Output {
+  void* data = nullptr;
+  DType type = kFloat32;
+
+  Output() = default;
+
+  Output(const Call& call, std::string_view name, int64_t per_slice = 1)
+      : data(call.result(name).data), type(call.result(name).type) {
+    require(call.result(name).size() == product(call.kept_extents()) * per_slice,
+            "a result does not have one number for each slice");
+  }
+
+  GPUOPS_HOST_DEVICE void store_bits(int64_t slot, uint64_t bits) const {
+    with_width(type, [&]<class Bits>(Bits) { static_cast<Bits*>(data)[slot] = bits; });
+  }
+
+  // Rounds to the nearest float.
+  GPUOPS_HOST_DEVICE void store(int64_t slot, double value) const {
+    if (type.bytes != 4) return store_any(*this, slot, value);
+    static_cast<float*>(data)[slot] = static_cast<float>(value);
+  }
+
+ private:
+  GPUOPS_OUTLINED static void store_any(Output output, int64_t slot, double value) {
+    output.store_bits(slot, output.type.bytes == 8 ? std::bit_cast<uint64_t>(value)
+                                                   : Format<uint16_t>(output.type).nearest(value));
+  }
+};
+
+}  // namespace gpuops

@@ -1,0 +1,18 @@
+#include "ops/resample/sample.h"
+#include "runtime/registry.h"
+
+namespace gpuops {
+namespace {
+
+const Family kFamily([](Registry& registry) {
+  registry.add_op<Sample>("map_coordinates");
+  registry.add_op<SampleTexture>("map_coordinates_texture");
+  registry.add_choices("mode", kModes);
+  registry.constants["longest_image_side"] = Sample::kLongestSide;
+  registry.constants["tallest_texture"] = SampleTexture::kTallest;
+  registry.constants["widest_texture"] = SampleTexture::kWidest;
+  registry.constants["texture_alignment"] = SampleTexture::kAlignment;
+});
+
+}  // namespace
+}  // namespace gpuops

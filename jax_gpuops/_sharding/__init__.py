@@ -1,0 +1,1 @@
+"""How a call is split between devices: the partitioner, layouts and collectives."""

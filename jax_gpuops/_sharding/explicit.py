@@ -1,0 +1,83 @@
+"""The part of a call's sharding that JAX keeps in types: Explicit axes, and varying manual ones."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+from jax.core import ShapedArray
+from jax.extend.mlir import lower_with_sharding_in_types
+from jax.interpreters import mlir
+from jax.sharding import PartitionSpec
+
+from jax_gpuops._core.call import Buffer, Call
+
+
+def result_types(call: Call, operands: Sequence[ShapedArray]) -> list[ShapedArray]:
+    """A result is sharded as the operands are, in the loop dimensions that it spans."""
+    entries, template = _loop_entries(call, operands), _template(operands)
+    return [
+        template.update(
+            shape=result.shape,
+            dtype=result.dtype,
+            weak_type=False,
+            sharding=template.sharding.update(spec=_spec(call, entries, result)),
+        )
+        for result in call.results
+    ]
+
+
+def aligned(call: Call, operands: Sequence[Any]) -> list[Any]:
+    """Converts the operands in the open, so that autodiff gives each cotangent the right type."""
+    types = [jax.typeof(operand) for operand in operands]
+    entries, template, rank = _loop_entries(call, types), _template(types), len(call.loop)
+    varying = frozenset().union(*(aval.manual_axis_type.varying for aval in types))
+    converted = []
+    for operand, aval, buffer in zip(operands, types, call.operands, strict=True):
+        if missing := varying - aval.manual_axis_type.varying:
+            operand = jax.lax.pcast(operand, tuple(sorted(missing)), to="varying")
+        own = _entries(aval)
+        loop = own[:rank] if call.signature.broadcasts else entries
+        wanted = (*loop, *(entry if buffer.splits_core else None for entry in own[rank:]))
+        if wanted != own:
+            operand = jax.reshard(operand, template.sharding.update(spec=PartitionSpec(*wanted)))
+        converted.append(operand)
+    return converted
+
+
+def constrained(
+    ctx: mlir.LoweringRuleContext, values: Sequence[Any], types: Sequence[Any]
+) -> list[Any]:
+    """Tells XLA the Explicit shardings of lowered values."""
+    pairs = zip(values, types, strict=True)
+    return [lower_with_sharding_in_types(ctx, value, aval) for value, aval in pairs]
+
+
+def _template(operands: Sequence[ShapedArray]) -> ShapedArray:
+    """The operand from which results take their mesh and their varying manual axes."""
+    return next((aval for aval in operands if not aval.sharding.mesh.empty), operands[0])
+
+
+def _entries(aval: ShapedArray) -> tuple[Any, ...]:
+    """For each dimension, the tuple of mesh axes that shard it, or None."""
+    spec = (*aval.sharding.spec, *[None] * aval.ndim)[: aval.ndim]
+    return tuple((entry,) if isinstance(entry, str) else entry or None for entry in spec)
+
+
+def _loop_entries(call: Call, operands: Sequence[ShapedArray]) -> tuple[Any, ...]:
+    if any(a.sharding.spec.unreduced or a.manual_axis_type.unreduced for a in operands):
+        raise ValueError("the arguments must not be unreduced; sum them over the mesh first")
+    entries = [_entries(aval) for aval in operands]
+    choices = [{own[axis] for own in entries} - {None} for axis in range(len(call.loop))]
+    names = [name for choice in choices for axes in choice for name in axes]
+    if any(len(choice) > 1 for choice in choices) or len(set(names)) < len(names):
+        specs = ", ".join(str(a.sharding.spec) for a in operands if any(a.sharding.spec))
+        raise ValueError(
+            f"the arguments must be sharded alike or replicated, but have {specs}; "
+            "use jax.reshard on one of them"
+        )
+    return tuple(choice.pop() if choice else None for choice in choices)
+
+
+def _spec(call: Call, entries: Sequence[Any], result: Buffer) -> PartitionSpec:
+    triples = zip(entries, result.loop, call.loop, strict=True)
+    return PartitionSpec(*(entry if own == extent else None for entry, own, extent in triples))

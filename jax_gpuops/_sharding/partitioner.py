@@ -1,0 +1,205 @@
+"""Lowers a call on several devices, and later gives XLA the program of one shard.
+
+XLA propagates shardings through the call by its rule, and then asks `_partition` what to run.
+"""
+
+import concurrent.futures
+import functools
+import itertools
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.core import ShapedArray
+from jax.extend.mlir import ir
+from jax.interpreters import mlir
+
+from jax_gpuops._core import jax_internals
+from jax_gpuops._core.call import Buffer, Call
+from jax_gpuops._core.extension import PARTITIONED_TARGET
+from jax_gpuops._core.signature import Signature
+from jax_gpuops._sharding import configuration, explicit, layout
+from jax_gpuops._sharding.layout import Layout
+from jax_gpuops._sharding.shard import Shard
+
+# In a partly manual shard_map, XLA numbers the devices of a manual shard as the first result's
+# sharding orders them. A scalar in that place keeps them in the mesh's order.
+_ANCHOR = ShapedArray((), np.bool_)
+
+_ops: dict[str, tuple[Signature, Callable[..., dict[str, Any]]]] = {}
+
+
+def register(name: str, signature: Signature, program: Callable[..., dict[str, Any]]) -> None:
+    """`program` maps a Shard and the arguments on it to the results."""
+    if name in _ops:
+        raise ValueError(f"there is an op named {name} already")
+    _ops[name] = signature, program
+
+
+def takes(ctx: mlir.LoweringRuleContext, name: str, call: Call) -> bool:
+    """Whether XLA may split the call. If not, the kernel serves as it is."""
+    shape, manual = _mesh(ctx)
+    is_empty = 0 in call.loop or all(0 in result.shape for result in call.results)
+    if is_empty or all(n == 1 for axis, n in enumerate(shape) if axis not in manual):
+        return False
+    if _missing_hook:
+        warnings.warn(
+            f"jax_gpuops ({name}) gathers its sharded arguments on every device, since JAX "
+            f"{jax.__version__} lacks a hook that it needs ({_missing_hook}). Upgrade jax_gpuops, "
+            "go back to an earlier JAX, or make the call inside jax.shard_map.",
+            RuntimeWarning,
+            stacklevel=1,
+        )
+    return not _missing_hook
+
+
+def lower(ctx: mlir.LoweringRuleContext, name: str, call: Call, operands: Sequence[Any]) -> Any:
+    platform = (ctx.platforms or ctx.module_context.platforms)[0]
+    uses_shardy = jax.config.jax_use_shardy_partitioner  # type: ignore[attr-defined, unused-ignore]
+    lowering = jax.ffi.ffi_lowering(
+        PARTITIONED_TARGET,
+        api_version=2,
+        backend_config=configuration.encode(name, call, platform, *_mesh(ctx)),
+        skip_ffi_layout_processing=True,
+        extra_attributes={"sdy.sharding_rule": _sharding_rule(call)} if uses_shardy else {},
+    )
+    operands = explicit.constrained(ctx, operands, ctx.avals_in)
+    return lowering(ctx.replace(avals_out=[_ANCHOR, *ctx.avals_out]), *operands)[1:]
+
+
+def _mesh(ctx: mlir.LoweringRuleContext) -> tuple[list[int], list[int]]:
+    """Its shape, and which of its axes are manual. Outside `shard_map` one axis will do."""
+    context: Any = ctx.module_context.axis_context
+    if not isinstance(context, mlir.SPMDAxisContext):
+        return [context.num_devices], []
+    names = context.mesh.axis_names
+    return list(context.mesh.axis_sizes), sorted(map(names.index, context.manual_axes))
+
+
+def _sharding_rule(call: Call) -> Any:
+    """Buffers share a factor for each loop dimension that they span, and no other."""
+    # A rule cannot hold a symbolic size, and no factor is ever divided, so any other will do.
+    sizes = [n if isinstance(n, int) else 2 for n in call.loop]
+
+    def name(factor: int) -> str:
+        return chr(ord("i") + factor) if factor < 18 else f"z_{factor - 17}"
+
+    def factors(buffer: Buffer) -> str:
+        own = []
+        for axis, extent in enumerate(buffer.shape):
+            if axis < len(call.loop) and extent == call.loop[axis]:
+                own.append(axis)
+            else:
+                own.append(len(sizes))
+                sizes.append(extent if isinstance(extent, int) else 2)
+        return f"[{', '.join(map(name, own))}]"
+
+    operands = ", ".join(map(factors, call.operands))
+    results = ", ".join(["[]", *map(factors, call.results)])
+    listed = ", ".join(f"{name(factor)}={size}" for factor, size in enumerate(sizes))
+    rule = f"({operands})->({results})" + (f" {{{listed}}}" if sizes else "")
+    return ir.Attribute.parse(f"#sdy.op_sharding_rule<{rule}, custom>")
+
+
+def _decoded(text: str | bytes, operand_shapes: Sequence[Any], result_shape: Any) -> Call:
+    own = configuration.decode(text)
+    results = [each.dimensions() for each in result_shape.tuple_shapes()[1:]]
+    sizes = {name: results[index][axis] for name, (index, axis) in own.symbolic.items()}
+    signature, _ = _ops[own.op]
+    types = [ShapedArray(each.dimensions(), each.numpy_dtype()) for each in operand_shapes]
+    return Call(signature, tuple(own.counts), signature.checked(own.parameters | sizes), types)
+
+
+def _partition(
+    operand_shapes: Sequence[Any],
+    operand_shardings: Sequence[Any],
+    result_shape: Any,
+    result_sharding: Any,
+    text: str | bytes,
+) -> tuple[bytes, list[Any], Any]:
+    """Returns the program, and the shardings in which it takes operands and gives results."""
+    call = _decoded(text, operand_shapes, result_shape)
+    count = len(call.operands)
+    proposed = [*operand_shardings, *result_sharding.tuple_elements()[1:]]
+    ranks = [len(buffer.shape) for buffer in (*call.operands, *call.results)]
+    given = list(itertools.starmap(layout.from_hlo, zip(proposed, ranks, strict=True)))
+    loop, chosen = layout.choose(call, given)
+    # Replicas in another order would cost a collective, so what is good as it is stays.
+    shardings = [
+        sharding if old == new and any(new) else layout.to_hlo(new)
+        for sharding, old, new in zip(proposed, given, chosen, strict=True)
+    ]
+    program = _program(text, tuple(call.operands), call.parameters, loop, tuple(chosen))
+    return program, shardings[:count], _as_tuple(result_shape, shardings[count:])
+
+
+def _infer_sharding(
+    operand_shapes: Sequence[Any],
+    operand_shardings: Sequence[Any],
+    result_shape: Any,
+    text: str | bytes,
+) -> Any:
+    """With Shardy off, this stands in for the rule."""
+    call = _decoded(text, operand_shapes, result_shape)
+    if configuration.decode(text).manual_axes:
+        return None
+    given = [
+        layout.from_hlo(sharding, len(buffer.shape)) if sharding else (None,) * len(buffer.shape)
+        for buffer, sharding in itertools.zip_longest(
+            [*call.operands, *call.results], operand_shardings
+        )
+    ]
+    results = layout.choose(call, given)[1][len(call.operands) :]
+    return _as_tuple(result_shape, [layout.to_hlo(each) for each in results])
+
+
+def _as_tuple(result_shape: Any, results: Sequence[Any]) -> Any:
+    sharding, _ = jax_internals.sharding_classes()
+    return sharding.tuple_sharding(result_shape, [sharding.replicate(), *results])
+
+
+@functools.lru_cache(256)
+def _program(
+    text: str | bytes,
+    operands: Sequence[Buffer],
+    parameters: Any,
+    loop: Layout,
+    layouts: Sequence[Layout],
+) -> bytes:
+    own = configuration.decode(text)
+    signature, on_shard = _ops[own.op]
+    call = Call(signature, tuple(own.counts), parameters, operands)
+    shard = Shard(call, loop, layouts[: len(operands)], own.partitions)
+    local = [
+        (layout.local_shape(buffer.shape, each), buffer.dtype)
+        for buffer, each in zip([*operands, *call.results], layouts, strict=True)
+    ]
+
+    def program(*arrays: jax.Array) -> list[Any]:
+        named = on_shard(shard, **call.named_operands(arrays), **dict(parameters))
+        results = call.flat_results(named)
+        found = [None if each is None else (each.shape, each.dtype) for each in results]
+        if found != local[len(operands) :]:
+            raise TypeError(f"a shard of {own.op} must give {local[len(operands) :]}, not {found}")
+        return [False, *results]
+
+    def lowered() -> bytes:
+        with jax.enable_x64(True), jax.disable_jit(False):
+            arguments = itertools.starmap(jax.ShapeDtypeStruct, local[: len(operands)])
+            traced = jax.jit(program, keep_unused=True).trace(*arguments)
+            module: Any = traced.lower(lowering_platforms=(own.platform,)).compiler_ir()
+        return mlir.module_to_bytecode(module)
+
+    # A new thread has none of the caller's contexts, such as its mesh or a trace in progress.
+    with concurrent.futures.ThreadPoolExecutor(1) as thread:
+        return thread.submit(lowered).result()
+
+
+_missing_hook = ""
+try:
+    jax_internals.sharding_classes()
+    jax_internals.register_partitioner(PARTITIONED_TARGET, _partition, _infer_sharding)
+except (ImportError, AttributeError, TypeError) as error:
+    _missing_hook = str(error)

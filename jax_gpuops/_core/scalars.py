@@ -97,8 +97,10 @@ def packed_floats(floats: Array) -> Floats:
 
 def bound_operand(bound: Bound, rank: int) -> jax.Array:
     """Gives a bound `rank` loop dimensions, and a core one for an element or a scalar's words."""
-    array = bound.words if isinstance(bound, HostWords) else jax.lax.expand_dims(bound, [-1])
-    return jax.lax.expand_dims(array, range(rank + 1 - array.ndim))
+    if isinstance(bound, HostWords):
+        return jax.lax.expand_dims(bound.words, range(rank))
+    # In two steps, XLA would make a copy on Explicit axes.
+    return jax.lax.expand_dims(bound, [*range(rank - bound.ndim), rank])
 
 
 def floats_operand(floats: Floats, rank: int) -> jax.Array:

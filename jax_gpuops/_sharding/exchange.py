@@ -21,8 +21,12 @@ def on_whole_slices(
     operands = call.signature.flatten(arguments)[0]
     pairs = zip(operands, call.operands, strict=True)
     whole = call.named_operands([as_bits(exchange.operand, *pair) for pair in pairs])
-    pairs = zip(call.flat_results(op(**arguments | whole)), call.results, strict=True)
-    return call.named_results([as_bits(exchange.result, *pair) for pair in pairs])
+    results = call.flat_results(op(**arguments | whole))
+    for index, buffer in enumerate(call.results):
+        # One after the other, so that they can share their temporaries.
+        results = jax.lax.optimization_barrier(results) if index else results
+        results[index] = as_bits(exchange.result, results[index], buffer)
+    return call.named_results(results)
 
 
 def as_bits(move: Callable[..., jax.Array], array: jax.Array, *arguments: Any) -> jax.Array:

@@ -57,13 +57,12 @@ def takes(ctx: mlir.LoweringRuleContext, name: str, call: Call) -> bool:
 
 def lower(ctx: mlir.LoweringRuleContext, name: str, call: Call, operands: Sequence[Any]) -> Any:
     platform = (ctx.platforms or ctx.module_context.platforms)[0]
-    uses_shardy = jax.config.jax_use_shardy_partitioner  # type: ignore[attr-defined, unused-ignore]
     lowering = jax.ffi.ffi_lowering(
         PARTITIONED_TARGET,
         api_version=2,
         backend_config=configuration.encode(name, call, platform, *_mesh(ctx)),
         skip_ffi_layout_processing=True,
-        extra_attributes={"sdy.sharding_rule": _sharding_rule(call)} if uses_shardy else {},
+        extra_attributes=_rule_attributes(call),
     )
     operands = explicit.constrained(ctx, operands, ctx.avals_in)
     return lowering(ctx.replace(avals_out=[_ANCHOR, *ctx.avals_out]), *operands)[1:]
@@ -78,7 +77,17 @@ def _mesh(ctx: mlir.LoweringRuleContext) -> tuple[list[int], list[int]]:
     return list(context.mesh.axis_sizes), sorted(map(names.index, context.manual_axes))
 
 
-def _sharding_rule(call: Call) -> Any:
+def _rule_attributes(call: Call) -> dict[str, Any]:
+    rule = _sharding_rule(call)
+    uses_shardy = jax.config.jax_use_shardy_partitioner  # type: ignore[attr-defined, unused-ignore]
+    sizes = (n for each in (*call.operands, *call.results) for n in each.shape)
+    if uses_shardy and all(isinstance(n, int) for n in sizes):
+        return {"sdy.sharding_rule": ir.Attribute.parse(rule)}
+    # Shardy refuses a rule on symbolic shapes, and GSPMD any. As text, it waits until XLA can use it.
+    return {"mhlo.frontend_attributes": mlir.ir_attribute({"xla.sdy.sharding_rule": rule})}
+
+
+def _sharding_rule(call: Call) -> str:
     """Buffers share a factor for each loop dimension that they span, and no other."""
     # A rule cannot hold a symbolic size, and no factor is ever divided, so any other will do.
     sizes = [n if isinstance(n, int) else 2 for n in call.loop]
@@ -100,7 +109,7 @@ def _sharding_rule(call: Call) -> Any:
     results = ", ".join(["[]", *map(factors, call.results)])
     listed = ", ".join(f"{name(factor)}={size}" for factor, size in enumerate(sizes))
     rule = f"({operands})->({results})" + (f" {{{listed}}}" if sizes else "")
-    return ir.Attribute.parse(f"#sdy.op_sharding_rule<{rule}, custom>")
+    return f"#sdy.op_sharding_rule<{rule}, custom>"
 
 
 def _decoded(text: str | bytes, operand_shapes: Sequence[Any], result_shape: Any) -> Call:

@@ -11,7 +11,7 @@ from jax.sharding import PartitionSpec as P
 
 from cases import DEVICES, SHAPE, batch_of, each_case, loss, oracle_loss
 from checks import assert_close, assert_exchanges_at_most
-from jax_gpuops._core.op import Op
+from jax_gpuops._ops import add
 from meshes import line, plane, put
 
 
@@ -91,9 +91,7 @@ def test_the_gradient_of_sharded_arguments(case, kind):
         actual = compiled(arguments)
     assert_close(actual, expected)
     assert actual[0].sharding.is_equivalent_to(arguments[0].sharding, 2)
-    # On Auto axes, XLA may gather short slices.
-    if not (case.moves_slices and kind == "auto"):
-        assert_exchanges_at_most(compiled, case.exchanged, ["all-gather"])
+    assert_exchanges_at_most(compiled, case.exchanged, ["all-gather"])
 
 
 @pytest.mark.sharded
@@ -114,11 +112,12 @@ def test_the_gradient_of_a_sharded_batch(case, mapping):
     assert_close(actual, expected)
 
 
-def test_a_float_result_with_no_rule_is_an_error():
-    op = Op("add_vectors", lambda frame, a, b: [frame.array(frame.shape, a.dtype)])
+def test_a_float_result_with_no_rule_is_an_error(monkeypatch):
+    op = add._add
+    monkeypatch.setattr(op, "_jvp_rule", None)
 
     def double(x):
-        return op(x, x)[0].sum()
+        return op(a=x, b=x)["sum"].sum()
 
     x = np.float32([1, 2, 4])
     for derive in jax.jacfwd, jax.jacrev:

@@ -12,30 +12,18 @@ from jax.sharding import PartitionSpec as P
 
 import jax_gpuops
 from cases import DEVICES, SHAPE, batch_of, each_case, stack
-from checks import assert_exchanges_at_most, assert_never_gathered, collective_sizes, kernel_inputs
-from meshes import line, plane, put, shard_size, spec_for
+from checks import assert_clips_alike, assert_never_gathered, collective_sizes
+from meshes import cube, line, plane, put, shard_size, spec_for
 
 pytestmark = [pytest.mark.sharded, each_case]
-
-
-def assert_stays_sharded(case, compiled, mesh, largest_shard, exchanged):
-    if case.may_have_no_kernel and not kernel_inputs(compiled):
-        assert_exchanges_at_most(compiled, exchanged)
-    elif not case.moves_slices:
-        assert_never_gathered(compiled, largest_shard, exchanged)
-    elif not mesh.auto_axes:
-        # On Auto axes, XLA may gather short slices.
-        assert_never_gathered(compiled, largest_shard, exchanged, kinds=["all-gather"])
 
 
 def check(case, function, arguments, expected, batch=1, unavoidable=0):
     compiled = jax.jit(function).lower(*arguments).compile()
     result = compiled(*arguments)
     case.assert_matches(result, expected)
-    mesh, largest_shard = arguments[0].sharding.mesh, max(map(shard_size, arguments))
-    assert_stays_sharded(
-        case, compiled, mesh, largest_shard, max(batch * case.exchanged, unavoidable)
-    )
+    largest_shard, exchanged = max(map(shard_size, arguments)), batch * case.exchanged
+    assert_never_gathered(compiled, largest_shard, max(exchanged, unavoidable), case.trades_slices)
     return result
 
 
@@ -65,6 +53,42 @@ def test_jit(case, make_mesh, kind, spec, set_mesh):
         result = check(case, case.op, arguments, case.oracle(*data))
     if case.elementwise:
         assert result.sharding.is_equivalent_to(arguments[0].sharding, 2)
+
+
+def largest_reduced(expected, x):
+    return max(
+        (np.size(each) for each in jax.tree.leaves(expected) if np.size(each) < x.size), default=0
+    )
+
+
+@pytest.mark.parametrize(
+    ("kind", "middle", "spec"),
+    [
+        ("auto", (16,), P("b", "a")),
+        ("explicit", (16,), P(None, "b", "a")),
+        ("auto", (8, 4), P("a", None, "c", "b")),
+        ("mixed", (8, 4), P("c", "b", None, "a")),
+    ],
+    ids=str,
+)
+def test_ranks_3_and_4(case, kind, middle, spec):
+    mesh, data = cube(kind) if "c" in spec else plane(kind), case.arguments(32, 96, middle=middle)
+    expected = case.oracle(*data)
+    arguments = [put(array, mesh, spec) for array in data]
+    compiled = jax.jit(case.op).lower(*arguments).compile()
+    # Among so many slices, the oracle's order of summation shows in some last bit.
+    (assert_clips_alike if case.sums_floats else case.assert_matches)(
+        compiled(*arguments), expected
+    )
+    exchanged = max(case.exchanged, largest_reduced(expected, data[0]))
+    assert_never_gathered(compiled, shard_size(arguments[0]), exchanged, case.trades_slices)
+
+
+@pytest.mark.parametrize(("kind", "dtype"), [("auto", np.float16), ("explicit", np.int16)])
+def test_narrow_dtypes(case, kind, dtype):
+    data = [((4 * array).round() / 2).astype(dtype) for array in case.arguments(**SHAPE)]
+    arguments = [put(array, plane(kind), P("b", "a")) for array in data]
+    check(case, case.op, arguments, case.oracle(*data))
 
 
 @pytest.mark.parametrize("kind", ["auto", "explicit"])
@@ -122,10 +146,10 @@ def test_uneven_shards(case, spec, rows, columns):
     arguments = [put(array, mesh, spec) for array in data]
     compiled = jax.jit(agrees).lower(*arguments).compile()
     assert all(compiled(*arguments))
-    # A count along an axis adds up a result whose size depends on the shape.
-    reduced = [np.size(each) for each in jax.tree.leaves(expected) if np.ndim(each) < 2]
-    exchanged = max(case.exchanged, *reduced, 1)
-    assert_stays_sharded(case, compiled, mesh, shard_size(arguments[0]), exchanged)
+    # A result along an axis crosses, once its slices are padded to an equal number for each device.
+    reduced = largest_reduced(expected, data[0][:rows, :columns])
+    exchanged = max(case.exchanged, reduced + 2 * (DEVICES - 1) * case.trades_slices, 1)
+    assert_never_gathered(compiled, shard_size(arguments[0]), exchanged, case.trades_slices)
 
 
 def per_shard(op):
@@ -156,6 +180,25 @@ def test_shard_map(case, kind, manual):
         plain = jax.jit(mapped(per_shard(lambda x, *others: x > 0))).lower(*arguments).compile()
         unavoidable = max(collective_sizes(plain), default=0)
         check(case, mapped(per_shard(case.op)), arguments, expected, unavoidable=unavoidable)
+
+
+@pytest.mark.parametrize(
+    ("manual", "spec"),
+    [("a", P(("a", "c"), "b")), ("b", P("b", ("c", "a"))), ("c", P(("c", "b"), "a"))],
+    ids=str,
+)
+def test_shard_map_over_one_of_three_axes(case, manual, spec):
+    """XLA numbers the devices of one manual shard, and the collectives need those of all."""
+    mesh, data = cube("auto"), case.arguments(**SHAPE)
+    mapped = jax.shard_map(
+        per_shard(case.op),
+        mesh=mesh,
+        in_specs=tuple(spec_for(array, P(manual)) for array in data),
+        out_specs=P(manual),
+        axis_names={manual},
+    )
+    expected = oracle_by_rows(case, data, mesh.shape[manual])
+    check(case, mapped, [put(array, mesh, spec) for array in data], expected)
 
 
 def test_shard_map_knows_that_the_result_varies(case):
@@ -203,9 +246,8 @@ def test_vmap_over_a_sharded_axis(case, kind, mapped_argument):
         jax.jit(jax.vmap(case.op, [0 if m else None for m in mapped])).lower(*arguments).compile()
     )
     case.assert_matches(compiled(*arguments), expected)
-    assert_stays_sharded(
-        case, compiled, mesh, 4 * math.prod(SHAPE.values()) // DEVICES, 4 * case.exchanged
-    )
+    shard = 4 * math.prod(SHAPE.values()) // DEVICES
+    assert_never_gathered(compiled, shard, 4 * case.exchanged, case.trades_slices)
 
 
 def test_pmap(case):
@@ -225,6 +267,24 @@ def test_export(case, kind):
         exported = jax.export.export(jax.jit(case.op), disabled_checks=checks)(*arguments)
         restored = jax.export.deserialize(exported.serialize())
         check(case, restored.call, arguments, case.oracle(*data))
+
+
+@pytest.mark.parametrize("kind", ["auto", "explicit"])
+def test_export_with_symbolic_shapes(case, kind):
+    mesh, spec = plane(kind), P("a", "b")
+    shape = jax.export.symbolic_shape(f"{DEVICES} * rows, {DEVICES} * columns")
+    types = [
+        jax.ShapeDtypeStruct(
+            [1 if own == 1 else size for own, size in zip(array.shape, shape, strict=True)],
+            array.dtype,
+            sharding=NamedSharding(mesh, spec_for(array, spec)),
+        )
+        for array in case.arguments()
+    ]
+    checks = jax_gpuops.export_disabled_checks()
+    exported = jax.export.export(jax.jit(case.op), disabled_checks=checks)(*types)
+    data = case.arguments(**SHAPE)
+    check(case, exported.call, [put(array, mesh, spec) for array in data], case.oracle(*data))
 
 
 def test_a_gather_would_be_noticed(case):

@@ -11,7 +11,7 @@ import pytest
 import jax_gpuops
 import samples
 from cases import batch_of, each_case, stack
-from checks import kernel_inputs
+from checks import kernel_inputs, kernels_in_and_beside_graphs
 
 pytestmark = each_case
 
@@ -100,6 +100,13 @@ def test_cuda_graph_replay(case):
     for seed in range(4):
         arguments = case.arguments(seed=seed)
         case.assert_matches(compiled(*arguments), case.oracle(*arguments))
+
+
+@pytest.mark.gpu
+def test_every_kernel_is_captured_in_a_cuda_graph(case, tmp_path):
+    captured, launched = kernels_in_and_beside_graphs(case.op, case.arguments(), tmp_path)
+    assert captured
+    assert not launched
 
 
 @pytest.mark.parametrize("axis", [0, 1, 2])

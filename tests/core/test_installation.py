@@ -1,6 +1,7 @@
 """Importing the package, and the errors that a faulty installation gives."""
 
 import pathlib
+import pickle
 import re
 
 import jax
@@ -8,9 +9,7 @@ import numpy as np
 import pytest
 
 import jax_gpuops
-import oracles
 import ranks
-from checks import assert_matches
 from jax_gpuops import _native
 
 TESTS = pathlib.Path(__file__).parents[1]
@@ -76,12 +75,13 @@ def test_cuda_errors_name_their_cure(status, cure):
     assert re.search(cure, _native.explain_cuda_status(status))
 
 
-def test_a_handler_reports_a_malformed_call_and_the_next_one_works():
-    x = np.ones(4, np.float32)
-    call = jax.ffi.ffi_call("jax_gpuops_add_vectors", jax.ShapeDtypeStruct((9,), np.float32))
-    with pytest.raises(Exception, match="jax_gpuops: add_vectors: the buffers disagree"):
-        call(x, x, rank=np.int64(1), spans=np.ones(3, np.int64)).block_until_ready()
-    assert_matches(jax_gpuops.add_vectors(x, x), oracles.add_vectors(x, x))
+def test_results_that_the_first_release_pickled_still_open():
+    for name, module in ("Outliers", "_select"), ("SigmaClip", "_clip"):
+        kind = getattr(jax_gpuops, name)
+        stored = f"cjax_gpuops.{module}\n{name}\n(" + "I7\n" * len(kind._fields) + "tR."
+        restored = pickle.loads(stored.encode())
+        assert (type(restored), set(restored)) == (kind, {7})
+        assert b"jax_gpuops._" not in pickle.dumps(restored)
 
 
 @pytest.mark.exhaustive

@@ -28,13 +28,11 @@ class Case:
     spans: tuple[str, ...] = ("rc",)
     # Whether the result has x's shape and sharding.
     elementwise: bool = False
-    # The most elements that one collective may carry.
+    # The most elements that an all-reduce or an all-gather may carry.
     exchanged: int = 0
-    # Whether its slices are so short that they move by all-to-all, which `exchanged` leaves out.
-    moves_slices: bool = False
+    # Whether its slices are so short that a shard of them moves by all-to-all.
+    trades_slices: bool = False
     stops_gradients: bool = False
-    # Whether XLA's own ops stand in for the kernel on Auto axes.
-    may_have_no_kernel: bool = False
     # Whether its float results come from sums, whose order depends on the sharding.
     sums_floats: bool = False
     # For an op that rounds in float32, where its oracle does not.
@@ -46,10 +44,15 @@ class Case:
             actual, expected, compare if self.tolerance else np.testing.assert_array_equal
         )
 
-    def arguments(self, rows=6, columns=10, seed=0):
+    def arguments(self, rows=6, columns=10, seed=0, middle=()):
+        """Of any `middle` dimensions, the first goes with the rows and the second with the columns."""
+        shape, owners = (rows, *middle, columns), ("r", *"rc"[: len(middle)], "c")
         return [
-            samples.normal((rows if "r" in s else 1, columns if "c" in s else 1), seed=(seed, i))
-            for i, s in enumerate(self.spans)
+            samples.normal(
+                tuple(n if owner in spans else 1 for n, owner in zip(shape, owners, strict=True)),
+                seed=(seed, i),
+            )
+            for i, spans in enumerate(self.spans)
         ]
 
 
@@ -120,11 +123,11 @@ CASES = [
         "nanpercentile",
         lambda op, x: op(x, [9, 80], 0),
         exchanged=2 * SHAPE["columns"],
-        moves_slices=True,
+        trades_slices=True,
     ),
     of_both(
         "quantile",
-        lambda op, x, q: op(x, abs(q[0, 0]) % 1, method="lower"),
+        lambda op, x, q: op(x, abs(q.reshape(())) % 1, method="lower"),
         spans=("rc", ""),
         exchanged=HISTOGRAMS,
     ),
@@ -134,7 +137,6 @@ CASES = [
         spans=("rc", "c"),
         elementwise=True,
         tolerance=1e-5,
-        may_have_no_kernel=True,
     ),
     of_both("mad_std", lambda op, x: op(x), exchanged=HISTOGRAMS),
     of_both(
@@ -149,7 +151,7 @@ CASES = [
             "sigma_clip",
             lambda op, x: op(x, 1.25, axis=1),
             exchanged=SHAPE["rows"],
-            moves_slices=True,
+            trades_slices=True,
             stops_gradients=True,
             sums_floats=True,
         ),

@@ -22,6 +22,12 @@ def plane(kind, permuted=False):
     return Mesh(devices.reshape(2, -1), ("a", "b"), axis_types=AXIS_TYPES[kind])
 
 
+def cube(kind):
+    """Three axes, over devices that are in no order."""
+    devices = np.random.default_rng(0).permutation(jax.devices()).reshape(2, -1, 2)
+    return Mesh(devices, ("a", "b", "c"), axis_types=(*AXIS_TYPES[kind], AXIS_TYPES[kind][1]))
+
+
 def spec_for(array, spec):
     """`spec`, but not on the dimensions that are broadcast."""
     entries = zip(spec, array.shape, strict=False)

@@ -1,6 +1,5 @@
 """How many values lie outside center ± radius in each leaf of a pytree?"""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -58,7 +57,8 @@ _tree_op: Op = Op("tree_notnear_count", _SIGNATURE, _sum_over_shards)
 
 @dispatch.jit(3)
 def _tree_count(leaves: list[jax.Array], center: Bound, radius: Bound, flag_nan: bool) -> Any:
-    dtype = index_dtype("a leaf", max((math.prod(leaf.shape) for leaf in leaves), default=0))
+    known_sizes = (leaf.size for leaf in leaves if not jax.export.is_symbolic_dim(leaf.size))
+    dtype = index_dtype("a leaf", max(known_sizes, default=0))
     if not leaves:
         return jnp.zeros(0, dtype)
     bounds = predicate.bounds(center, radius, 0)

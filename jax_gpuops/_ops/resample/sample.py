@@ -1,5 +1,6 @@
 """Samples 2-D images at arbitrary coordinates."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 

@@ -62,22 +62,45 @@ def test_no_data_crosses_when_another_axis_is_sharded(kind, length, axis):
     data = np.moveaxis(samples.normal((length, 2 * DEVICES)) ** 3, 0, axis)
     x = put(data, line(kind), P(None, "a") if axis == 0 else P("a"))
     compiled, _ = compile_and_check(data, x, axis)
-    # On Auto axes, the devices agree on when a loop ends.
-    assert_never_gathered(compiled, shard_size(x), int(kind == "auto"))
+    assert kernel_inputs(compiled) == [shard_size(x)] * 3
+    assert collective_count(compiled) == 0
 
 
 @pytest.mark.parametrize(
     ("shape", "spec"),
     [((16, 64, 24), P(("a", "b"))), ((16, 64, 24), P("b", "a")), ((16, 101), P("b"))],
 )
-def test_short_slices_are_exchanged_on_explicit_axes(shape, spec):
+@pytest.mark.parametrize("kind", ["auto", "explicit"])
+def test_short_slices_are_exchanged(shape, spec, kind):
     data = samples.normal(shape) ** 3
-    x = put(data, plane("explicit"), spec)
+    x = put(data, plane(kind), spec)
     compiled, clipped = compile_and_check(data, x, 0)
     assert clipped.mask.sharding.is_equivalent_to(x.sharding, x.ndim)
     assert collective_count(compiled, ["all-to-all"]) > 0
     assert max(kernel_inputs(compiled)) <= 1.1 * shard_size(x)
     assert max(collective_sizes(compiled)) <= max(1.1 * shard_size(x), 1.1 * len(Q) * data[0].size)
+
+
+def test_short_slices_that_are_split_in_two_dimensions():
+    data = samples.normal((10 * DEVICES, 16, 16)) ** 3
+    x = put(data, plane("explicit"), P(None, "a", "b"))
+    compiled, _ = compile_and_check(data, x, (1, 2))
+    assert_never_gathered(compiled, shard_size(x), len(Q) * len(data), trades=True)
+
+
+def test_one_short_slice_is_gathered():
+    data = samples.normal(5 * DEVICES) ** 3
+    x = put(data, line("explicit"), P("a"))
+    compiled, clipped = compile_and_check(data, x, 0)
+    assert kernel_inputs(compiled) == [data.size] * 3
+    assert clipped.mask.sharding.is_equivalent_to(x.sharding, 1)
+
+
+def test_traded_slices_keep_every_bit():
+    data = np.resize(samples.any_bits(np.dtype(np.float32), 99), (DEVICES, 37))
+    lowest = jax.jit(lambda x: nanquantile(x, Q, 0, method="lower"))
+    actual = lowest(put(data, line("explicit"), P("a")))
+    assert_matches(actual.view(np.uint32), np.asarray(lowest(data)).view(np.uint32))
 
 
 def test_a_round_that_rejects_everything_on_all_shards():
@@ -97,7 +120,7 @@ def test_vmap_exchanges_along_the_mapped_dimension():
     x = put(data, line("explicit"), P(None, "a"))
     compiled = jax.jit(jax.vmap(median)).lower(x).compile()
     assert_matches(compiled(x), oracles.median(data, 1))
-    assert_never_gathered(compiled, shard_size(x), len(data), kinds=["all-gather"])
+    assert_never_gathered(compiled, shard_size(x), len(data), trades=True)
 
 
 @pytest.mark.parametrize("kind", ["auto", "explicit"])

@@ -81,9 +81,36 @@ def test_leaves_with_different_shardings(kind):
     compiled = compile_count(leaves)
     assert_matches(compiled(leaves), oracles.tree_notnear_count(data, 0, 20))
     assert max(collective_sizes(compiled)) <= len(leaves)
-    assert collective_count(compiled) <= 6
-    if kind == "explicit":
-        assert (len(kernel_inputs(compiled)), collective_count(compiled)) == (1, 1)
+    assert (len(kernel_inputs(compiled)), collective_count(compiled)) == (1, 1)
+
+
+@pytest.mark.sharded
+def test_uneven_leaves_beside_even_ones():
+    mesh, data = plane("auto"), samples.normal((2 * DEVICES, 4 * DEVICES), scale=40)
+
+    def leaves(x, shard=lambda leaf, spec: leaf):
+        return [x, shard(x[:-1], P("a", "b")), x[0], shard(x[:-1, :-3], P("a", "b"))]
+
+    def count(x):
+        def shard(leaf, spec):
+            return jax.lax.with_sharding_constraint(leaf, jax.NamedSharding(mesh, spec))
+
+        return tree_notnear_count(leaves(x, shard), 0, 20)
+
+    actual = jax.jit(count)(put(data, mesh, P("a", "b")))
+    assert_matches(actual, oracles.tree_notnear_count(leaves(data), 0, 20))
+
+
+@pytest.mark.sharded
+def test_mapped_radii_move_rather_than_the_leaves():
+    mesh, data = plane("auto"), samples.normal((8 * DEVICES, 8 * DEVICES), scale=20)
+    radii = np.arange(4, dtype=np.float32) * 10
+    count = jax.jit(jax.vmap(lambda x, radius: tree_notnear_count([x], 0, radius), (None, 0)))
+    arguments = put(data, mesh, P("a", "b")), put(radii, mesh, P("a"))
+    compiled = count.lower(*arguments).compile()
+    expected = [oracles.tree_notnear_count([data], 0, radius) for radius in radii]
+    assert_matches(compiled(*arguments), np.array(expected))
+    assert max(collective_sizes(compiled)) <= len(radii)
 
 
 def test_errors_name_the_leaf():

@@ -16,7 +16,13 @@ from jax.test_util import check_grads
 import oracles
 import samples
 from cases import DEVICES
-from checks import assert_matches, collective_sizes, comparable, kernel_inputs
+from checks import (
+    assert_matches,
+    collective_sizes,
+    comparable,
+    kernel_inputs,
+    kernels_in_and_beside_graphs,
+)
 from jax_gpuops import _native, map_coordinates
 from jax_gpuops._ops.resample.by_gather import sample_by_gather
 from jax_gpuops._ops.resample.sample import MODES
@@ -300,6 +306,16 @@ def test_a_sharded_stack_and_sharded_coordinates_exchange_nothing(kind, filtered
     ]
     assert_matches(compiled(*arguments), np.stack(expected))
     assert collective_sizes(compiled) == []
+    assert kernel_inputs(compiled) == [coordinates.size // DEVICES]
+
+
+@pytest.mark.gpu
+def test_the_hardware_filter_stays_out_of_cuda_graphs(tmp_path):
+    def sample(image, coordinates):
+        return map_coordinates(image, coordinates, 1, hardware_filter=True)
+
+    arguments = samples.normal((20, 30)), scattered((20, 30), 50)
+    assert kernels_in_and_beside_graphs(sample, arguments, tmp_path) == (0, 1)
 
 
 @pytest.mark.sharded

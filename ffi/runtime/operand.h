@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 
 #include "numeric/dtype.h"
 #include "numeric/indexer.h"
@@ -21,11 +22,16 @@ struct Operand {
   Operand(const Buffer& buffer, ShapeView extents)
       : data(buffer.data), type(buffer.type), indexer(extents, buffer.strides) {}
 
-  // For an operand whose core dimension holds either one element, or a host scalar as three 32-bit
-  // words: its low half, its high half and its Kind.
-  static Operand of_numbers(const Buffer& buffer, ShapeView extents) {
+  // A *bound* is an array, or a host scalar as three 32-bit words: its low half, its high half and
+  // its Kind. A call has one of the two (bound_operands in _core/scalars.py).
+  static const Buffer& bound_buffer(const Call& call, const std::string& name) {
+    return call.operands(name).empty() ? call.operand(name + "_words") : call.operand(name);
+  }
+
+  static Operand bound(const Call& call, const std::string& name, ShapeView extents) {
+    const Buffer& buffer = bound_buffer(call, name);
     Operand operand(buffer, extents);
-    operand.is_host_scalar = buffer.core_size() != 1;
+    operand.is_host_scalar = call.operands(name).empty();
     require(!operand.is_host_scalar || (buffer.size() == 3 && buffer.type.bytes == 4),
             "a host scalar must be three words");
     return operand;

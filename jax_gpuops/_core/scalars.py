@@ -16,6 +16,7 @@ from jax_gpuops._core.arguments import (
     native_dtype,
     wide_float,
 )
+from jax_gpuops._core.signature import Operand
 from jax_gpuops._core.units import in_unit, unit_of
 
 
@@ -95,12 +96,16 @@ def packed_floats(floats: Array) -> Floats:
     return floats.reshape(-1, 1)
 
 
-def bound_operand(bound: Bound, rank: int) -> jax.Array:
-    """Gives a bound `rank` loop dimensions, and a core one for an element or a scalar's words."""
+def bound_operands(name: str) -> tuple[Operand, Operand]:
+    """Declares a bound, which a call gives either as an array or as a host scalar's words."""
+    return Operand(name, optional=True), Operand(f"{name}_words", np.uint32, (3,), optional=True)
+
+
+def bound_argument(name: str, bound: Bound, rank: int) -> dict[str, jax.Array]:
+    """Names a bound for a call with `rank` loop dimensions."""
     if isinstance(bound, HostWords):
-        return jax.lax.expand_dims(bound.words, range(rank))
-    # In two steps, XLA would make a copy on Explicit axes.
-    return jax.lax.expand_dims(bound, [*range(rank - bound.ndim), rank])
+        return {f"{name}_words": jax.lax.expand_dims(bound.words, range(rank))}
+    return {name: jax.lax.expand_dims(bound, range(rank - bound.ndim))}
 
 
 def floats_operand(floats: Floats, rank: int) -> jax.Array:

@@ -77,6 +77,8 @@ def check_rank(shard, spec):
 
     assert_costs(jax_gpuops.notnear_center, x, pixels, x)
     assert_costs(jax_gpuops.notnear_count, x, rows, pixels, exchanged=4)
+    mapped = jax.vmap(jax_gpuops.notnear_count, (None, None, 0))
+    assert_costs(mapped, x, pixels, ((3,), P()), exchanged=12)
     assert_costs(
         lambda x: jax_gpuops.notnear_select(x, 0, 1, size=LISTED),
         x,

@@ -44,8 +44,9 @@ struct Count {
 
   explicit Count(const Call& call)
       : predicate(call),
-        repetition(Repetition::find(call.loop(), {&call.operand("center"), &call.operand("radius"),
-                                                  &call.result("counts")})),
+        repetition(Repetition::find(
+            call.loop(), {&Operand::bound_buffer(call, "center"),
+                          &Operand::bound_buffer(call, "radius"), &call.result("counts")})),
         padding(call),
         counters(call.result("counts"), call.loop(), varying_rank({&call.result("counts")})) {}
 

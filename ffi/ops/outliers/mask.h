@@ -17,8 +17,8 @@ struct Mask {
 
   explicit Mask(const Call& call)
       : predicate(call),
-        repetition(
-            Repetition::find(call.loop(), {&call.operand("center"), &call.operand("radius")})),
+        repetition(Repetition::find(call.loop(), {&Operand::bound_buffer(call, "center"),
+                                                  &Operand::bound_buffer(call, "radius")})),
         flags(static_cast<uint8_t*>(call.result("mask").data)) {
     require(call.result("mask").size() == predicate.size, "the mask must have the loop shape");
   }

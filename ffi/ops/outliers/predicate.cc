@@ -18,15 +18,16 @@ size_t varying_rank(std::initializer_list<const Buffer*> buffers) {
 }
 
 Predicate::Predicate(const Call& call)
-    : Predicate(call, varying_rank({&call.operand("center"), &call.operand("radius")})) {}
+    : Predicate(call, varying_rank({&Operand::bound_buffer(call, "center"),
+                                    &Operand::bound_buffer(call, "radius")})) {}
 
 Predicate::Predicate(const Call& call, size_t run_rank)
     : size(product(call.loop())),
       flag_nan(call.parameters().flag("flag_nan")),
       run(product(call.loop().subspan(run_rank))),
       x(call.operand("x"), call.loop()),
-      center(Operand::of_numbers(call.operand("center"), call.loop().first(run_rank))),
-      radius(Operand::of_numbers(call.operand("radius"), call.loop().first(run_rank))) {}
+      center(Operand::bound(call, "center", call.loop().first(run_rank))),
+      radius(Operand::bound(call, "radius", call.loop().first(run_rank))) {}
 
 Repetition Repetition::find(ShapeView loop, std::initializer_list<const Buffer*> buffers) {
   Repetition best;

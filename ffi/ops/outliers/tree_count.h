@@ -82,9 +82,9 @@ struct TreeCount {
   int64_t chunk_count = 0;
 
   explicit TreeCount(const Call& call)
-      : query{Operand::of_numbers(call.operand("center"), call.loop()),
-              Operand::of_numbers(call.operand("radius"), call.loop()),
-              call.parameters().flag("flag_nan"), std::ssize(call.operands("leaves"))},
+      : query{Operand::bound(call, "center", call.loop()),
+              Operand::bound(call, "radius", call.loop()), call.parameters().flag("flag_nan"),
+              std::ssize(call.operands("leaves"))},
         batch_size(product(call.loop())) {
     const ShapeView loop = call.loop();
     require(loop.size() <= TreeQuery::kMostMaps, "vmap is nested more than 16 deep");

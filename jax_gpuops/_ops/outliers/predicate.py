@@ -2,12 +2,12 @@
 
 import jax
 
-from jax_gpuops._core.scalars import Bound, bound_operand
+from jax_gpuops._core.scalars import Bound, bound_argument, bound_operands
 from jax_gpuops._core.signature import Operand
 
-BOUNDS = Operand("center", core=("center_words",)), Operand("radius", core=("radius_words",))
+BOUNDS = *bound_operands("center"), *bound_operands("radius")
 OPERANDS = Operand("x", "T"), *BOUNDS
 
 
 def bounds(center: Bound, radius: Bound, rank: int) -> dict[str, jax.Array]:
-    return {"center": bound_operand(center, rank), "radius": bound_operand(radius, rank)}
+    return bound_argument("center", center, rank) | bound_argument("radius", radius, rank)

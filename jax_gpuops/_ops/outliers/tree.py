@@ -26,27 +26,24 @@ _SIGNATURE = Signature(
 )
 
 
-def _sum_over_shards(
-    shard: Shard, leaves: list[jax.Array], center: jax.Array, radius: jax.Array, **parameters: Any
-) -> Arrays:
+def _sum_over_shards(shard: Shard, leaves: list[jax.Array], **arguments: Any) -> Arrays:
     """The leaves share a launch, but for any with padding, which only `count_op` can skip."""
     rank, paddings = len(shard.shape), shard.core_paddings("leaves")
     even = [
         jnp.zeros((*leaf.shape[:rank], 0), leaf.dtype) if padding else leaf
         for leaf, padding in zip(leaves, paddings, strict=True)
     ]
-    counts = _tree_op(leaves=even, center=center, radius=radius, **parameters)["counts"]
+    counts = _tree_op(leaves=even, **arguments)["counts"]
     for index, (leaf, padding) in enumerate(zip(leaves, paddings, strict=True)):
         if padding:
             core = tuple(range(rank, leaf.ndim))
-            own = count_op(
-                x=leaf,
-                center=jax.lax.expand_dims(center, core),
-                radius=jax.lax.expand_dims(radius, core),
-                axes=tuple(axis - leaf.ndim for axis in core),
-                **padding,
-                **parameters,
-            )
+            bounds = {
+                bound.name: jax.lax.expand_dims(arguments[bound.name], core)
+                for bound in predicate.BOUNDS
+                if bound.name in arguments
+            }
+            axes = tuple(axis - leaf.ndim for axis in core)
+            own = count_op(x=leaf, axes=axes, **arguments | bounds | padding)
             column = jnp.broadcast_to(own["counts"].squeeze(core), shard.shape)
             counts = jax.lax.dynamic_update_index_in_dim(counts, column, index, rank)
     return {"counts": shard.sum_over_cores("leaves", counts)}

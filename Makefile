@@ -7,12 +7,21 @@ PINS ?=
 ARGS ?=
 
 BIN := $(VENV)/bin
-HAS_DRIVER := $(shell nvidia-smi -L >/dev/null 2>&1 && echo yes)
+# Build for the GPUs that are here, such as "80;90", or else for the CPU alone.
+ifndef CUDAARCHS
+CUDAARCHS := $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null \
+	| awk '$$1 + 0 >= 8 { print 10 * $$1 }' | sort -un | paste -sd ';' -)
+endif
+ifneq ($(CUDAARCHS),)
+export CUDAARCHS
+else
+export JAX_GPUOPS_CPU_ONLY ?= 1
+endif
 COMMA := ,
-EXTRAS := test$(if $(HAS_DRIVER),$(COMMA)cuda13)
+EXTRAS := test$(if $(CUDAARCHS),$(COMMA)cuda13)
 NATIVE := $(shell find ffi -type f)
 
-.PHONY: demo test benchmark lint format
+.PHONY: demo test benchmark sharding-cost lint format
 
 demo: $(VENV)/installed
 	JAX_NUM_CPU_DEVICES=4 $(BIN)/python examples/bright_sources.py
@@ -22,6 +31,9 @@ test: $(VENV)/installed
 
 benchmark: $(VENV)/installed
 	$(BIN)/python benchmarks/run.py $(ARGS)
+
+sharding-cost: $(VENV)/installed
+	PYTHONPATH=tests/support $(BIN)/python benchmarks/sharding_cost.py
 
 lint: $(VENV)/linters
 	$(BIN)/ruff check

@@ -67,10 +67,11 @@ def kernels_in_and_beside_graphs(function, arguments, folder):
     """The number of our kernel calls that XLA records in CUDA graphs, and of the others."""
     options = {"xla_gpu_graph_min_graph_size": 1, "xla_dump_to": str(folder)}
     jax.jit(function).lower(*arguments).compile(options)
-    (dump,) = folder.glob("*thunk_sequence_after_thunk_passes*.txt")
-    # What a command buffer holds is indented.
-    indents = re.findall(r"^(\s*)\d+: kCustomCall", dump.read_text(), re.MULTILINE)
-    return len(indents) - indents.count(""), indents.count("")
+    # XLA writes the sequence a second time if it has made a graph, whose contents are indented.
+    sequence = max(folder.glob("*thunk_sequence*.txt")).read_text()
+    thunks = re.findall(r"^([ \t]*)\d+: (k\w+)", sequence, re.MULTILINE)
+    inside = [indent != thunks[0][0] for indent, kind in thunks if kind == "kCustomCall"]
+    return inside.count(True), inside.count(False)
 
 
 def _collective_results(compiled, kinds):

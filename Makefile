@@ -19,6 +19,9 @@ export JAX_GPUOPS_CPU_ONLY ?= 1
 endif
 COMMA := ,
 EXTRAS := test$(if $(CUDAARCHS),$(COMMA)cuda13)
+# Few of the installed modules are ever imported, so let Python compile and keep just those.
+export PIP_COMPILE ?= 0
+unexport PYTHONDONTWRITEBYTECODE
 NATIVE := $(shell find ffi -type f)
 
 .PHONY: demo test benchmark sharding-cost lint format

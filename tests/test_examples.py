@@ -69,3 +69,14 @@ def test_benchmark_writes_its_reports(tmp_path):
     assert sorted(path.suffix for path in tmp_path.iterdir()) == [".json", ".md", ".png"]
     jobs = json.loads((tmp_path / "benchmark-cpu.json").read_text())["jobs"]
     assert [job["right"] for job in jobs] == [True, True]
+
+
+@pytest.mark.exhaustive
+def test_the_table_of_sharding_costs_has_the_documented_rows():
+    def labels(text):
+        return re.findall(
+            r"^\| [\w ]* \| (?:jax_gpuops|jnp) \|(?= [\d.]+ \w*B;)", text, re.MULTILINE
+        )
+
+    printed = ranks.run_python(ROOT / "benchmarks/sharding_cost.py", **ranks.ON_THE_CPU).stdout
+    assert labels(printed) == labels((ROOT / "docs/performance.md").read_text()) != []

@@ -1,6 +1,5 @@
 """What a sharded call tells the partitioner. It is JSON, so a program can be stored and cached."""
 
-import functools
 import hashlib
 import json
 import math
@@ -63,13 +62,16 @@ def _place_among_results(call: Call, name: str) -> list[int]:
 
 
 def _library() -> str:
-    return f"{jax_gpuops.__version__} ({_digest()})"
+    return f"{jax_gpuops.__version__} ({_DIGEST})"
 
 
-@functools.cache
-def _digest() -> str:
+def _digest(package: pathlib.Path) -> str:
     """Covers all that a per-shard program is made from, which the compilation cache cannot see."""
     digest = hashlib.sha256(json.dumps([_native.constants, _native.choices]).encode())
-    for source in sorted(pathlib.Path(jax_gpuops.__file__).parent.rglob("*.py")):
+    for source in sorted(package.rglob("*.py")):
         digest.update(source.read_bytes())
     return digest.hexdigest()[:16]
+
+
+# Now, while the files are those that were imported.
+_DIGEST = _digest(pathlib.Path(__file__).parents[1])

@@ -6,6 +6,7 @@ XLA propagates shardings through the call by its rule, and then asks `_partition
 import concurrent.futures
 import functools
 import itertools
+import threading
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -83,7 +84,7 @@ def _rule_attributes(call: Call) -> dict[str, Any]:
     sizes = (n for each in (*call.operands, *call.results) for n in each.shape)
     if uses_shardy and all(isinstance(n, int) for n in sizes):
         return {"sdy.sharding_rule": ir.Attribute.parse(rule)}
-    # Shardy refuses a rule on symbolic shapes, and GSPMD any. As text, it waits until XLA can use it.
+    # Shardy refuses a rule on symbolic shapes, and GSPMD any. As text, it reaches XLA anyway.
     return {"mhlo.frontend_attributes": mlir.ir_attribute({"xla.sdy.sharding_rule": rule})}
 
 
@@ -195,15 +196,33 @@ def _program(
         return [False, *results]
 
     def lowered() -> bytes:
-        with jax.enable_x64(True), jax.disable_jit(False):
-            arguments = itertools.starmap(jax.ShapeDtypeStruct, local[: len(operands)])
-            traced = jax.jit(program, keep_unused=True).trace(*arguments)
-            module: Any = traced.lower(lowering_platforms=(own.platform,)).compiler_ir()
+        arguments = itertools.starmap(jax.ShapeDtypeStruct, local[: len(operands)])
+        traced = jax.jit(program, keep_unused=True).trace(*arguments)
+        module: Any = traced.lower(lowering_platforms=(own.platform,)).compiler_ir()
         return mlir.module_to_bytecode(module)
 
-    # A new thread has none of the caller's contexts, such as its mesh or a trace in progress.
-    with concurrent.futures.ThreadPoolExecutor(1) as thread:
-        return thread.submit(lowered).result()
+    return _in_isolation(lowered)
+
+
+def _in_isolation(function: Callable[[], bytes]) -> bytes:
+    """Runs it on a new thread, which has no mesh, no trace in progress and no other context."""
+    outcome: concurrent.futures.Future[bytes] = concurrent.futures.Future()
+
+    def run() -> None:
+        try:
+            with (
+                jax.enable_x64(True),
+                jax.disable_jit(False),
+                jax.numpy_dtype_promotion("standard"),
+                jax.numpy_rank_promotion("allow"),
+            ):
+                outcome.set_result(function())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    # An executor would refuse once the main thread has ended, though others may still compile.
+    threading.Thread(target=run).start()
+    return outcome.result()
 
 
 _missing_hook = ""

@@ -40,13 +40,12 @@ def test_the_configuration_is_plain_data_with_a_digest():
     assert (fields["op"], fields["parameters"]["axes"]) == ("notnear_count", [-2, -1])
 
 
-def test_the_digest_follows_the_source(tmp_path, monkeypatch):
-    monkeypatch.setattr(jax_gpuops, "__file__", str(tmp_path / "__init__.py"))
+def test_the_digest_follows_the_source(tmp_path):
     (tmp_path / "_ops").mkdir()
     digests = []
     for source in "x = 1", "x = 2", "x = 1":
         (tmp_path / "_ops/some.py").write_text(source)
-        digests.append(configuration._digest.__wrapped__())
+        digests.append(configuration._digest(tmp_path))
     assert digests[0] == digests[2] != digests[1]
 
 
@@ -113,6 +112,11 @@ def test_with_shardy_off():
     checks.assert_never_gathered(compiled, data[0].size // 4, case.exchanged, case.trades_slices)
 """
     run_on_four_devices(EVERY_OP + check, JAX_USE_SHARDY_PARTITIONER="0")
+
+
+def test_under_strict_settings_for_the_whole_process():
+    settings = {"JAX_NUMPY_DTYPE_PROMOTION": "strict", "JAX_NUMPY_RANK_PROMOTION": "raise"}
+    run_on_four_devices(EVERY_OP, **settings)
 
 
 def test_without_the_hook_results_are_right_and_a_warning_names_the_cure():

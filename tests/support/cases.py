@@ -45,7 +45,7 @@ class Case:
         )
 
     def arguments(self, rows=6, columns=10, seed=0, middle=()):
-        """Of any `middle` dimensions, the first goes with the rows and the second with the columns."""
+        """The first `middle` dimension goes with the rows, and the second with the columns."""
         shape, owners = (rows, *middle, columns), ("r", *"rc"[: len(middle)], "c")
         return [
             samples.normal(

@@ -86,7 +86,7 @@ class Call:
         """The inverse of `named_results`, with None for what is left out."""
         if unknown := named.keys() - {own.name for own in self.signature.results}:
             raise TypeError(f"there are no results named {sorted(unknown)}")
-        arrays = []
+        arrays: list[Any] = []
         for own, count in zip(self.signature.results, self.result_counts, strict=True):
             given = named.get(own.name)
             arrays += [given] * count if given is None or own.count is None else given

@@ -69,7 +69,8 @@ class Signature:
         self, arguments: Mapping[str, Any]
     ) -> tuple[list[Any], tuple[int, ...], Parameters]:
         """Splits keyword arguments into the arrays, their number per operand, and the rest."""
-        rest, arrays, counts = dict(arguments), [], []
+        arrays: list[Any] = []
+        rest, counts = dict(arguments), []
         for operand in self.all_operands:
             given = rest.pop(operand.name, None)
             if given is None and not operand.optional:

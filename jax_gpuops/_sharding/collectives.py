@@ -33,7 +33,12 @@ def all_to_all(x: jax.Array, groups: Groups) -> jax.Array:
 
 def own_row(table: NDArray[Any]) -> jax.Array:
     """The row that this device's partition id names."""
-    return jax.lax.dynamic_index_in_dim(constant(table), _partition_id(), keepdims=False)
+    return row(constant(table), _partition_id())
+
+
+def row(stacked: jax.Array, index: jax.Array) -> jax.Array:
+    """`stacked[index]`, for an index that is known to be in range."""
+    return jax.lax.dynamic_slice_in_dim(stacked, index, 1).squeeze(0)
 
 
 def constant(array: NDArray[Any]) -> jax.Array:
@@ -52,7 +57,7 @@ def _primitive(
 
 def _among(groups: Groups) -> dict[str, Any]:
     return {
-        "replica_groups": ir.DenseIntElementsAttr.get(np.array(groups, np.int64)),
+        "replica_groups": ir.DenseIntElementsAttr.get(np.array(groups, np.int64).data),
         # A channel makes them partition ids. XLA gives each collective a number of its own.
         "channel_handle": stablehlo.ChannelHandle.get(handle=1, type=1),
     }

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_gpuops._core.call import Buffer
+from jax_gpuops._sharding import collectives
 from jax_gpuops._sharding.shard import Shard
 
 
@@ -102,7 +103,7 @@ class _Exchange:
         return _merged(outer, self._traded[:-1])
 
     def _own(self, stacked: jax.Array) -> jax.Array:
-        return jax.lax.dynamic_index_in_dim(stacked, self._shard.rank_in_group(), keepdims=False)
+        return collectives.row(stacked, self._shard.rank_in_group())
 
 
 def _merge_order(axes: Sequence[int], rank: int) -> list[int]:

@@ -35,7 +35,7 @@ def local_shape(shape: Shape, layout: Layout) -> Shape:
 
 def tile_assignment(layout: Layout, devices: int) -> NDArray[Any]:
     """The devices, with an axis for each dimension and a last one for the replicas of a tile."""
-    keys = [np.arange(devices), *(split.pieces for split in reversed(layout) if split)]
+    keys = [tuple(range(devices)), *(split.pieces for split in reversed(layout) if split)]
     return np.lexsort(keys).reshape(*map(ways, layout), -1)
 
 

@@ -48,16 +48,15 @@ def test_each_op(case, mode):
 def test_each_op_when_sharded(case, kind):
     mesh, data = plane(kind), case.arguments(**SHAPE)
     arguments = [put(array, mesh, P("a", "b")) for array in data]
-
-    @jax.jit
-    def run(*arguments):
-        results, gradients = with_gradient(case.op)(*arguments)
-        # JAX makes a zero gradient at once, and cannot embed one that spans processes.
-        return results, [each for each in gradients if isinstance(each, jax.core.Tracer)]
-
-    with jax.set_mesh(mesh), strict("dtype promotion", "rank promotion", "compile time"):
-        results, _ = run(*arguments)
-    case.assert_matches(results, case.oracle(*data))
+    # JAX before 0.12 evaluates the zeros of any `jnp.where`'s gradient at compile time too, and
+    # then cannot embed those that span processes.
+    early = ["compile time"] * (jax.process_count() == 1)
+    with jax.set_mesh(mesh), strict("dtype promotion", "rank promotion"):
+        with strict("compile time"):
+            results = jax.jit(case.op)(*arguments)
+        with strict(*early):
+            beside_gradients, _ = jax.jit(with_gradient(case.op))(*arguments)
+    case.assert_matches([results, beside_gradients], [case.oracle(*data)] * 2)
 
 
 # These take the data, an int32 that is 1, and a float32 that is 0.5, and pass them straight on.

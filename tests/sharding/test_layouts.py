@@ -1,7 +1,5 @@
 """Any shape in any sharding gives what one device gives, even where the arguments disagree."""
 
-import os
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -51,7 +49,7 @@ def statistics(x, center, radius, axes):
 
 
 @pytest.mark.parametrize("function", [outliers, statistics])
-@pytest.mark.parametrize("seed", range(int(os.environ.get("FUZZ", 12))))
+@pytest.mark.parametrize("seed", range(12))
 def test_any_layout(function, seed):
     random, mesh = np.random.default_rng(seed), cube("auto")
     shape = random.choice([1, 2, 3, 4, 7, 8], random.integers(2, 5))

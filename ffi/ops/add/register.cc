@@ -4,7 +4,9 @@
 namespace gpuops {
 namespace {
 
-const Family kFamily([](Registry& registry) { registry.add_op<Add>("add_vectors"); });
+void add_to(Registry& registry) { registry.add_op<Add>("add_vectors"); }
+
+const Family kFamily(add_to);
 
 }  // namespace
 }  // namespace gpuops

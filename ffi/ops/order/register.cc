@@ -16,7 +16,7 @@ struct DecodedBy : Op<Parameters> {
   explicit DecodedBy(const Call& call) : Op<Parameters>(call, kDecode) {}
 };
 
-const Family kFamily([](Registry& registry) {
+void add_to(Registry& registry) {
   registry.add_op<DecodedBy<Statistic, QuantileParameters::of>>("quantile");
   registry.add_op<DecodedBy<Statistic, ClipParameters::of_mad_std>>("mad_std");
   registry.add_op<DecodedBy<Statistic, ClipParameters::of_sigma_clip>>("sigma_clip");
@@ -32,7 +32,9 @@ const Family kFamily([](Registry& registry) {
   registry.constants["mad_to_std"] = Clipper::kMadToStd;
   registry.constants["most_bin_bits"] = int64_t{Histogram::kMostBinBits};
   registry.constants["distributed_state_bytes"] = int64_t{sizeof(DistributedState)};
-});
+}
+
+const Family kFamily(add_to);
 
 }  // namespace
 }  // namespace gpuops

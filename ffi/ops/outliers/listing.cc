@@ -17,18 +17,19 @@ Listing::Listing(const Call& call)
   require(!extents.empty() && extents.size() <= kMostDimensions, "x must have 1 to 32 dimensions");
   require(call.results("indices").size() == extents.size(), "each dimension needs its indices");
 
-  const auto checked = [&](const Buffer& list) -> const Buffer& {
+  const auto check_length = [&](const Buffer& list) {
     require(list.size() == segments * capacity, "the lists must have one length");
-    return list;
   };
   const bool with_values = !call.results("values").empty();
   for (const Buffer& list : call.results("indices")) {
+    check_length(list);
     const int64_t extent = extents[dimension_count_];
-    dimensions_[dimension_count_++] = {IndexArray(checked(list), extent), Divisor(extent),
+    dimensions_[dimension_count_++] = {IndexArray(list, extent), Divisor(extent),
                                        with_values ? extent : 0};
   }
   if (with_values) {
-    const Buffer& values = checked(call.result("values"));
+    const Buffer& values = call.result("values");
+    check_length(values);
     require(values.type == call.operand("x").type, "the values must have x's dtype");
     values_ = values.data;
   }

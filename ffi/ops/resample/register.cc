@@ -4,7 +4,7 @@
 namespace gpuops {
 namespace {
 
-const Family kFamily([](Registry& registry) {
+void add_to(Registry& registry) {
   registry.add_op<Sample>("map_coordinates");
   registry.add_op<SampleTexture>("map_coordinates_texture");
   registry.add_choices("mode", kModes);
@@ -12,7 +12,9 @@ const Family kFamily([](Registry& registry) {
   registry.constants["tallest_texture"] = SampleTexture::kTallest;
   registry.constants["widest_texture"] = SampleTexture::kWidest;
   registry.constants["texture_alignment"] = SampleTexture::kAlignment;
-});
+}
+
+const Family kFamily(add_to);
 
 }  // namespace
 }  // namespace gpuops

@@ -48,6 +48,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}"
 if(JAX_GPUOPS_CPU_ONLY)
   list(FILTER sources EXCLUDE REGEX "/cuda/")
 endif()
+include(cmake/Headers.cmake)
 # Objects, since a linker would leave out of an archive the families that register themselves.
 add_library(kernels OBJECT ${sources})
 target_include_directories(kernels PUBLIC ffi)
@@ -66,7 +67,7 @@ list(JOIN architectures " " architectures)
 target_compile_definitions(kernels PUBLIC GPUOPS_CUDA_ARCHITECTURES="${architectures}")
 
 nanobind_add_module(_native STABLE_ABI NB_SUPPRESS_WARNINGS ffi/module.cc)
-target_link_libraries(_native PRIVATE kernels)
+target_link_libraries(_native PRIVATE kernels ${CMAKE_DL_LIBS})
 if(LINUX)
   # Keeps the static CUDA runtime apart from any other in the process.
   target_link_options(_native PRIVATE "LINKER:--exclude-libs,ALL")

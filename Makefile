@@ -23,6 +23,7 @@ EXTRAS := test$(if $(CUDAARCHS),$(COMMA)cuda13)
 export PIP_COMPILE ?= 0
 unexport PYTHONDONTWRITEBYTECODE
 NATIVE := $(shell find ffi -type f)
+EXAMPLES := $(shell find examples -name '*.cc' -o -name '*.cu' -o -name '*.h')
 
 .PHONY: demo test benchmark sharding-cost lint format
 
@@ -42,18 +43,18 @@ lint: $(VENV)/linters
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	$(BIN)/clang-format --dry-run --Werror $(NATIVE)
+	$(BIN)/clang-format --dry-run --Werror $(NATIVE) $(EXAMPLES)
 	$(BIN)/python .ci/clang_tidy.py
 
 format: $(VENV)/linters
 	$(BIN)/ruff check --fix-only
 	$(BIN)/ruff format
-	$(BIN)/clang-format -i $(NATIVE)
+	$(BIN)/clang-format -i $(NATIVE) $(EXAMPLES)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/installed: pyproject.toml CMakeLists.txt cmake/Cuda.cmake $(NATIVE) | $(BIN)/python
+$(VENV)/installed: pyproject.toml CMakeLists.txt $(wildcard cmake/*) $(NATIVE) | $(BIN)/python
 	$(BIN)/python -m pip install --editable '.[$(EXTRAS)]' $(PINS)
 	touch $@
 

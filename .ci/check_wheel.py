@@ -12,7 +12,7 @@ if __name__ == "__main__":
     faults = {
         "was not imported from the environment": not library.is_relative_to(sys.prefix),
         "has no py.typed": not library.with_name("py.typed").exists(),
-        "lacks CUDA handlers": _native.cuda_handlers.keys() != _native.cpu_handlers.keys(),
+        "lacks CUDA handlers": not _native.cuda_handlers.keys() >= _native.cpu_handlers.keys(),
         "lacks an architecture": _native.cuda_architectures
         != "sm_80 sm_90 sm_100 sm_120 compute_80",
         "links to a CUDA library": "libcu" in linked,

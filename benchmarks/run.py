@@ -12,6 +12,7 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.5")
 
 import harness
 import host_jobs
+import kernel_jobs
 import list_jobs
 import mask_jobs
 import order_jobs
@@ -24,6 +25,7 @@ SUITES = (
     order_jobs.jobs,
     host_jobs.jobs,
     sample_jobs.jobs,
+    kernel_jobs.jobs,
     order_jobs.sweep,
 )
 

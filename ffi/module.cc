@@ -7,6 +7,8 @@
 
 #include "numeric/decimal.h"
 #include "numeric/dtype.h"
+#include "ops/user/embedded_headers.h"
+#include "runtime/cpu/vectorize.h"
 #include "runtime/registry.h"
 
 #ifdef GPUOPS_WITH_CUDA
@@ -33,6 +35,7 @@ NB_MODULE(_native, module) {
   const gpuops::Registry registry = gpuops::Family::register_all();
   module.attr("cpu_handlers") = as_capsules(registry.cpu);
   module.attr("cuda_handlers") = as_capsules(registry.cuda);
+  module.attr("cuda_prepare_handlers") = as_capsules(registry.cuda_prepare);
   module.attr("constants") = registry.constants;
   module.attr("choices") = registry.choices;
   module.attr("unsigned_kind") = static_cast<int>(Kind::kUnsigned);
@@ -40,6 +43,8 @@ NB_MODULE(_native, module) {
   module.attr("float_kind") = static_cast<int>(Kind::kFloat);
   module.attr("ffi_version") = gpuops::ffi_version();
   module.attr("cuda_architectures") = GPUOPS_CUDA_ARCHITECTURES;
+  module.attr("headers") = gpuops::user::embedded_headers();
+  module.def("instruction_set", &gpuops::cpu::instruction_set_name);
   module.def("as_decimal", &gpuops::as_decimal);
 #ifdef GPUOPS_WITH_CUDA
   module.def("explain_cuda_status", &gpuops::cuda::explain);

@@ -2,7 +2,7 @@
 
 import sys as _sys
 
-from jax_gpuops import distributed, host, placement
+from jax_gpuops import distributed, host, kernels, placement, testing
 from jax_gpuops._core.extension import export_disabled_checks
 from jax_gpuops._ops.add import add_vectors
 from jax_gpuops._ops.order.clip import SigmaClip, mad_std, sigma_clip
@@ -34,6 +34,7 @@ __all__ = [
     "export_disabled_checks",
     "flatnonzero",
     "host",
+    "kernels",
     "mad_std",
     "map_coordinates",
     "median",
@@ -48,5 +49,6 @@ __all__ = [
     "placement",
     "quantile",
     "sigma_clip",
+    "testing",
     "tree_notnear_count",
 ]

@@ -2,6 +2,8 @@ from typing import Any
 
 cpu_handlers: dict[str, object]
 cuda_handlers: dict[str, object]
+cuda_prepare_handlers: dict[str, object]
+headers: dict[str, str]
 constants: dict[str, Any]
 choices: dict[str, list[str]]
 unsigned_kind: int
@@ -11,5 +13,6 @@ cuda_architectures: str
 ffi_version: list[int]
 
 def as_decimal(value: float, /) -> float: ...
+def instruction_set() -> str: ...
 def live_texture_count() -> int: ...
 def explain_cuda_status(status: int, /) -> str: ...

@@ -1,6 +1,7 @@
 """Sets up the devices before JAX starts, and decides which tests run in this process."""
 
 import os
+import tempfile
 
 import hypothesis
 import pytest
@@ -14,6 +15,10 @@ if "xla_force_host_platform_device_count" not in os.environ.get("XLA_FLAGS", "")
 os.environ.setdefault("PJRT_NPROC", "32")
 # Several test processes share one GPU.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# Child processes share the compiled kernels, and the user's own cache stays as it is.
+if "JAX_GPUOPS_CACHE_DIR" not in os.environ:
+    _cache = tempfile.TemporaryDirectory()
+    os.environ["JAX_GPUOPS_CACHE_DIR"] = _cache.name
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60)
 hypothesis.settings.load_profile("seeded")

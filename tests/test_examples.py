@@ -8,8 +8,10 @@ import jax
 import pytest
 
 import ranks
+from jax_gpuops import testing
 
 ROOT = pathlib.Path(__file__).parents[1]
+FOUR_DEVICES = "--xla_force_host_platform_device_count=4 --xla_backend_optimization_level=0"
 
 
 def test_bright_sources(tmp_path):
@@ -51,11 +53,30 @@ def test_stack_frames(tmp_path):
     assert picture.read_bytes().startswith(b"\x89PNG")
 
 
-def test_the_readme_and_the_recipes_print_what_they_say():
-    text = "".join((ROOT / page).read_text() for page in ("README.md", "docs/recipes.md"))
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("name", ["threshold", "rms_norm"])
+def test_a_kernel_of_ones_own(name):
+    example = ROOT / f"examples/kernels/{name}.py"
+    outputs = [ranks.run_python(example, XLA_FLAGS=FOUR_DEVICES).stdout]
+    if jax.default_backend() == "gpu":
+        joined = (
+            f"import ranks, runpy; ranks.join(); runpy.run_path('{example}', run_name='__main__')"
+        )
+        outputs += ranks.launch(4, ["-c", joined], PYTHONPATH=ranks.PYTHONPATH)
+    assert f"{name} is right in {len(testing.CONTEXTS)} contexts" in outputs[-1]
+    for output in outputs:
+        losses = [float(loss) for loss in re.findall(r"loss (.*)", output)]
+        assert name == "threshold" or losses[-1] < losses[0] / 10
+
+
+@pytest.mark.parametrize(
+    ("pages", "count"), [(["README.md", "docs/recipes.md"], 5), (["docs/own-kernels.md"], 5)]
+)
+def test_the_docs_print_what_they_say(pages, count):
+    text = "".join((ROOT / page).read_text() for page in pages)
     code = "".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL))
     promised = re.findall(r"^print\(.*\)  # (.*)", code, re.MULTILINE)
-    assert len(promised) == 4
+    assert len(promised) == count
     printed = ranks.run_python("-c", code).stdout.splitlines()
     assert [re.findall(r"\d+", line) for line in printed] == [
         re.findall(r"\d+", line) for line in promised
@@ -64,7 +85,7 @@ def test_the_readme_and_the_recipes_print_what_they_say():
 
 @pytest.mark.exhaustive
 def test_benchmark_writes_its_reports(tmp_path):
-    arguments = "--only", "eager|^add", "--output", tmp_path
+    arguments = "--only", "^mask, eager|^add", "--output", tmp_path
     ranks.run_python(ROOT / "benchmarks/run.py", *arguments, JAX_PLATFORMS="cpu")
     assert sorted(path.suffix for path in tmp_path.iterdir()) == [".json", ".md", ".png"]
     jobs = json.loads((tmp_path / "benchmark-cpu.json").read_text())["jobs"]

@@ -1,10 +1,6 @@
 #pragma once
 
-#include <algorithm>
-#include <bit>
 #include <cstdint>
-#include <limits>
-#include <type_traits>
 
 #include "numeric/portable.h"
 
@@ -12,16 +8,17 @@ namespace gpuops {
 
 // Divides non-negative indices by a fixed value. A GPU has no integer divider, so this multiplies
 // by a rounded-up reciprocal, which is exact for every dividend that a signed Index holds.
-template <class Index>
+// NVRTC compiles it too, so it does without the standard library.
+template <class Index, class Word, class Product>
 class BasicDivisor {
  public:
   BasicDivisor() = default;
 
   // Zero stands for the extent of an empty array, which has no index to divide.
-  explicit BasicDivisor(Index value)
-      : value_(std::max<Index>(value, 1)),
-        shift_(static_cast<int>(std::bit_width(static_cast<Word>(value_ - 1)))),
-        reciprocal_(ceil_div<Product>(Product{1} << (kDigits + shift_), value_)) {}
+  explicit BasicDivisor(Index value) : value_(value > 1 ? value : 1) {
+    while (static_cast<Word>(value_ - 1) >> shift_ != 0) ++shift_;
+    reciprocal_ = ceil_div<Product>(Product{1} << (kDigits + shift_), value_);
+  }
 
   GPUOPS_HOST_DEVICE Index value() const { return value_; }
 
@@ -41,15 +38,14 @@ class BasicDivisor {
   GPUOPS_HOST_DEVICE Index remainder(Index index) const { return index - quotient(index) * value_; }
 
  private:
-  using Word = std::make_unsigned_t<Index>;
-  using Product = std::conditional_t<sizeof(Index) == 8, __uint128_t, uint64_t>;
-  static constexpr int kDigits = std::numeric_limits<Index>::digits;
+  static constexpr int kDigits = 8 * sizeof(Index) - 1;
 
   Index value_ = 1;
   int shift_ = 0;
   Word reciprocal_ = Word{1} << kDigits;
 };
 
-using Divisor = BasicDivisor<int64_t>;
+using Divisor = BasicDivisor<int64_t, uint64_t, __uint128_t>;
+using NarrowDivisor = BasicDivisor<int32_t, uint32_t, uint64_t>;
 
 }  // namespace gpuops

@@ -6,7 +6,7 @@
 
 namespace gpuops {
 
-enum class Kind : uint8_t { kUnsigned, kSigned, kFloat };
+enum class Kind : uint8_t { kUnsigned, kSigned, kFloat, kComplex };
 
 struct DType {
   Kind kind;

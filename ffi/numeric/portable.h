@@ -13,11 +13,14 @@
 #define GPUOPS_KERNEL inline
 #endif
 
-// Keeps nvcc from unrolling a loop that is short or rarely runs.
+// The first keeps nvcc from unrolling a loop that is short or rarely runs. The second is for one
+// that indexes registers.
 #ifdef __CUDA_ARCH__
 #define GPUOPS_ROLLED _Pragma("unroll 1")
+#define GPUOPS_UNROLLED _Pragma("unroll")
 #else
 #define GPUOPS_ROLLED
+#define GPUOPS_UNROLLED
 #endif
 
 namespace gpuops {

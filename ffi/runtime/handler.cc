@@ -45,6 +45,9 @@ DType to_dtype(ffi::DataType type) {
       return kFloat32;
     case ffi::F64:
       return kFloat64;
+    case ffi::C64:
+    case ffi::C128:
+      return {Kind::kComplex, bytes};
     default:
       throw std::invalid_argument("a buffer has an unsupported dtype");
   }
@@ -84,6 +87,25 @@ class FfiAttributes final : public Attributes {
   ffi::Dictionary own_;
 };
 
+template <class Body>
+ffi::Error guarded(const char* name, const Body& body) {
+  const auto failure = [name](ffi::ErrorCode code, const char* problem) {
+    return ffi::Error(code, std::string("jax_gpuops: ") + name + ": " + problem);
+  };
+  try {
+    body();
+    return ffi::Error::Success();
+  } catch (const std::invalid_argument& error) {
+    return failure(ffi::ErrorCode::kInvalidArgument, error.what());
+  } catch (const std::bad_alloc&) {
+    return failure(ffi::ErrorCode::kResourceExhausted, "out of host memory");
+  } catch (const std::exception& error) {
+    return failure(ffi::ErrorCode::kInternal, error.what());
+  } catch (...) {
+    return failure(ffi::ErrorCode::kUnknown, "the kernel threw something that is no exception");
+  }
+}
+
 template <class Backend, class Run>
 struct Runner {
   const char* name;
@@ -91,7 +113,7 @@ struct Runner {
 
   ffi::Error operator()(Backend backend, ffi::RemainingArgs arguments, ffi::RemainingRets returns,
                         ffi::Dictionary attributes) const {
-    try {
+    return guarded(name, [&] {
       const FfiAttributes operand_ranges(attributes, "operands");
       const FfiAttributes result_ranges(attributes, "results");
       const FfiAttributes parameters(attributes, "parameters");
@@ -107,28 +129,18 @@ struct Runner {
       }
       const auto loop_rank = attribute<int64_t>(attributes, "loop_rank");
       run(Call(std::move(operands), std::move(results), loop_rank, parameters), backend);
-      return ffi::Error::Success();
-    } catch (const std::invalid_argument& error) {
-      return failure(ffi::ErrorCode::kInvalidArgument, error.what());
-    } catch (const std::bad_alloc&) {
-      return failure(ffi::ErrorCode::kResourceExhausted, "out of host memory");
-    } catch (const std::exception& error) {
-      return failure(ffi::ErrorCode::kInternal, error.what());
-    } catch (...) {
-      return failure(ffi::ErrorCode::kUnknown, "the kernel threw something that is no exception");
-    }
-  }
-
-  ffi::Error failure(ffi::ErrorCode code, const char* problem) const {
-    return {code, std::string("jax_gpuops: ") + name + ": " + problem};
+    });
   }
 };
+
+Handler as_handler(const std::shared_ptr<ffi::Ffi>& bound) {
+  return [bound](XLA_FFI_CallFrame* frame) { return bound->Call(frame); };
+}
 
 template <class Context, class Backend, class Run>
 Handler bind(const char* name, Run run, std::initializer_list<ffi::Traits> traits) {
   auto binding = ffi::Ffi::Bind().Ctx<Context>().RemainingArgs().RemainingRets().Attrs();
-  const std::shared_ptr<ffi::Ffi> bound = binding.To(Runner<Backend, Run>{name, run}, traits);
-  return [bound](XLA_FFI_CallFrame* frame) { return bound->Call(frame); };
+  return as_handler(binding.To(Runner<Backend, Run>{name, run}, traits));
 }
 
 }  // namespace
@@ -145,8 +157,15 @@ Handler cpu_handler(const char* name, void (*run)(const Call&, const ThreadPool&
 
 Handler cuda_handler(const char* name, void (*run)(const Call&, CudaStream), bool joins_graphs) {
   using Stream = ffi::PlatformStream<CudaStream>;
-  return joins_graphs ? bind<Stream, CudaStream>(name, run, {ffi::Traits::kCmdBufferCompatible})
-                      : bind<Stream, CudaStream>(name, run, {});
+  if (!joins_graphs) return bind<Stream, CudaStream>(name, run, {});
+  return bind<Stream, CudaStream>(name, run, {ffi::Traits::kCmdBufferCompatible});
+}
+
+Handler prepare_handler(const char* name, void (*prepare)(const Attributes&)) {
+  const auto run = [=](ffi::RemainingArgs, ffi::RemainingRets, ffi::Dictionary attributes) {
+    return guarded(name, [&] { prepare(FfiAttributes(attributes, "parameters")); });
+  };
+  return as_handler(ffi::Ffi::BindPrepare().RemainingArgs().RemainingRets().Attrs().To(run));
 }
 
 std::vector<int> ffi_version() { return {XLA_FFI_API_MAJOR, XLA_FFI_API_MINOR}; }

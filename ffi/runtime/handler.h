@@ -16,6 +16,8 @@ using Handler = std::function<XLA_FFI_Error*(XLA_FFI_CallFrame*)>;
 
 Handler cpu_handler(const char* name, void (*run)(const Call&, const ThreadPool&));
 Handler cuda_handler(const char* name, void (*run)(const Call&, CudaStream), bool joins_graphs);
+// For XLA's prepare stage, which all devices finish before any of them starts the program.
+Handler prepare_handler(const char* name, void (*prepare)(const Attributes&));
 
 // The version of the FFI headers that the handlers were compiled against.
 std::vector<int> ffi_version();

@@ -4,14 +4,19 @@
 
 namespace gpuops {
 
+const int64_t* valid_extents(const Call& call) {
+  const Buffer& valid = call.operand("valid_extents");
+  const ShapeView uneven = call.parameters().integers("uneven_axes");
+  require(valid.type.bytes == 8 && valid.size() == std::ssize(uneven),
+          "each uneven axis needs its valid extent");
+  return static_cast<const int64_t*>(valid.data);
+}
+
 Padding::Padding(const Call& call) {
   const ShapeView uneven = call.parameters().integers("uneven_axes");
   if (uneven.empty()) return;
-  const Buffer& valid = call.operand("valid_extents");
-  require(valid.type.bytes == 8 && valid.size() == std::ssize(uneven),
-          "each uneven axis needs its valid extent");
   require(uneven.size() <= kMostAxes, "more than 10 dimensions are sharded unevenly");
-  valid_extents_ = static_cast<const int64_t*>(valid.data);
+  valid_extents_ = valid_extents(call);
   for (const int64_t axis : uneven) {
     require(axis < 0 && -axis <= std::ssize(call.loop()), "an uneven axis is out of range");
     const ShapeView from_axis = call.loop().last(-axis);

@@ -8,6 +8,9 @@
 
 namespace gpuops {
 
+// One for each of the call's `uneven_axes`, in the device's memory.
+const int64_t* valid_extents(const Call& call);
+
 // The elements of a shard that lie beyond the end of the whole array, and hold arbitrary values.
 //
 // XLA gives all shards one shape, and runs one program on them. So only the device knows how much

@@ -17,19 +17,26 @@ struct Registry {
 
   std::map<std::string, EntryPoint> cpu;
   std::map<std::string, EntryPoint> cuda;
+  std::map<std::string, EntryPoint> cuda_prepare;
   std::map<std::string, std::variant<int64_t, double>> constants;
   std::map<std::string, std::vector<std::string>> choices;
 
-  // An Op is constructed from a Call, and has a `run` for each back end. One that a CUDA graph
-  // could not replay has a member kStaysOutOfGraphs.
+  // An Op is constructed from a Call, and has a `run` for each back end that it serves. One that a
+  // CUDA graph could not replay has a member kStaysOutOfGraphs, and one that loads code onto the
+  // GPU a static `prepare`.
   template <class Op>
   void add_op(const char* name) {
-    cpu[name] = entry_point<Op, ThreadPool>(
-        cpu_handler(name, [](const Call& call, const ThreadPool& pool) { Op(call).run(pool); }));
+    if constexpr (requires(Op op, ThreadPool pool) { op.run(pool); }) {
+      cpu[name] = entry_point<Op, ThreadPool>(
+          cpu_handler(name, [](const Call& call, const ThreadPool& pool) { Op(call).run(pool); }));
+    }
 #ifdef GPUOPS_WITH_CUDA
     constexpr bool kStaysOut = requires { Op::kStaysOutOfGraphs; };
     cuda[name] = entry_point<Op, CudaStream>(cuda_handler(
         name, [](const Call& call, CudaStream stream) { Op(call).run(stream); }, !kStaysOut));
+    if constexpr (requires { Op::prepare; }) {
+      cuda_prepare[name] = entry_point<Op, Attributes>(prepare_handler(name, Op::prepare));
+    }
 #endif
   }
 
@@ -40,7 +47,7 @@ struct Registry {
 
  private:
   // XLA takes a plain function. Its handler is never destroyed, since a call may outlast `main`.
-  template <class Op, class Backend>
+  template <class Op, class Stage>
   static EntryPoint entry_point(Handler handler) {
     static const auto* const kept = new Handler(std::move(handler));
     return [](XLA_FFI_CallFrame* frame) { return (*kept)(frame); };

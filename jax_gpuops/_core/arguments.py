@@ -2,7 +2,7 @@
 
 import contextlib
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -15,20 +15,22 @@ Array = jax.Array | NDArray[Any]
 FLOAT_DTYPES = frozenset(map(np.dtype, (jnp.float16, jnp.bfloat16, jnp.float32, jnp.float64)))
 INTEGER_DTYPES = frozenset(np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8))
 NUMBER_DTYPES = FLOAT_DTYPES | INTEGER_DTYPES
+COMPLEX_DTYPES = frozenset(map(np.dtype, (np.complex64, np.complex128)))
+WITH_BOOL = NUMBER_DTYPES | {np.dtype(np.bool_)}
 
 
-def as_array(name: str, value: Any, *, or_bool: bool = False) -> Array:
+def as_array(name: str, value: Any, dtypes: Container[Any] = NUMBER_DTYPES) -> Array:
     """Returns `value` as an array of a supported dtype that `jax.jit` takes without loss."""
     if isinstance(value, jax.Array):
-        check_dtype(name, value.dtype, or_bool)
+        check_dtype(name, value.dtype, dtypes)
         return value
     check_unmasked(name, value)
     if isinstance(value, np.ndarray | np.generic | int | float | complex):
-        return _from_host(name, np.asarray(value), or_bool)
+        return _from_host(name, np.asarray(value), dtypes)
     if isinstance(value, jax.Ref):
         raise TypeError(f"{name} must be an array, not a jax.Ref; pass {name}[...] instead")
     if hasattr(value, "__jax_array__"):
-        return as_array(name, value.__jax_array__(), or_bool=or_bool)
+        return as_array(name, value.__jax_array__(), dtypes)
     raise TypeError(f"{name} must be an array or a scalar, not {type(value).__name__}")
 
 
@@ -43,10 +45,13 @@ def check_unmasked(name: str, value: Any) -> None:
         )
 
 
-def check_dtype(name: str, dtype: Any, or_bool: bool = False) -> None:
-    if dtype not in NUMBER_DTYPES and not (or_bool and dtype == np.bool_):
+def check_dtype(name: str, dtype: Any, dtypes: Container[Any] = NUMBER_DTYPES) -> None:
+    if dtype not in dtypes:
+        others = [
+            f"{own}, " for own in ("bool", "complex64", "complex128") if np.dtype(own) in dtypes
+        ]
         raise TypeError(
-            f"{name} must have dtype {'bool, ' * or_bool}float16, bfloat16, float32, float64 or an "
+            f"{name} must have dtype {''.join(others)}float16, bfloat16, float32, float64 or an "
             f"integer dtype of 8 to 64 bits, not {dtype}"
         )
 
@@ -60,8 +65,8 @@ def native_dtype(array: NDArray[Any] | np.generic) -> np.dtype[Any]:
     return array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
 
 
-def _from_host(name: str, array: NDArray[Any], or_bool: bool) -> NDArray[Any]:
-    check_dtype(name, native_dtype(array), or_bool)
+def _from_host(name: str, array: NDArray[Any], dtypes: Container[Any]) -> NDArray[Any]:
+    check_dtype(name, native_dtype(array), dtypes)
     return array.astype(device_dtype(name, array), copy=False)
 
 

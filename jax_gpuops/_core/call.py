@@ -21,6 +21,8 @@ class Buffer(NamedTuple):
     dtype: np.dtype[Any]
     # Whether its core dimensions may be sharded.
     splits_core: bool = False
+    # The core dimensions that may be sharded and then traded: each one's name, and its axis.
+    traded: tuple[tuple[str, int], ...] = ()
 
     @property
     def shape(self) -> Shape:
@@ -48,6 +50,13 @@ class Call:
         rank = next(len(a.shape) - len(own.core) for own, a in pairs if own.core is not ...)
         self.operands = [self._operand(own, array, rank) for own, array in pairs]
         self.loop: Shape = tuple(map(self._extent, range(rank)))
+        for index, (own, _) in enumerate(pairs):
+            # One that the whole loop shares is needed whole on every device.
+            buffer = self.operands[index]
+            if own.trades_core and (
+                buffer.loop == self.loop or any(map(buffer.spans, range(rank)))
+            ):
+                self.operands[index] = buffer._replace(traded=_named_axes(own.core, rank))
         if not all(-rank <= axis < 0 for axis in self._values.get("axes", ())):
             raise ValueError(f"axes {self['axes']} must count from the end of {rank} dimensions")
         # The reduced loop dimensions, counted from the start.
@@ -130,7 +139,18 @@ class Call:
 
     def _result(self, own: Result) -> Buffer:
         loop, core = self.kept if own.reduced else self.loop, tuple(map(self._evaluated, own.core))
-        return Buffer(own.name, loop, core, np.dtype(self._evaluated(own.dtype)))
+        names = {name for each in self.operands for name, _ in each.traded} if core else ()
+        traded = tuple(pair for pair in _named_axes(own.core, len(loop)) if pair[0] in names)
+        return Buffer(own.name, loop, core, np.dtype(self._evaluated(own.dtype)), traded=traded)
+
+
+def _named_axes(core: Any, rank: int) -> tuple[tuple[str, int], ...]:
+    """A constant size names its dimension too. A name that repeats is numbered."""
+    return tuple(
+        (f"{rule} {core[:axis].count(rule)}", rank + axis)
+        for axis, rule in enumerate(core)
+        if not callable(rule)
+    )
 
 
 def _named(

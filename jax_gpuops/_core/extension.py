@@ -16,6 +16,8 @@ except ImportError as error:
 
 # What any op lowers to on several devices, until the partitioner puts its kernels in its place.
 PARTITIONED_TARGET = "jax_gpuops_partitioned"
+# The targets of other libraries that are wrapped as ops.
+foreign_targets: set[str] = set()
 
 
 def target_name(op_name: str) -> str:
@@ -26,9 +28,11 @@ def export_disabled_checks() -> list[jax.export.DisabledSafetyCheck]:
     """The `disabled_checks` that `jax.export.export` needs for a function that uses these ops.
 
     JAX exports only custom calls that it knows to be stable. Run an exported function in a process
-    that has imported the same version of jax_gpuops.
+    that has imported the same version of jax_gpuops. The checks cover the targets that
+    `kernels.from_ffi` has been given so far.
     """
-    targets = PARTITIONED_TARGET, *map(target_name, _native.cpu_handlers)
+    ours = map(target_name, _native.cpu_handlers | _native.cuda_handlers)
+    targets = PARTITIONED_TARGET, *ours, *sorted(foreign_targets)
     return [jax.export.DisabledSafetyCheck.custom_call(target) for target in targets]
 
 
@@ -39,6 +43,10 @@ def require_kernels(op_name: str, platform: str) -> None:
             "Reinstall jax_gpuops on Linux without JAX_GPUOPS_CPU_ONLY set, or put the arrays on "
             "a CPU device."
         )
+    require_platform(op_name, platform)
+
+
+def require_platform(op_name: str, platform: str) -> None:
     if platform not in ("cpu", "cuda"):
         raise NotImplementedError(
             f"jax_gpuops ({op_name}) has kernels for CUDA and the CPU, but not for {platform}. "
@@ -60,9 +68,12 @@ def _register() -> None:
             f"({major}.{minor}) that jax_gpuops was built with. Upgrade jax and jaxlib, or "
             "reinstall jax_gpuops with pip's build isolation on."
         )
-    for platform, handlers in (("cpu", _native.cpu_handlers), ("CUDA", _native.cuda_handlers)):
-        for name, handler in handlers.items():
-            jax.ffi.register_ffi_target(target_name(name), handler, platform=platform)
+    for name, handler in _native.cpu_handlers.items():
+        jax.ffi.register_ffi_target(target_name(name), handler, platform="cpu")
+    for name, handler in _native.cuda_handlers.items():
+        if prepare := _native.cuda_prepare_handlers.get(name):
+            handler = {"prepare": prepare, "execute": handler}
+        jax.ffi.register_ffi_target(target_name(name), handler, platform="CUDA")
 
 
 _register()

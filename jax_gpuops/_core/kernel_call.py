@@ -1,7 +1,7 @@
 """Lowers a call to its FFI handler. ffi/runtime/call.h reads what this writes."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -15,34 +15,43 @@ from jax_gpuops._core.extension import target_name
 
 def lower(ctx: mlir.LoweringRuleContext, name: str, call: Call, operands: Sequence[Any]) -> Any:
     signature, rank = call.signature, len(call.loop)
-    names, counts = [own.name for own in signature.results], list(call.result_counts)
+    operand_counts = dict(zip((a.name for a in signature.all_operands), call.counts, strict=True))
+    counts = dict(zip((own.name for own in signature.results), call.result_counts, strict=True))
     types = list(ctx.avals_out)
     if signature.workspace:
-        names.append("workspace")
-        counts.append(1)
+        counts["workspace"] = 1
         types.append(ShapedArray((1,) * rank + (signature.workspace(call),), np.uint8))
+    # A handler reads symbolic sizes from its buffers.
+    known = {key: value for key, value in call.parameters if not jax.export.is_symbolic_dim(value)}
     results = jax.ffi.ffi_lowering(target_name(name))(
-        ctx.replace(avals_out=types),
-        *operands,
-        loop_rank=np.int64(rank),
-        operands=_ranges([own.name for own in signature.all_operands], call.counts),
-        results=_ranges(names, counts),
-        # A handler reads symbolic sizes from its buffers.
-        parameters={
-            name: _attribute(value)
-            for name, value in call.parameters
-            if not jax.export.is_symbolic_dim(value)
-        },
+        ctx.replace(avals_out=types), *operands, **attributes(rank, operand_counts, counts, known)
     )
     return results[: len(call.results)]
 
 
-def _ranges(names: Sequence[str], counts: Sequence[int]) -> dict[str, Any]:
-    firsts = itertools.accumulate(counts, initial=0)
-    return dict(zip(names, map(_attribute, zip(firsts, counts, strict=False)), strict=True))
+def attributes(
+    rank: int,
+    operands: Mapping[str, int],
+    results: Mapping[str, int],
+    parameters: Mapping[str, Any],
+) -> dict[str, Any]:
+    """`operands` and `results` give the number of buffers under each name, in order."""
+    return {
+        "loop_rank": np.int64(rank),
+        "operands": _ranges(operands),
+        "results": _ranges(results),
+        "parameters": {name: _attribute(value) for name, value in parameters.items()},
+    }
+
+
+def _ranges(counts: Mapping[str, int]) -> dict[str, Any]:
+    firsts = itertools.accumulate(counts.values(), initial=0)
+    return {name: _attribute((next(firsts), count)) for name, count in counts.items()}
 
 
 def _attribute(value: Any) -> Any:
+    if isinstance(value, bytes):
+        return value
     if isinstance(value, str | np.dtype):
         return str(value)
     return np.array(value, {bool: np.bool_, float: np.float64}.get(type(value), np.int64))[()]

@@ -46,8 +46,7 @@ class Op:
         primitive.def_abstract_eval(self._result_types)
         ad.primitive_jvps[primitive] = self._jvp
         batching.fancy_primitive_batchers[primitive] = self._batch
-        mlir.register_lowering(primitive, self._lower)
-        partitioner.register(name, signature, self._on_shard)
+        self._register()
         self._jitted = functools.cache(
             lambda **params: jax.jit(functools.partial(primitive.bind, **params))
         )
@@ -93,6 +92,10 @@ class Op:
         self.define_jvp(jvp)
         ad.primitive_transposes[self._primitive] = transposed
 
+    def _register(self) -> None:
+        mlir.register_lowering(self._primitive, self._lower)
+        partitioner.register(self.name, lambda definition: (self.signature, self._on_shard))
+
     def _call(self, operands: Sequence[Any], counts: Sequence[int], parameters: Parameters) -> Call:
         return Call(self.signature, counts, parameters, map(jax.typeof, operands))
 
@@ -125,8 +128,9 @@ class Op:
             results, pushed = map(call.flat_results, named)
         else:
             raise NotImplementedError(
-                f"jax_gpuops ({self.name}) has no differentiation rule for its float results. If "
-                "their derivative is not needed, put jax.lax.stop_gradient on its arguments."
+                f"jax_gpuops ({self.name}) has no differentiation rule for its float results. "
+                "Give it one with jax.custom_jvp or jax.custom_vjp. If their derivative is not "
+                "needed, put jax.lax.stop_gradient on its arguments."
             )
         return results, [
             ad.Zero(jax.typeof(result).to_tangent_aval()) if own is None else own

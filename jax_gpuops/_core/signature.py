@@ -31,6 +31,8 @@ class Operand:
     optional: bool = False
     # Whether it is a list of arrays.
     variadic: bool = False
+    # Whether its core dimensions may be sharded, for the devices to trade by all-to-all.
+    trades_core: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,7 +52,7 @@ class Result:
 class Signature:
     operands: Sequence[Operand]
     results: Sequence[Result]
-    # Each one's type: bool, int, float, np.dtype, tuple for integers, or a list of strings to
+    # Each one's type: bool, int, float, str, np.dtype, tuple for integers, or a list of strings to
     # choose from. `axes` counts from the end of the loop dimensions, so that `vmap` leaves it be.
     parameters: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     # Maps the Call to the bytes of scratch memory that the kernel gets.
@@ -110,6 +112,7 @@ def _checked(name: str, kind: Any, value: Any) -> Any:
         or (kind is int and _is_int64(value))
         or (kind is float and isinstance(value, float | np.floating))
         or (kind is float and _is_int64(value) and float(value) == int(value))
+        or (kind is str and isinstance(value, str))
         or (kind is np.dtype and isinstance(value, np.dtype | type | str))
     ):
         return kind(value)

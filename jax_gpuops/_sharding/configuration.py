@@ -17,6 +17,8 @@ from jax_gpuops._core.call import Call
 
 class Configuration(NamedTuple):
     op: str
+    # For a user's op, all that the per-shard program is made from.
+    definition: Any
     counts: list[int]
     parameters: dict[str, Any]
     # For each parameter that is a symbolic size, a result and a dimension that have that size.
@@ -33,14 +35,18 @@ class Configuration(NamedTuple):
         return np.moveaxis(ids, self.manual_axes, range(len(self.manual_axes))).reshape(rows, -1)
 
 
-def encode(op: str, call: Call, platform: str, mesh_shape: list[int], manual: list[int]) -> str:
+def encode(
+    op: str, definition: Any, call: Call, platform: str, mesh_shape: list[int], manual: list[int]
+) -> str:
     known, symbolic = {}, {}
     for name, value in call.parameters:
         if jax.export.is_symbolic_dim(value):
             symbolic[name] = _place_among_results(call, name)
         else:
             known[name] = str(value) if isinstance(value, np.dtype) else value
-    own = Configuration(op, list(call.counts), known, symbolic, platform, mesh_shape, manual)
+    own = Configuration(
+        op, definition, list(call.counts), known, symbolic, platform, mesh_shape, manual
+    )
     return json.dumps({"library": _library(), **own._asdict()})
 
 

@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_gpuops._core.call import Buffer
 from jax_gpuops._sharding import collectives
 from jax_gpuops._sharding.shard import Shard
 
@@ -19,14 +18,13 @@ def on_whole_slices(
 ) -> dict[str, Any]:
     """Returns this shard's results of `op`. A single slice has nowhere to move, and is gathered."""
     call, exchange = shard.call, _Exchange(shard)
-    operands = call.signature.flatten(arguments)[0]
-    pairs = zip(operands, call.operands, strict=True)
-    whole = call.named_operands([as_bits(exchange.operand, *pair) for pair in pairs])
+    operands = enumerate(call.signature.flatten(arguments)[0])
+    whole = call.named_operands([as_bits(exchange.operand, array, i) for i, array in operands])
     results = call.flat_results(op(**arguments | whole))
-    for index, buffer in enumerate(call.results):
+    for index in range(len(results)):
         # One after the other, so that they can share their temporaries.
         results = jax.lax.optimization_barrier(results) if index else results
-        results[index] = as_bits(exchange.result, results[index], buffer)
+        results[index] = as_bits(exchange.result, results[index], len(call.operands) + index)
     return call.named_results(results)
 
 
@@ -43,7 +41,7 @@ class _Exchange:
 
     def __init__(self, shard: Shard) -> None:
         self._shard = shard
-        self._split, self._ways = list(shard.ways), list(shard.ways.values())
+        self._buffers = [*shard.call.operands, *shard.call.results]
         self._traded = self._best_to_trade()
         self._extents = [shard.shape[axis] for axis in self._traded]
         # The traded dimensions are flattened into the last of them.
@@ -60,37 +58,45 @@ class _Exchange:
 
         def merit(axes: list[int]) -> tuple[int, int]:
             # An operand that is split, and does not span them, must be gathered.
-            moving = (a for a in call.operands if a.spans(axes[0]) and self._is_split(a))
+            moving = (a for i, a in enumerate(call.operands) if a.spans(axes[0]) and self._cuts(i))
             return sum(math.prod(a.shape) for a in moving), math.prod(shape[axis] for axis in axes)
 
         return max(alike.values(), key=merit, default=[])
 
-    def _is_split(self, buffer: Buffer) -> bool:
-        return any(map(buffer.spans, self._split))
+    def _cuts(self, index: int) -> dict[int, int]:
+        """For each axis of the i-th buffer that the group cuts, the number of pieces."""
+        pairs = zip(self._shard.split_axes(index), self._shard.group_shape, strict=True)
+        return {axis: ways for axis, ways in pairs if axis is not None}
 
-    def operand(self, array: jax.Array, buffer: Buffer) -> jax.Array:
-        shard = self._shard
+    def operand(self, array: jax.Array, index: int) -> jax.Array:
+        shard, buffer, cuts = self._shard, self._buffers[index], self._cuts(index)
         if any(map(buffer.spans, self._traded)):
             outer = _split_off(array, self._traded[:-1], self._extents[:-1])
             flat = _merged(outer, self._flat * (len(self._traded) - 1))
-            padded = _resized(flat, {self._flat[0]: self._share * shard.group_size})
+            padded = _extended(flat, self._flat[0], self._share * shard.group_size)
             shares = _split_off(padded, self._flat, [shard.group_size])
-            if not self._is_split(buffer):
+            if not cuts:
                 return self._own(shares)
             pieces = shard.all_to_all(shares)
-        elif self._is_split(buffer):
+        elif cuts:
             pieces = shard.gather(array)
         else:
             return array
-        whole = _merged(pieces.reshape(*self._ways, *pieces.shape[1:]), self._split)
-        return _resized(whole, {axis: buffer.loop[axis] for axis in self._split})
+        pieces = pieces.reshape(*shard.group_shape, *pieces.shape[1:])
+        # Along the group's other dimensions, the pieces are replicas.
+        distinct = pieces[tuple(0 if a is None else slice(None) for a in shard.split_axes(index))]
+        return _resized(_merged(distinct, list(cuts)), {a: buffer.shape[a] for a in cuts})
 
-    def result(self, array: jax.Array, buffer: Buffer) -> jax.Array:
-        shard = self._shard
-        if self._is_split(buffer):
-            padded = _resized(array, {a: n * shard.shape[a] for a, n in shard.ways.items()})
-            pieces = _split_off(padded, self._split, self._ways)
-            pieces = pieces.reshape(shard.group_size, *pieces.shape[len(self._ways) :])
+    def result(self, array: jax.Array, index: int) -> jax.Array:
+        shard, cuts = self._shard, self._cuts(index)
+        if cuts:
+            padded = _resized(array, {a: -(-array.shape[a] // n) * n for a, n in cuts.items()})
+            distinct = _split_off(padded, list(cuts), list(cuts.values()))
+            shape = distinct.shape[len(cuts) :]
+            replicated = [i for i, axis in enumerate(shard.split_axes(index)) if axis is None]
+            pieces = jnp.broadcast_to(
+                jax.lax.expand_dims(distinct, replicated), (*shard.group_shape, *shape)
+            ).reshape(shard.group_size, *shape)
             if not self._traded:
                 return self._own(pieces)
             shares = shard.all_to_all(pieces)
@@ -126,6 +132,13 @@ def _split_off(array: jax.Array, axes: Sequence[int], counts: Sequence[int]) -> 
         rest[axis] //= count
     order, shape = _merge_order(axes, array.ndim), [*counts, *rest]
     return array.reshape([shape[i] for i in order]).transpose(np.argsort(order).tolist())
+
+
+def _extended(array: jax.Array, axis: int, extent: int) -> jax.Array:
+    """Repeats the first slice, since a user's kernel may be unable to take zeros."""
+    shape = [extent - n if i == axis else n for i, n in enumerate(array.shape)]
+    first = jax.lax.slice_in_dim(array, 0, 1, axis=axis)
+    return jnp.concatenate([array, jnp.broadcast_to(first, shape)], axis) if shape[axis] else array
 
 
 def _resized(array: jax.Array, extents: Mapping[int, int]) -> jax.Array:

@@ -1,6 +1,6 @@
 """The part of a call's sharding that JAX keeps in types: Explicit axes, and varying manual ones."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -13,14 +13,18 @@ from jax_gpuops._core.call import Buffer, Call
 
 
 def result_types(call: Call, operands: Sequence[ShapedArray]) -> list[ShapedArray]:
-    """A result is sharded as the operands are, in the loop dimensions that it spans."""
+    """A result is sharded as the operands are, in the dimensions that it shares with them."""
     entries, template = _loop_entries(call, operands), _template(operands)
+    traded: dict[str, Any] = {}
+    for buffer, aval in zip(call.operands, operands, strict=True):
+        for name, axis in buffer.traded:
+            traded[name] = traded.get(name) or _entries(aval)[axis]
     return [
         template.update(
             shape=result.shape,
             dtype=result.dtype,
             weak_type=False,
-            sharding=template.sharding.update(spec=_spec(call, entries, result)),
+            sharding=template.sharding.update(spec=_spec(call, entries, traded, result)),
         )
         for result in call.results
     ]
@@ -37,7 +41,8 @@ def aligned(call: Call, operands: Sequence[Any]) -> list[Any]:
             operand = jax.lax.pcast(operand, tuple(sorted(missing)), to="varying")
         own = _entries(aval)
         loop = own[:rank] if call.signature.broadcasts else entries
-        wanted = (*loop, *(entry if buffer.splits_core else None for entry in own[rank:]))
+        stays = range(len(own)) if buffer.splits_core else dict(buffer.traded).values()
+        wanted = (*loop, *(own[axis] if axis in stays else None for axis in range(rank, len(own))))
         if wanted != own:
             operand = jax.reshard(operand, template.sharding.update(spec=PartitionSpec(*wanted)))
         converted.append(operand)
@@ -78,6 +83,13 @@ def _loop_entries(call: Call, operands: Sequence[ShapedArray]) -> tuple[Any, ...
     return tuple(choice.pop() if choice else None for choice in choices)
 
 
-def _spec(call: Call, entries: Sequence[Any], result: Buffer) -> PartitionSpec:
+def _spec(
+    call: Call, entries: Sequence[Any], traded: Mapping[str, Any], result: Buffer
+) -> PartitionSpec:
     triples = zip(entries, result.loop, call.loop, strict=True)
-    return PartitionSpec(*(entry if own == extent else None for entry, own, extent in triples))
+    spec = [entry if own == extent else None for entry, own, extent in triples]
+    for name, axis in result.traded:
+        used = {each for entry in spec for each in entry or ()}
+        if traded[name] and used.isdisjoint(traded[name]):
+            spec += [*[None] * (axis - len(spec)), traded[name]]
+    return PartitionSpec(*spec)

@@ -71,6 +71,7 @@ def choose(call: Call, given: Sequence[Layout]) -> tuple[Layout, list[Layout]]:
     loop: list[Split | None] = [None] * rank
     cores: list[Layout] = [(None,) * len(each.core) for each in buffers]
     distinct_cores: set[Layout] = {()}
+    traded: dict[str, Split] = {}
     for index in [*by_size, *range(len(by_size), len(buffers))]:
         buffer = buffers[index]
         for axis, split in enumerate(given[index][:rank]):
@@ -80,6 +81,19 @@ def choose(call: Call, given: Sequence[Layout]) -> tuple[Layout, list[Layout]]:
         if buffer.splits_core:
             cores[index] = _beside(loop, given[index][rank:])
             distinct_cores.add(cores[index])
+        for name, axis in buffer.traded if index < len(call.operands) else ():
+            if (split := given[index][axis]) and name not in traded:
+                distinct = tuple(dict.fromkeys([*traded.values(), split]))
+                if _are_independent(*loop, *distinct):
+                    traded[name] = split
+                    distinct_cores.add(distinct)
+    for index, buffer in enumerate(buffers):
+        if buffer.traded:
+            wanted = {axis: traded.get(name) for name, axis in buffer.traded}
+            # Of two dimensions that want one split, the one that has it keeps it.
+            held = {split for axis, split in wanted.items() if split == given[index][axis]}
+            wanted = {a: s for a, s in wanted.items() if s == given[index][a] or s not in held}
+            cores[index] = _beside(loop, tuple(map(wanted.get, range(rank, len(buffer.shape)))))
     return tuple(loop), [
         (*(split if buffer.spans(axis) else None for axis, split in enumerate(loop)), *core)
         for buffer, core in zip(buffers, cores, strict=True)

@@ -3,10 +3,8 @@
 XLA propagates shardings through the call by its rule, and then asks `_partition` what to run.
 """
 
-import concurrent.futures
 import functools
 import itertools
-import threading
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,12 +12,13 @@ from typing import Any
 import jax
 import numpy as np
 from jax.core import ShapedArray
-from jax.extend.mlir import ir
+from jax.extend.mlir import ir, refine_polymorphic_shapes
 from jax.interpreters import mlir
 
 from jax_gpuops._core import jax_internals
 from jax_gpuops._core.call import Buffer, Call
 from jax_gpuops._core.extension import PARTITIONED_TARGET
+from jax_gpuops._core.isolation import in_isolation
 from jax_gpuops._core.signature import Signature
 from jax_gpuops._sharding import configuration, explicit, layout
 from jax_gpuops._sharding.layout import Layout
@@ -29,14 +28,16 @@ from jax_gpuops._sharding.shard import Shard
 # sharding orders them. A scalar in that place keeps them in the mesh's order.
 _ANCHOR = ShapedArray((), np.bool_)
 
-_ops: dict[str, tuple[Signature, Callable[..., dict[str, Any]]]] = {}
+# Maps the `definition` that was lowered to a signature, and to the per-shard program. That maps a
+# Shard and the arguments on it to the results.
+Resolver = Callable[[Any], tuple[Signature, Callable[..., dict[str, Any]]]]
+_ops: dict[str, Resolver] = {}
 
 
-def register(name: str, signature: Signature, program: Callable[..., dict[str, Any]]) -> None:
-    """`program` maps a Shard and the arguments on it to the results."""
+def register(name: str, resolver: Resolver) -> None:
     if name in _ops:
         raise ValueError(f"there is an op named {name} already")
-    _ops[name] = signature, program
+    _ops[name] = resolver
 
 
 def takes(ctx: mlir.LoweringRuleContext, name: str, call: Call) -> bool:
@@ -56,12 +57,19 @@ def takes(ctx: mlir.LoweringRuleContext, name: str, call: Call) -> bool:
     return not _missing_hook
 
 
-def lower(ctx: mlir.LoweringRuleContext, name: str, call: Call, operands: Sequence[Any]) -> Any:
+def lower(
+    ctx: mlir.LoweringRuleContext,
+    name: str,
+    call: Call,
+    operands: Sequence[Any],
+    definition: Any = None,
+) -> Any:
+    """`definition` is plain data that tells apart the ops of one name."""
     platform = (ctx.platforms or ctx.module_context.platforms)[0]
     lowering = jax.ffi.ffi_lowering(
         PARTITIONED_TARGET,
         api_version=2,
-        backend_config=configuration.encode(name, call, platform, *_mesh(ctx)),
+        backend_config=configuration.encode(name, definition, call, platform, *_mesh(ctx)),
         skip_ffi_layout_processing=True,
         extra_attributes=_rule_attributes(call),
     )
@@ -89,20 +97,23 @@ def _rule_attributes(call: Call) -> dict[str, Any]:
 
 
 def _sharding_rule(call: Call) -> str:
-    """Buffers share a factor for each loop dimension that they span, and no other."""
+    """Buffers share a factor for each loop dimension that they span, and each traded core one."""
     # A rule cannot hold a symbolic size, and no factor is ever divided, so any other will do.
     sizes = [n if isinstance(n, int) else 2 for n in call.loop]
 
     def name(factor: int) -> str:
         return chr(ord("i") + factor) if factor < 18 else f"z_{factor - 17}"
 
+    traded: dict[str, int] = {}
+
     def factors(buffer: Buffer) -> str:
-        own = []
+        own, names = [], {axis: name for name, axis in buffer.traded}
         for axis, extent in enumerate(buffer.shape):
             if axis < len(call.loop) and extent == call.loop[axis]:
                 own.append(axis)
-            else:
-                own.append(len(sizes))
+                continue
+            own.append(traded.setdefault(names[axis], len(sizes)) if axis in names else len(sizes))
+            if own[-1] == len(sizes):
                 sizes.append(extent if isinstance(extent, int) else 2)
         return f"[{', '.join(map(name, own))}]"
 
@@ -117,7 +128,7 @@ def _decoded(text: str | bytes, operand_shapes: Sequence[Any], result_shape: Any
     own = configuration.decode(text)
     results = [each.dimensions() for each in result_shape.tuple_shapes()[1:]]
     sizes = {name: results[index][axis] for name, (index, axis) in own.symbolic.items()}
-    signature, _ = _ops[own.op]
+    signature, _ = _ops[own.op](own.definition)
     types = [ShapedArray(each.dimensions(), each.numpy_dtype()) for each in operand_shapes]
     return Call(signature, tuple(own.counts), signature.checked(own.parameters | sizes), types)
 
@@ -179,9 +190,9 @@ def _program(
     layouts: Sequence[Layout],
 ) -> bytes:
     own = configuration.decode(text)
-    signature, on_shard = _ops[own.op]
+    signature, on_shard = _ops[own.op](own.definition)
     call = Call(signature, tuple(own.counts), parameters, operands)
-    shard = Shard(call, loop, layouts[: len(operands)], own.partitions)
+    shard = Shard(call, loop, layouts, own.partitions)
     local = [
         (layout.local_shape(buffer.shape, each), buffer.dtype)
         for buffer, each in zip([*operands, *call.results], layouts, strict=True)
@@ -199,30 +210,13 @@ def _program(
         arguments = itertools.starmap(jax.ShapeDtypeStruct, local[: len(operands)])
         traced = jax.jit(program, keep_unused=True).trace(*arguments)
         module: Any = traced.lower(lowering_platforms=(own.platform,)).compiler_ir()
-        return mlir.module_to_bytecode(module)
+        bytecode = mlir.module_to_bytecode(module)
+        # It may call an export with symbolic shapes, which JAX resolves only in what it compiles.
+        types = (own.attributes["function_type"] for own in module.body if own.regions)
+        is_symbolic = any("?" in str(own) for own in types)
+        return refine_polymorphic_shapes(bytecode) if is_symbolic else bytecode
 
-    return _in_isolation(lowered)
-
-
-def _in_isolation(function: Callable[[], bytes]) -> bytes:
-    """Runs it on a new thread, which has no mesh, no trace in progress and no other context."""
-    outcome: concurrent.futures.Future[bytes] = concurrent.futures.Future()
-
-    def run() -> None:
-        try:
-            with (
-                jax.enable_x64(True),
-                jax.disable_jit(False),
-                jax.numpy_dtype_promotion("standard"),
-                jax.numpy_rank_promotion("allow"),
-            ):
-                outcome.set_result(function())
-        except BaseException as error:
-            outcome.set_exception(error)
-
-    # An executor would refuse once the main thread has ended, though others may still compile.
-    threading.Thread(target=run).start()
-    return outcome.result()
+    return in_isolation(lowered, x64=True)
 
 
 _missing_hook = ""

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from jax_gpuops._core.call import Call, Shape
+from jax_gpuops._core.call import Buffer, Call, Shape
 from jax_gpuops._sharding import collectives
-from jax_gpuops._sharding.layout import Layout, local_shape, tile_assignment, ways
+from jax_gpuops._sharding.layout import Layout, Split, local_shape, tile_assignment, ways
 
 
 class Shard:
@@ -22,10 +22,18 @@ class Shard:
     """
 
     def __init__(
-        self, call: Call, loop: Layout, operands: Sequence[Layout], partitions: NDArray[Any]
+        self,
+        call: Call,
+        loop: Layout,
+        layouts: Sequence[Layout],
+        partitions: NDArray[Any],
+        group: Sequence[Split] | None = None,
     ) -> None:
-        """`partitions` has the devices' partition ids, with a row for each manual shard."""
-        self._loop, self._operands, self._partitions = loop, operands, partitions
+        """`layouts` are those of the operands and the results. `partitions` has the devices'
+        partition ids, with a row for each manual shard.
+        """
+        self._loop, self._layouts, self._partitions = loop, layouts, partitions
+        self._operands = layouts[: len(call.operands)]
         self._devices = partitions.shape[1]
         #: The call on the whole arrays.
         self.call = call
@@ -33,15 +41,34 @@ class Shard:
         self.shape = local_shape(call.loop, loop)
         #: For each reduced axis that is split, the number of its pieces.
         self.ways = {axis: ways(loop[axis]) for axis in call.axes if loop[axis]}
-        self.group_size = math.prod(self.ways.values())
-        devices = tile_assignment(loop, self._devices)
-        last = range(-len(self.ways), 0)
-        self._groups = np.moveaxis(devices, list(self.ways), last).reshape(-1, self.group_size)
+        self._splits = list(group or filter(None, (loop[axis] for axis in call.axes)))
+        #: The shape of the group, with a dimension for each way in which it cuts its slices.
+        self.group_shape = tuple(map(ways, self._splits))
+        self.group_size = math.prod(self.group_shape)
+        others = [split for split in loop if split and split not in self._splits]
+        devices = tile_assignment((*others, *self._splits), self._devices)
+        self._groups = np.moveaxis(devices, -1, len(others)).reshape(-1, self.group_size)
 
     @property
     def is_split(self) -> bool:
         """Whether any result needs the data of several devices."""
-        return bool(self.ways) or any(any(own[len(self._loop) :]) for own in self._operands)
+        return bool(self.ways or self._core_splits())
+
+    def split_axes(self, index: int) -> list[int | None]:
+        """For each dimension of the group, the axis that it cuts of the call's i-th buffer."""
+        layout = self._layouts[index]
+        return [layout.index(split) if split in layout else None for split in self._splits]
+
+    def over_cores(self, call: Call) -> "Shard | None":
+        """The shard whose group shares its core dimensions, if they are split. `call` has this
+        one's operands, and reduces nothing.
+        """
+        splits = self._core_splits()
+        return Shard(call, self._loop, self._layouts, self._partitions, splits) if splits else None
+
+    def _core_splits(self) -> list[Split]:
+        cores = (split for own in self._operands for split in own[len(self._loop) :])
+        return list(dict.fromkeys(filter(None, cores)))
 
     def offset(self, axis: int) -> jax.Array:
         """Where the shard starts in a loop dimension."""
@@ -59,11 +86,32 @@ class Shard:
     def without_padding(self, array: jax.Array, operand: str) -> jax.Array:
         """Puts zeros where an operand's loop dimensions are padding."""
         (buffer,) = self.call.buffers(operand)
-        for axis, extent in enumerate(buffer.loop):
-            if buffer.spans(axis) and extent % ways(self._loop[axis]):
-                index = jax.lax.broadcasted_iota(np.int64, array.shape, axis)
-                array = jnp.where(index < self.valid_extent(axis), array, jnp.zeros_like(array))
+        for axis in filter(buffer.spans, self._uneven_axes()):
+            array = jnp.where(self._is_valid(array, axis), array, jnp.zeros_like(array))
         return array
+
+    def with_copies_as_padding(self, array: jax.Array, buffer: Buffer) -> jax.Array:
+        """Fills the padding of the kept dimensions with the shard's first element along each."""
+        for axis in filter(buffer.spans, self._uneven_axes(kept=True)):
+            first = jax.lax.slice_in_dim(array, 0, 1, axis=axis)
+            array = jnp.where(self._is_valid(array, axis), array, first)
+        return array
+
+    def has_elements(self) -> jax.Array | None:
+        """Whether it is more than padding in the kept dimensions. None if all shards are."""
+        checks = [
+            self.valid_extent(axis) > 0
+            for axis in self._uneven_axes(kept=True)
+            if (ways(self._loop[axis]) - 1) * self.shape[axis] >= self.call.loop[axis]
+        ]
+        return jnp.stack(checks).all() if checks else None
+
+    def _uneven_axes(self, kept: bool = False) -> list[int]:
+        uneven = (i for i, extent in enumerate(self.call.loop) if extent % ways(self._loop[i]))
+        return [axis for axis in uneven if not (kept and axis in self.call.axes)]
+
+    def _is_valid(self, array: jax.Array, axis: int) -> jax.Array:
+        return jax.lax.broadcasted_iota(np.int64, array.shape, axis) < self.valid_extent(axis)
 
     def rank_in_group(self) -> jax.Array:
         return self._own(np.argsort(self._groups, None) % self.group_size)

@@ -3,6 +3,8 @@
 import collections
 import os
 import platform
+import shlex
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -11,11 +13,15 @@ import numpy as np
 
 import jax_gpuops
 from jax_gpuops import _native
+from jax_gpuops._kernels import cxx, nvrtc
+from jax_gpuops._kernels.errors import CompileError
 from jax_gpuops._system import driver
 from jax_gpuops._system.text import mebibytes, table
 
 # A CUDA context alone takes less than this.
 _CONTEXT_BYTES = 2**30
+# It needs NVIDIA's headers too.
+_CUDA_TEST = "#include <cuda_fp16.h>\n#include <cuda/std/cstdint>\n__global__ void test() {}"
 
 
 def examine() -> dict[str, Any]:
@@ -36,6 +42,12 @@ def examine() -> dict[str, Any]:
             "There is a GPU, but JAX does not use it. Install JAX's CUDA plugin with "
             "`pip install 'jax[cuda13]'`, or with 'jax[cuda12]' for a driver older than 580."
         )
+    compilers = _try_compilers()
+    warnings = _stray_contexts(running) + [
+        own["failure"]
+        for name, own in compilers.items()
+        if own["failure"] and (gpus or name == "C++")
+    ]
     return {
         "versions": {
             "jax_gpuops": jax_gpuops.__version__,
@@ -49,7 +61,8 @@ def examine() -> dict[str, Any]:
         "gpus": [vars(gpu) for gpu in gpus],
         "processes": {uuid: [vars(each) for each in own or ()] for uuid, own in running.items()},
         "devices": devices,
-        "warnings": _stray_contexts(running),
+        "compilers": compilers,
+        "warnings": warnings,
         "problems": problems,
     }
 
@@ -74,6 +87,30 @@ def _try_devices(problems: list[str]) -> list[dict[str, Any]]:
         facts = {"device": str(device), "platform": device.platform, "kind": device.device_kind}
         results.append(facts | {"works": works})
     return results
+
+
+def _try_compilers() -> dict[str, dict[str, str | None]]:
+    """Only users' own kernels need them. This passes the cache by, so that they really run."""
+    trials: dict[str, tuple[Callable[[], str], Callable[[], bytes]]] = {
+        "C++": (
+            lambda: shlex.join(cxx.command()),
+            lambda: cxx.build("A test", {"main": '#include "ops/user/headers/cpu_kernels.h"'}),
+        ),
+        "NVRTC": (
+            nvrtc.version,
+            lambda: nvrtc.build("A test", {"main": _CUDA_TEST}, [], 80),
+        ),
+    }
+    findings = {}
+    for name, (identify, build) in trials.items():
+        own: dict[str, str | None] = {"found": None, "failure": None}
+        try:
+            own["found"] = identify()
+            build()
+        except CompileError as error:
+            own["failure"] = str(error)
+        findings[name] = own
+    return findings
 
 
 def _stray_contexts(running: dict[str, list[driver.Process] | None]) -> list[str]:
@@ -115,6 +152,9 @@ def describe(findings: dict[str, Any]) -> str:
         (f"kernel on {device['device']}", "works" if device["works"] else "FAILS")
         for device in findings["devices"]
     ]
+    for name, own in findings["compilers"].items():
+        state = f"{own['found']}, {'FAILS' if own['failure'] else 'works'}"
+        rows.append((f"{name} compiler", state if own["found"] else "not found"))
     notes = [f"Warning: {text}" for text in findings["warnings"]]
     notes += [f"Problem: {text}" for text in findings["problems"]] or ["No problem was found."]
     return "\n".join([table(rows), "", *notes])

@@ -10,9 +10,11 @@ import pytest
 from jax.sharding import PartitionSpec as P
 
 from cases import DEVICES, SHAPE, batch_of, each_case, loss, oracle_loss
-from checks import assert_close, assert_exchanges_at_most
+from checks import assert_close
 from jax_gpuops._ops import add
-from meshes import line, plane, put
+from jax_gpuops._testing.meshes import plane
+from jax_gpuops._testing.programs import assert_exchanges_at_most
+from meshes import line, put
 
 
 def forward(function, direction):

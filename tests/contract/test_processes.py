@@ -14,7 +14,7 @@ def test_sharded_tests_pass_as_several_processes():
     # Four devices either way: four ranks on one GPU, or two ranks with two CPU devices each.
     on_gpu = jax.default_backend() == "gpu"
     # The CPU has run them all in one process, so a jit and a shard_map of each op will do.
-    chosen = "" if on_gpu else "test_jit and plane and False or test_shard_map and fully"
+    chosen = "" if on_gpu else "test_context and mixed or test_shard_map and fully"
     options = "-m", "sharded", "-k", chosen, "-qx", "--no-skips", "-p", "no:cacheprovider"
     outputs = ranks.launch(
         4 if on_gpu else 2,

@@ -1,6 +1,5 @@
-"""Every op on several devices. test_processes.py runs this file as several processes too."""
+"""Every op on several devices, in more ways than `check_op` can try with any arguments."""
 
-import contextlib
 import math
 
 import jax
@@ -12,8 +11,10 @@ from jax.sharding import PartitionSpec as P
 
 import jax_gpuops
 from cases import DEVICES, SHAPE, batch_of, each_case, stack
-from checks import assert_clips_alike, assert_never_gathered, collective_sizes
-from meshes import cube, line, plane, put, shard_size, spec_for
+from checks import assert_clips_alike, assert_never_gathered
+from jax_gpuops._testing.meshes import plane
+from jax_gpuops._testing.programs import collective_sizes
+from meshes import cube, line, put, shard_size, spec_for
 
 pytestmark = [pytest.mark.sharded, each_case]
 
@@ -28,29 +29,12 @@ def check(case, function, arguments, expected, batch=1, unavoidable=0):
 
 
 @pytest.mark.parametrize(
-    ("make_mesh", "kind", "spec", "set_mesh"),
-    [
-        (line, "auto", P("a", None), False),
-        (line, "auto", P(None, "a"), True),
-        (line, "explicit", P("a", None), True),
-        (line, "explicit", P(None, "a"), False),
-        (plane, "auto", P("a", "b"), True),
-        (plane, "auto", P(None, ("b", "a")), False),
-        (plane, "auto", P("b", None), False),
-        (plane, "explicit", P("b", "a"), False),
-        (plane, "explicit", P(("a", "b"), None), True),
-        (plane, "explicit", P(None, "a"), True),
-        (plane, "mixed", P("a", "b"), False),
-        (plane, "mixed", P("b", "a"), True),
-        (plane, "mixed", P(("a", "b"), None), True),
-    ],
-    ids=lambda value: getattr(value, "__name__", str(value)),
+    ("kind", "spec"), [("auto", P(None, ("b", "a"))), ("explicit", P(None, "a"))], ids=str
 )
-def test_jit(case, make_mesh, kind, spec, set_mesh):
-    mesh, data = make_mesh(kind), case.arguments(**SHAPE)
-    arguments = [put(array, mesh, spec) for array in data]
-    with jax.set_mesh(mesh) if set_mesh else contextlib.nullcontext():
-        result = check(case, case.op, arguments, case.oracle(*data))
+def test_mesh_axes_in_another_order_or_unused(case, kind, spec):
+    data = case.arguments(**SHAPE)
+    arguments = [put(array, plane(kind), spec) for array in data]
+    result = check(case, case.op, arguments, case.oracle(*data))
     if case.elementwise:
         assert result.sharding.is_equivalent_to(arguments[0].sharding, 2)
 
@@ -219,13 +203,6 @@ def test_shard_map_knows_that_the_result_varies(case):
     case.assert_matches(result, expected)
 
 
-def test_vmap_inside_shard_map(case):
-    mesh = line("auto")
-    data, expected = batch_of(case, 2 * DEVICES)
-    mapped = jax.shard_map(jax.vmap(case.op), mesh=mesh, in_specs=P("a"), out_specs=P("a"))
-    check(case, mapped, [put(array, mesh, P("a")) for array in data], expected, batch=0)
-
-
 def test_vmap_outside_shard_map(case):
     mesh, members = line("auto"), [case.arguments(seed=seed, **SHAPE) for seed in range(3)]
     specs = tuple(spec_for(array, P("a")) for array in members[0])
@@ -248,25 +225,6 @@ def test_vmap_over_a_sharded_axis(case, kind, mapped_argument):
     case.assert_matches(compiled(*arguments), expected)
     shard = 4 * math.prod(SHAPE.values()) // DEVICES
     assert_never_gathered(compiled, shard, 4 * case.exchanged, case.trades_slices)
-
-
-def test_pmap(case):
-    local = jax.local_device_count()
-    arguments, expected = batch_of(case, local)
-    result = jax.pmap(case.op)(*arguments)
-    case.assert_matches(jax.tree.map(lambda leaf: jnp.asarray(np.asarray(leaf)), result), expected)
-    assert all(leaf.devices() == set(jax.local_devices()) for leaf in jax.tree.leaves(result))
-
-
-@pytest.mark.parametrize("kind", ["auto", "explicit"])
-def test_export(case, kind):
-    mesh, data = plane(kind), case.arguments(**SHAPE)
-    arguments = [put(array, mesh, P("a", "b")) for array in data]
-    checks = jax_gpuops.export_disabled_checks()
-    with jax.set_mesh(mesh):
-        exported = jax.export.export(jax.jit(case.op), disabled_checks=checks)(*arguments)
-        restored = jax.export.deserialize(exported.serialize())
-        check(case, restored.call, arguments, case.oracle(*data))
 
 
 @pytest.mark.parametrize("kind", ["auto", "explicit"])

@@ -10,7 +10,8 @@ import jax_gpuops as ops
 import samples
 from cases import SHAPE, STRICT_MODES, each_case, strict
 from checks import assert_close, assert_matches, comparable
-from meshes import plane, put
+from jax_gpuops._testing.meshes import plane
+from meshes import put
 
 each_mode = pytest.mark.parametrize("mode", STRICT_MODES)
 

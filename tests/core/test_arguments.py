@@ -10,7 +10,8 @@ import oracles
 import samples
 from checks import assert_matches
 from jax_gpuops import notnear_center
-from meshes import plane, put
+from jax_gpuops._testing.meshes import plane
+from meshes import put
 
 X = samples.normal((6, 8), scale=5)
 

@@ -91,9 +91,10 @@ def test_a_symbolic_size_of_a_list():
 
 EVERY_OP = """
 import warnings, jax, cases, meshes, checks
+from jax_gpuops._testing.meshes import plane
 for case in cases.CASES:
     data = case.arguments(**cases.SHAPE)
-    arguments = [meshes.put(a, meshes.plane("auto"), jax.P("a", "b")) for a in data]
+    arguments = [meshes.put(a, plane("auto"), jax.P("a", "b")) for a in data]
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         compiled = jax.jit(case.op).lower(*arguments).compile()

@@ -15,8 +15,9 @@ from jax.sharding import PartitionSpec as P
 
 import jax_gpuops
 import ranks
-from checks import collective_bytes, kernel_inputs
-from meshes import AXIS_TYPES
+from checks import collective_bytes
+from jax_gpuops._testing.meshes import AXIS_TYPES
+from jax_gpuops._testing.programs import kernel_inputs
 
 MESH_SHAPES = {6: (2, 3), 12: (3, 4), 64: (8, 8), 256: (16, 16)}
 # For each rank, the shape of a shard and which mesh axes split the array.

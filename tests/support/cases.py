@@ -13,6 +13,7 @@ import checks
 import jax_gpuops
 import oracles
 import samples
+import user_kernels
 
 DEVICES = jax.device_count()
 # The shape of x in the sharded tests, large enough for a median to be found from histograms.
@@ -156,6 +157,28 @@ CASES = [
             sums_floats=True,
         ),
         name="sigma_clip-axis=1",
+    ),
+    Case(
+        "kernels.elementwise",
+        lambda x, low: user_kernels.between(x, low, 1),
+        lambda x, low: (low <= x) & (x <= 1),
+        spans=("rc", "c"),
+        elementwise=True,
+    ),
+    Case(
+        "kernels.reduction",
+        lambda x, limit: user_kernels.count_above(x, limit, axis=0),
+        lambda x, limit: (x > limit).sum(0),
+        spans=("rc", "r"),
+        exchanged=SHAPE["columns"],
+    ),
+    Case(
+        "kernels.cuda",
+        lambda x, limit: user_kernels.rises(x, limit.squeeze(-1), lag=2),
+        lambda x, limit: (x > np.roll(x, 2, -1)) & (x > limit),
+        spans=("rc", "r"),
+        elementwise=True,
+        trades_slices=True,
     ),
 ]
 

@@ -1,12 +1,12 @@
 """Assertions on results and on compiled programs."""
 
-import math
 import re
 
 import jax
 import numpy as np
 
-COLLECTIVES = ("all-gather", "all-reduce", "all-to-all", "collective-permute", "reduce-scatter")
+from jax_gpuops._testing import programs
+from jax_gpuops._testing.programs import COLLECTIVES, collective_results, kernel_inputs
 
 
 def assert_matches(actual, expected, compare=np.testing.assert_array_equal):
@@ -49,20 +49,6 @@ def comparable(array):
         return array.astype(np.float32) if array.dtype.kind == "V" else array
 
 
-def _arrays(text):
-    """The number of elements in each array of an HLO type, and the bytes in each element."""
-    return [
-        (math.prod(int(extent) for extent in shape.split(",") if extent), int(bits or 8) // 8)
-        for bits, shape in re.findall(r"\b[a-z]+(\d*)\[([\d,]*)\]", text)
-    ]
-
-
-def kernel_inputs(compiled):
-    """The number of elements in the first operand of each kernel call, on one device."""
-    pattern = r'target="jax_gpuops_\w+", operand_layout_constraints=(.*)'
-    return [_arrays(operands)[0][0] for operands in re.findall(pattern, compiled.as_text())]
-
-
 def kernels_in_and_beside_graphs(function, arguments, folder):
     """The number of our kernel calls that XLA records in CUDA graphs, and of the others."""
     options = {"xla_gpu_graph_min_graph_size": 1, "xla_dump_to": str(folder)}
@@ -74,28 +60,12 @@ def kernels_in_and_beside_graphs(function, arguments, folder):
     return inside.count(True), inside.count(False)
 
 
-def _collective_results(compiled, kinds):
-    """An asynchronous one counts where it is done, since its start also lists its operands."""
-    found = re.findall(rf" = (.*) ({'|'.join(kinds)})(?:-done)?\(", compiled.as_text())
-    return [(kind, _arrays(result)) for result, kind in found]
-
-
 def collective_count(compiled, kinds=COLLECTIVES):
-    return len(_collective_results(compiled, kinds))
-
-
-def collective_sizes(compiled, kinds=COLLECTIVES):
-    """The number of elements in each result of each collective."""
-    sizes = []
-    for kind, arrays in _collective_results(compiled, kinds):
-        own = [size for size, _ in arrays]
-        # On the CPU, XLA cuts an all-to-all's array into one for each device.
-        sizes += [sum(own)] if kind == "all-to-all" else own
-    return sizes
+    return len(collective_results(compiled, kinds))
 
 
 def collective_bytes(compiled, kinds=COLLECTIVES):
-    results = _collective_results(compiled, kinds)
+    results = collective_results(compiled, kinds)
     return sum(size * width for _, arrays in results for size, width in arrays)
 
 
@@ -104,14 +74,5 @@ def temporary_bytes(function, *arguments):
 
 
 def assert_never_gathered(compiled, shard_size, exchanged=0, trades=False):
-    """No kernel sees more than a shard, and no collective moves more than `exchanged` elements.
-
-    The all-to-all of an op that `trades` slices moves a shard.
-    """
-    assert max(kernel_inputs(compiled)) <= shard_size, "a kernel sees too much"
-    assert_exchanges_at_most(compiled, shard_size if trades else exchanged, ["all-to-all"])
-    assert_exchanges_at_most(compiled, exchanged, set(COLLECTIVES) - {"all-to-all"})
-
-
-def assert_exchanges_at_most(compiled, exchanged, kinds=COLLECTIVES):
-    assert max(collective_sizes(compiled, kinds), default=0) <= exchanged, "too much is exchanged"
+    assert kernel_inputs(compiled), "there is no kernel"
+    programs.assert_never_gathered(compiled, shard_size, exchanged, trades)

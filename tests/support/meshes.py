@@ -2,24 +2,13 @@
 
 import jax
 import numpy as np
-from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+from jax.sharding import Mesh, PartitionSpec
 
-AXIS_TYPES = {
-    "auto": (AxisType.Auto, AxisType.Auto),
-    "explicit": (AxisType.Explicit, AxisType.Explicit),
-    "mixed": (AxisType.Explicit, AxisType.Auto),
-}
+from jax_gpuops._testing.meshes import AXIS_TYPES, placed
 
 
 def line(kind):
     return Mesh(np.array(jax.devices()), ("a",), axis_types=AXIS_TYPES[kind][:1])
-
-
-def plane(kind, permuted=False):
-    devices = np.array(jax.devices())
-    if permuted:
-        devices = np.roll(devices[::-1], 1)
-    return Mesh(devices.reshape(2, -1), ("a", "b"), axis_types=AXIS_TYPES[kind])
 
 
 def cube(kind):
@@ -35,8 +24,7 @@ def spec_for(array, spec):
 
 
 def put(array, mesh, spec):
-    sharding = NamedSharding(mesh, spec_for(array, spec))
-    return jax.make_array_from_callback(array.shape, sharding, lambda index: array[index])
+    return placed(array, mesh, spec_for(array, spec))
 
 
 def shard_size(array):

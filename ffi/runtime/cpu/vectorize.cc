@@ -2,31 +2,33 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <stdexcept>
 #include <string_view>
-
-#include "runtime/error.h"
-
-#if defined(__x86_64__) && defined(__GNUC__)
 
 namespace gpuops::cpu {
 namespace {
 
 InstructionSet supported() {
+#if defined(__x86_64__) && defined(__GNUC__)
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("bmi2")) {
     return InstructionSet::kBaseline;
   }
   const bool avx512 = __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
                       __builtin_cpu_supports("avx512vl");
   return avx512 ? InstructionSet::kAvx512 : InstructionSet::kAvx2;
+#else
+  return InstructionSet::kBaseline;
+#endif
 }
 
 InstructionSet allowed() {
   const char* setting = std::getenv("JAX_GPUOPS_CPU_ISA");
   const std::string_view name = setting == nullptr ? "" : setting;
-  if (name == "baseline") return InstructionSet::kBaseline;
-  if (name == "avx2") return InstructionSet::kAvx2;
-  require(name.empty() || name == "avx512", "JAX_GPUOPS_CPU_ISA must be baseline, avx2 or avx512");
-  return InstructionSet::kAvx512;
+  if (name.empty()) return InstructionSet::kAvx512;
+  for (const auto& each : kInstructionSets) {
+    if (name == each.name) return each.value;
+  }
+  throw std::invalid_argument("JAX_GPUOPS_CPU_ISA must be baseline, avx2 or avx512");
 }
 
 }  // namespace
@@ -36,6 +38,8 @@ InstructionSet instruction_set() {
   return chosen;
 }
 
-}  // namespace gpuops::cpu
+const char* instruction_set_name() {
+  return kInstructionSets[static_cast<int>(instruction_set())].name;
+}
 
-#endif
+}  // namespace gpuops::cpu

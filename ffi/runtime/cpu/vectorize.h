@@ -2,18 +2,26 @@
 
 #include <cstdint>
 
-namespace gpuops::cpu {
+#include "runtime/call.h"
 
-#if defined(__x86_64__) && defined(__GNUC__)
+namespace gpuops::cpu {
 
 enum class InstructionSet : uint8_t { kBaseline, kAvx2, kAvx512 };
 
+inline constexpr Choice<InstructionSet> kInstructionSets[] = {
+    {"baseline", InstructionSet::kBaseline},
+    {"avx2", InstructionSet::kAvx2},
+    {"avx512", InstructionSet::kAvx512}};
+
 // The widest that this CPU has and JAX_GPUOPS_CPU_ISA allows.
 InstructionSet instruction_set();
+const char* instruction_set_name();
+
+#if defined(__x86_64__) && defined(__GNUC__)
 
 template <class Body>
-__attribute__((target("avx512f,avx512bw,avx512dq,avx512vl,bmi2,popcnt"), flatten)) void run_avx512(
-    const Body& body) {
+__attribute__((target("avx512f,avx512bw,avx512dq,avx512vl,bmi2,popcnt"),
+               flatten)) void run_avx512(const Body& body) {
   body();
 }
 

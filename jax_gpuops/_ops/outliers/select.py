@@ -9,7 +9,15 @@ from jax.typing import ArrayLike
 
 from jax_gpuops import _native
 from jax_gpuops._core import dispatch
-from jax_gpuops._core.arguments import Array, as_array, as_axes, as_flag, as_integer, index_dtype
+from jax_gpuops._core.arguments import (
+    WITH_BOOL,
+    Array,
+    as_array,
+    as_axes,
+    as_flag,
+    as_integer,
+    index_dtype,
+)
 from jax_gpuops._core.scalars import Bound, as_bound, as_predicate
 from jax_gpuops._core.units import in_unit
 from jax_gpuops._ops.outliers import predicate
@@ -153,7 +161,7 @@ def nonzero(
     Returns:
       One array of indices per dimension, in row-major order.
     """
-    a = as_array("a", a, or_bool=True)
+    a = as_array("a", a, WITH_BOOL)
     _check_rank("a", a)
     fills = _as_fills(fill_value, a.ndim)
     indices: tuple[jax.Array, ...] = _nonzero(
@@ -169,7 +177,7 @@ def flatnonzero(
     fill_value: ArrayLike | Sequence[ArrayLike] | None = None,
 ) -> jax.Array:
     """`jnp.flatnonzero`: like `nonzero`, with indices into the flattened array."""
-    a = as_array("a", a, or_bool=True)
+    a = as_array("a", a, WITH_BOOL)
     fills = _as_fills(fill_value, 1)
     indices: jax.Array = _nonzero(a, fills, _as_size(size, a, _ZERO, _ZERO, True), True)[0]
     return indices

@@ -8,16 +8,11 @@ from jax.sharding import PartitionSpec as P
 import oracles
 import samples
 from cases import DEVICES, HISTOGRAMS
-from checks import (
-    assert_clips_alike,
-    assert_matches,
-    assert_never_gathered,
-    collective_count,
-    collective_sizes,
-    kernel_inputs,
-)
+from checks import assert_clips_alike, assert_matches, assert_never_gathered, collective_count
 from jax_gpuops import mad_std, median, nanquantile, sigma_clip
-from meshes import line, plane, put, shard_size
+from jax_gpuops._testing.meshes import plane
+from jax_gpuops._testing.programs import collective_sizes, kernel_inputs
+from meshes import line, put, shard_size
 
 pytestmark = pytest.mark.sharded
 Q = [0, 0.3, 0.5, 1]

@@ -11,8 +11,9 @@ from jax.sharding import PartitionSpec as P
 
 import oracles
 import samples
-from checks import assert_matches, collective_sizes, temporary_bytes
+from checks import assert_matches, temporary_bytes
 from jax_gpuops import export_disabled_checks, notnear_count
+from jax_gpuops._testing.programs import collective_sizes
 from meshes import line, put
 
 X16 = np.arange(16, dtype=np.float32)

@@ -8,8 +8,9 @@ from hypothesis import given, settings
 
 import oracles
 import samples
-from checks import assert_matches, kernel_inputs
+from checks import assert_matches
 from jax_gpuops import export_disabled_checks, notnear_center
+from jax_gpuops._testing.programs import kernel_inputs
 
 NAN, INF = float("nan"), float("inf")
 

@@ -10,7 +10,8 @@ import oracles
 import samples
 from checks import assert_matches, assert_never_gathered
 from jax_gpuops import notnear_center
-from meshes import plane, put, shard_size
+from jax_gpuops._testing.meshes import plane
+from meshes import put, shard_size
 
 X = samples.normal((256, 512))
 EXPECTED = oracles.notnear_center(X, 0, 1)

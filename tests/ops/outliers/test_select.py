@@ -11,9 +11,11 @@ from jax.sharding import PartitionSpec as P
 import oracles
 import samples
 from cases import DEVICES
-from checks import assert_matches, assert_never_gathered, collective_sizes, temporary_bytes
+from checks import assert_matches, assert_never_gathered, temporary_bytes
 from jax_gpuops import export_disabled_checks, flatnonzero, nonzero, notnear_select
-from meshes import plane, put, shard_size
+from jax_gpuops._testing.meshes import plane
+from jax_gpuops._testing.programs import collective_sizes
+from meshes import put, shard_size
 
 
 def test_padding_does_not_look_like_a_hit_at_index_0():

@@ -10,9 +10,11 @@ from jax.sharding import PartitionSpec as P
 import oracles
 import samples
 from cases import DEVICES
-from checks import assert_matches, collective_count, collective_sizes, kernel_inputs
+from checks import assert_matches, collective_count
 from jax_gpuops import tree_notnear_count
-from meshes import plane, put
+from jax_gpuops._testing.meshes import plane
+from jax_gpuops._testing.programs import collective_sizes, kernel_inputs
+from meshes import put
 
 any_leaf = st.builds(samples.arrays, st.sampled_from(samples.DTYPES), samples.shapes()).flatmap(
     lambda strategy: strategy

@@ -16,17 +16,13 @@ from jax.test_util import check_grads
 import oracles
 import samples
 from cases import DEVICES
-from checks import (
-    assert_matches,
-    collective_sizes,
-    comparable,
-    kernel_inputs,
-    kernels_in_and_beside_graphs,
-)
+from checks import assert_matches, comparable, kernels_in_and_beside_graphs
 from jax_gpuops import _native, map_coordinates
 from jax_gpuops._ops.resample.by_gather import sample_by_gather
 from jax_gpuops._ops.resample.sample import MODES
-from meshes import plane, put
+from jax_gpuops._testing.meshes import plane
+from jax_gpuops._testing.programs import collective_sizes, kernel_inputs
+from meshes import put
 
 NAN, INF = float("nan"), float("inf")
 PIXELS = [*samples.FLOATS, *map(np.dtype, ("u1", "u2", "i2"))]

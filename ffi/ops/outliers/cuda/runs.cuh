@@ -37,7 +37,7 @@ class Runs {
   }
 
  private:
-  BasicDivisor<int32_t> length_;
+  NarrowDivisor length_;
   int most_;
 };
 

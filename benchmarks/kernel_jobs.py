@@ -1,0 +1,137 @@
+"""Jobs for users' own kernels."""
+
+import functools
+import itertools
+import math
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import jax_gpuops
+from harness import OURS, Contender, Job, agrees_with, jitted, normal, scaled, size_label, with_cupy
+from jax_gpuops import kernels
+from jax_gpuops._kernels import cache
+from mask_jobs import outside
+
+BUILT_IN = "built-in"
+TEST = "x < center - radius || x > center + radius"
+NEWTON = """
+e_anomaly = T(3.141592653589793);
+for (int turn = 0; turn < 50; ++turn) {
+  const T step = (e_anomaly - e * sin(e_anomaly) - m) / (1 - e * cos(e_anomaly));
+  e_anomaly -= step;
+  if (abs(step) < T(1e-5)) break;
+}
+"""
+
+own_mask = kernels.elementwise("mask", "T x, T center, T radius -> bool y", f"y = {TEST};")
+own_count = kernels.reduction(
+    "count", "T x, float64 r -> int32 n", "n = x < -r || x > r;", combine="sum"
+)
+own_kepler = kernels.elementwise("kepler", "T m, T e -> T e_anomaly", NEWTON)
+
+
+@functools.cache
+def cupy_kernels(cupy: Any) -> dict[str, Any]:
+    return {
+        "mask": cupy.ElementwiseKernel("T x, T center, T radius", "bool y", f"y = {TEST};"),
+        # With a second operand, CuPy would leave its fast path.
+        "count": cupy.ReductionKernel(
+            "T x", "int32 n", "int(x < -3.0 || x > 3.0)", "a + b", "n = a", "0"
+        ),
+        "kepler": cupy.ElementwiseKernel("T m, T e", "T e_anomaly", NEWTON),
+    }
+
+
+def mask(shape: tuple[int, ...], center_shape: tuple[int, ...], dtype: str) -> Job:
+    x, center = normal(shape, dtype), normal(center_shape, "int8", seed=1).astype(dtype)
+    contenders = {
+        OURS: jitted(lambda x, center: own_mask(x, center, 3), x, center),
+        BUILT_IN: jitted(lambda x, center: jax_gpuops.notnear_center(x, center, 3), x, center),
+        "jnp": jitted(lambda x, center: outside(x, center, 3), x, center),
+        "CuPy": with_cupy(lambda cupy, *a: cupy_kernels(cupy)["mask"](*a, 3), x, center),
+    }
+    return Job(x.nbytes + x.size, contenders, agrees_with(contenders["jnp"]))
+
+
+def count(shape: tuple[int, ...], axis: int | None, dtype: str) -> Job:
+    x = normal(shape, dtype)
+    contenders = {
+        OURS: jitted(lambda x: own_count(x, 3.0, axis=axis), x),
+        BUILT_IN: jitted(lambda x: jax_gpuops.notnear_count(x, 0, 3, axis=axis), x),
+        "jnp": jitted(lambda x: outside(x, 0, 3).sum(axis), x),
+        "CuPy": with_cupy(lambda cupy, x: cupy_kernels(cupy)["count"](x, axis=axis), x),
+    }
+    return Job(x.nbytes, contenders, agrees_with(contenders["jnp"]))
+
+
+def plain_kepler(m: jax.Array, e: jax.Array) -> jax.Array:
+    def improve(state: Any) -> Any:
+        rounds, anomaly, _ = state
+        step = (anomaly - e * jnp.sin(anomaly) - m) / (1 - e * jnp.cos(anomaly))
+        return rounds + 1, anomaly - step, abs(step).max()
+
+    start = 0, jnp.full_like(m, np.pi), jnp.float32(1)
+    return jax.lax.while_loop(lambda s: (s[0] < 50) & (s[2] >= 1e-5), improve, start)[1]
+
+
+def kepler(size: int) -> Job:
+    m, e = (
+        jax.random.uniform(jax.random.key(seed), (size,), maxval=top)
+        for seed, top in enumerate([2 * np.pi, 0.95])
+    )
+    contenders = {
+        OURS: jitted(own_kepler, m, e),
+        "jnp": jitted(plain_kepler, m, e),
+        "CuPy": with_cupy(lambda cupy, *a: cupy_kernels(cupy)["kepler"](*a), m, e),
+    }
+    return Job(3 * m.nbytes, contenders, lambda own: abs(own - e * jnp.sin(own) - m).max() < 1e-5)
+
+
+def eager() -> Job:
+    x = normal((1000,))
+    contenders = {
+        OURS: Contender(lambda: own_mask(x, 0.0, 3.0)),
+        BUILT_IN: Contender(lambda: jax_gpuops.notnear_center(x, 0.0, 3.0)),
+        "jnp": Contender(lambda: outside(x, 0.0, 3.0)),
+    }
+    return Job(None, contenders, agrees_with(contenders["jnp"]))
+
+
+def first_call(is_on_disk: bool) -> Job:
+    """Defines the mask anew, and calls it. That traces it, and compiles the program around it."""
+    x, edits = normal((1000,)), itertools.count(time.time_ns())
+
+    def call() -> jax.Array:
+        cache._in_memory.clear()
+        body = f"y = {TEST};  // {0 if is_on_disk else next(edits)}"
+        return kernels.elementwise("mask", "T x, T center, T radius -> bool y", body)(x, 0.0, 3.0)
+
+    return Job(None, {OURS: Contender(call)}, lambda own: (own == outside(x, 0, 3)).all())
+
+
+def jobs() -> Iterator[tuple[str, Callable[[], Job]]]:
+    size = scaled(28)
+    side = math.isqrt(size)
+    matrices = (side, side), (side + 1, side - 1)
+    for dtype in "float32", "bfloat16":
+        for n in size, size - 1:
+            yield f"own mask, {dtype}, {size_label(n)}", functools.partial(mask, (n,), (), dtype)
+        yield (
+            f"own count, {dtype}, {size_label(size)}",
+            functools.partial(count, (size,), None, dtype),
+        )
+    for shape in *matrices, (size // 3, 3):
+        name = f"own mask per column, float32, {size_label(*shape)}"
+        yield name, functools.partial(mask, shape, shape[1:], "float32")
+    for shape, axis in itertools.product([*matrices, (size // 16, 16)], [1, 0]):
+        name = f"own count along axis {axis}, float32, {size_label(*shape)}"
+        yield name, functools.partial(count, shape, axis, "float32")
+    yield f"own Kepler solver, {size_label(scaled(26))}", functools.partial(kepler, scaled(26))
+    yield "own mask, eager, 1000", eager
+    yield "own mask, first call", functools.partial(first_call, False)
+    yield "own mask, first call from the disk cache", functools.partial(first_call, True)

@@ -1,0 +1,53 @@
+#include "ops/user/launch.h"
+
+#include <cuda_runtime_api.h>
+
+#include <bit>
+#include <stdexcept>
+#include <string>
+
+#include "ops/user/cuda/library.h"
+#include "ops/user/invocation.h"
+#include "runtime/cuda/status.h"
+#include "runtime/error.h"
+
+namespace gpuops::user {
+namespace {
+
+// See `digits` in headers/parameters.cuh. Only a signed type has an odd number of them.
+void check_ranges(const Attributes& parameters, ShapeView values, const std::string& entry) {
+  for (size_t i = 0; i < values.size(); ++i) {
+    const int64_t value = values[i];
+    const size_t digits = variable_bytes(parameters, entry + "_digits_" + std::to_string(i));
+    const size_t needed = std::bit_width<uint64_t>(value < 0 ? ~value : value);
+    if (needed <= digits && (value >= 0 || digits % 2 == 1)) continue;
+    throw std::invalid_argument(std::string(parameters.text("label_" + std::to_string(i))) +
+                                " is " + std::to_string(value) + ", which its parameter of type " +
+                                (digits % 2 == 1 ? "int" : "uint") +
+                                std::to_string(digits + digits % 2) + "_t cannot hold");
+  }
+}
+
+}  // namespace
+
+void Launch::prepare(const Attributes& parameters) { load_kernels(parameters); }
+
+void Launch::run(CudaStream stream) const {
+  const Attributes& parameters = call_.parameters();
+  const Invocation invocation(call_);
+  // The sizes start with the launch shape.
+  constexpr size_t kShapeSize = LaunchShape::extent;
+  require(invocation.values.size() >= kShapeSize, "the launch shape is missing");
+  const ShapeView all = invocation.values, values = all.subspan(kShapeSize);
+  const Arguments arguments = as_arguments(invocation.buffers, values);
+  check_ranges(parameters, values, invocation.entry);
+
+  for (const int64_t index : parameters.integers("zeroed")) {
+    const Buffer& buffer = invocation.buffers.at(index);
+    if (buffer.size() == 0) continue;
+    cuda::check(cudaMemsetAsync(buffer.data, 0, buffer.size() * buffer.type.bytes, stream));
+  }
+  launch_kernel(parameters, invocation.entry, all.first<kShapeSize>(), stream, &arguments);
+}
+
+}  // namespace gpuops::user

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+
+#include "runtime/backends.h"
+#include "runtime/call.h"
+
+namespace gpuops::user {
+
+// Loads the cubin in the call's parameters onto the current device, unless it is there. Loading
+// waits for the GPU, so among collectives it could wait forever.
+void load_kernels(const Attributes& parameters);
+
+// Three extents of the grid, three of a block, and the bytes of dynamic shared memory.
+using LaunchShape = std::span<const int64_t, 7>;
+
+// Launches one of the cubin's kernels, which has one parameter.
+void launch_kernel(const Attributes& parameters, const std::string& name, LaunchShape shape,
+                   CudaStream stream, const void* parameter);
+
+size_t variable_bytes(const Attributes& parameters, const std::string& name);
+
+}  // namespace gpuops::user

@@ -1,0 +1,1 @@
+"""Users' own kernels: their signatures, the code around them, and its compilers."""

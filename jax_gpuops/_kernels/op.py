@@ -1,0 +1,174 @@
+"""The primitive of a user's kernel, and its per-shard program."""
+
+import contextlib
+import functools
+import json
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.core import ShapedArray
+from jax.interpreters import mlir
+
+from jax_gpuops._core import extension
+from jax_gpuops._core.call import Call
+from jax_gpuops._core.op import Arrays, Op
+from jax_gpuops._kernels import implementations, values
+from jax_gpuops._kernels.declaration import DTYPES
+from jax_gpuops._kernels.implementations import Generated, Implementation
+from jax_gpuops._kernels.interface import Interface
+from jax_gpuops._sharding import exchange, explicit, partitioner
+from jax_gpuops._sharding.shard import Shard
+
+_PARTITIONED_NAME = "user_kernel"
+
+
+class KernelOp(Op):
+    """`implement` maps a platform and a Call to what runs it, and is first asked while lowering.
+
+    On several devices the answer travels in the program. So the partitioner needs neither a
+    compiler nor the code that defined the kernel.
+    """
+
+    def __init__(
+        self, interface: Interface, implement: Callable[[str, Call], Implementation]
+    ) -> None:
+        self.interface, self._implement = interface, implement
+        super().__init__(interface.declaration.name, interface.signature)
+
+    def _register(self) -> None:
+        for platform in "cpu", "cuda", None:
+            mlir.register_lowering(self._primitive, self._lower, platform)
+
+    def _lower(self, ctx: mlir.LoweringRuleContext, *operands: Any, **params: Any) -> list[Any]:
+        platform = (ctx.platforms or ctx.module_context.platforms)[0]
+        extension.require_platform(self.name, platform)
+        call = Call(self.signature, operands=ctx.avals_in, **params)
+        with self._plain_tracing():
+            implementation = self._implement(platform, call)
+            is_partitioned = partitioner.takes(ctx, self.name, call)
+            if is_partitioned:
+                definition = (
+                    self.interface,
+                    implementations.as_data(implementation, self.interface, call),
+                )
+            else:
+                plain_in, plain_out = (
+                    [ShapedArray(each.shape, each.dtype) for each in buffers]
+                    for buffers in (call.operands, call.results)
+                )
+                plain = ctx.replace(avals_in=plain_in, avals_out=plain_out, primitive=None)
+                run = functools.partial(self._run, implementation, call)
+                results = mlir.lower_fun(run, multiple_results=True)(plain, *operands)
+        if is_partitioned:
+            results = partitioner.lower(ctx, _PARTITIONED_NAME, call, operands, definition)
+        return explicit.constrained(ctx, results, ctx.avals_out)
+
+    @contextlib.contextmanager
+    def _plain_tracing(self) -> Iterator[None]:
+        """With no mesh, and with 64 bits if an operand is declared so."""
+        dtypes = (DTYPES[item.type] for item in self.interface.declaration.operands)
+        is_cut = any(jax.dtypes.canonicalize_dtype(dtype) != dtype for dtype in dtypes)
+        with (
+            jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())),
+            jax.enable_x64(True) if is_cut else contextlib.nullcontext(),
+            jax.disable_jit(False),
+        ):
+            yield
+
+    def _run(self, implementation: Implementation, call: Call, *arrays: Any) -> Sequence[Any]:
+        if all(0 in result.shape for result in call.results):
+            return list(_zeros(call.results))
+        items, stored = self.interface.declaration.operands, self.interface.stored
+        converted = list(map(values.as_declared, items, stored, arrays))
+        return implementation.run(self.interface, call, converted + list(arrays[len(items) :]))
+
+
+class _PerShard:
+    """The per-shard program. No kernel runs on XLA's padding: it skips it, or gets valid copies."""
+
+    def __init__(self, interface: Interface, implementation: Implementation) -> None:
+        self.op = KernelOp(interface, lambda platform, call: implementation)
+        if isinstance(implementation, Generated) and interface.reduces:
+            combining = implementation.combining()
+            self._combine_op = KernelOp(
+                interface.of_partial_results(), lambda platform, call: combining
+            )
+
+    def __call__(self, shard: Shard, **arguments: Any) -> Arrays:
+        call, signature = shard.call, self.op.signature
+        unreduced = arguments | {"axes": ()}
+        whole = Call(signature, call.counts, signature.flatten(unreduced)[2], call.operands)
+        if cores := shard.over_cores(whole):
+            run = functools.partial(self._unless_all_padding, cores)
+            results = exchange.on_whole_slices(cores, run, **_filled(cores, unreduced))
+            if call.axes:
+                results = self._combined(results, axes=call["axes"], **shard.padding)
+        else:
+            results = self._unless_all_padding(shard, **_filled(shard, arguments) | shard.padding)
+        return self._across_group(shard, results) if shard.ways else results
+
+    def _unless_all_padding(self, shard: Shard, **arguments: Any) -> Arrays:
+        run = functools.partial(self.op, **arguments)
+        if (has_elements := shard.has_elements()) is None:
+            return run()
+        types = jax.eval_shape(run)
+        results: Arrays = jax.lax.cond(has_elements, run, lambda: _zeros(types))
+        return results
+
+    def _combined(self, partials: Arrays, **parameters: Any) -> Arrays:
+        signature, names = self._combine_op.signature, self._result_names()
+        operands = {
+            a.name: partials[name] for a, name in zip(signature.operands, names, strict=True)
+        }
+        totals = self._combine_op(**operands, static=(), attributes="", **parameters)
+        return dict(zip(names, totals.values(), strict=True))
+
+    def _result_names(self) -> list[str]:
+        return [result.name for result in self.op.signature.results]
+
+    def _across_group(self, shard: Shard, partials: Arrays) -> Arrays:
+        """Each device combines a share of the results, so the cost does not grow with the group."""
+        like, devices = next(iter(partials.values())), shard.group_size
+        share = -(-like.size // devices)
+
+        def stacked(partial: jax.Array) -> jax.Array:
+            if like.size < devices:
+                return shard.gather(partial.ravel())
+            return shard.all_to_all(jnp.resize(partial, (devices, share)))
+
+        def restored(total: jax.Array) -> jax.Array:
+            whole = total if like.size < devices else shard.gather(total)
+            return whole.ravel()[: like.size].reshape(like.shape)
+
+        stacks = {name: exchange.as_bits(stacked, own) for name, own in partials.items()}
+        totals = self._combined(stacks, axes=(-2,))
+        return {name: exchange.as_bits(restored, own) for name, own in totals.items()}
+
+
+def _filled(shard: Shard, arguments: Arrays) -> Arrays:
+    return arguments | {
+        own.name: exchange.as_bits(shard.with_copies_as_padding, arguments[own.name], own)
+        for own in shard.call.operands
+    }
+
+
+def _zeros(types: Any) -> Any:
+    return jax.tree.map(
+        lambda own: jnp.zeros(own.shape, own.dtype), types, is_leaf=lambda a: hasattr(a, "dtype")
+    )
+
+
+@functools.cache
+def _per_shard(definition: str) -> _PerShard:
+    interface, implementation = json.loads(definition)
+    return _PerShard(Interface.from_data(interface), implementations.from_data(implementation))
+
+
+def _resolve(definition: Any) -> tuple[Any, _PerShard]:
+    program = _per_shard(json.dumps(definition))
+    return program.op.signature, program
+
+
+partitioner.register(_PARTITIONED_NAME, _resolve)

@@ -1,0 +1,42 @@
+"""Reads a user's source and the files that it includes, once, when the op is defined."""
+
+import json
+import os
+import pathlib
+import re
+from typing import Any
+
+# A name for each text. The compilers resolve `#include` among them.
+Files = dict[str, str]
+
+_QUOTED_INCLUDE = re.compile(r'^([ \t]*#[ \t]*include[ \t]*)"([^"\n]+)"', re.MULTILINE)
+
+
+def read(label: str, source: Any) -> Files:
+    """The source is the file `label`. A compiler's messages give a real file's own path."""
+    if not isinstance(source, str | os.PathLike):
+        raise TypeError(f"{label} must be text or a pathlib.Path, not {type(source).__name__}")
+    files: Files = {}
+    names: dict[pathlib.Path, str] = {}
+
+    def add_file(path: pathlib.Path) -> str:
+        if path not in names:
+            names[path] = name = f"{label}.{len(names)}" if files else label
+            text = path.read_text(encoding="utf-8-sig", errors="replace")
+            add(name, f"#line 1 {json.dumps(str(path), ensure_ascii=False)}\n{text}", path.parent)
+        return names[path]
+
+    def add(name: str, text: str, folder: pathlib.Path) -> None:
+        def renamed(match: re.Match[str]) -> str:
+            path = folder / match[2]
+            return f'{match[1]}"{add_file(path.resolve())}"' if path.is_file() else match[0]
+
+        # Taken before any file that it includes asks for a name.
+        files[name] = ""
+        files[name] = _QUOTED_INCLUDE.sub(renamed, text) + "\n"
+
+    if isinstance(source, str):
+        add(label, source, pathlib.Path())
+    else:
+        add_file(pathlib.Path(source).resolve())
+    return files

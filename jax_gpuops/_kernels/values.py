@@ -1,0 +1,162 @@
+"""Fits the arguments of a call to the declared types, changing no value in silence."""
+
+import functools
+import math
+import numbers
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import NDArray
+
+from jax_gpuops._core.arguments import (
+    Array,
+    as_array,
+    as_flag,
+    as_integer,
+    check_unmasked,
+    native_dtype,
+)
+from jax_gpuops._core.scalars import HostWords
+from jax_gpuops._core.units import unit_of
+from jax_gpuops._kernels.declaration import DTYPES, Declaration, Item
+
+# Stands for the dtype of host data that travels as uint32 words, to keep 64 bits with x64 off.
+WORDS = "words"
+_KINDS = bool, int, float, complex
+_SUPPORTED = frozenset(DTYPES.values())
+_ORDINARY = {
+    dtype: (float(jnp.finfo(dtype).tiny), float(jnp.finfo(dtype).max))  # type: ignore[no-untyped-call, unused-ignore]
+    for dtype in _SUPPORTED
+    if jnp.issubdtype(dtype, jnp.floating)
+}
+
+# An operand's Python type, or its dtype and whether that is weak.
+Found = type | tuple[np.dtype[Any], bool]
+
+
+def as_operand(item: Item, value: Any) -> tuple[Any, Found]:
+    """Returns a Python scalar or an array."""
+    if type(value) in _KINDS:
+        return value, type(value)
+    if not isinstance(value, jax.Array):
+        check_unmasked(item.name, value)
+        if unit_of(value) is not None:
+            raise TypeError(f"{item.name} has a unit, which would be lost; pass its value")
+        if isinstance(value, np.ndarray | np.generic) and item.type in DTYPES:
+            own, wanted = native_dtype(value), DTYPES[item.type]
+            if own in _SUPPORTED and _widens(own, wanted):
+                return np.asarray(value, wanted), (wanted, False)
+        # NumPy's float64 and complex128 are Python scalars too.
+        if kind := next((kind for kind in _KINDS if isinstance(value, kind)), None):
+            return kind(value), kind
+    array = as_array(item.name, value, _SUPPORTED)
+    return array, (array.dtype, getattr(array, "weak_type", False))
+
+
+def resolve_letters(declaration: Declaration, found: Sequence[Found]) -> dict[str, str]:
+    """Arrays fix a letter. Without one, scalars take JAX's default dtype for the widest kind."""
+    types = {}
+    for letter in declaration.letters:
+        pairs = zip(declaration.operands, found, strict=True)
+        own = {item.name: each for item, each in pairs if item.type == letter}
+        fixed = {name: a[0] for name, a in own.items() if isinstance(a, tuple) and not a[1]}
+        if len(set(fixed.values())) > 1:
+            listed = " and ".join(f"{name} is {dtype}" for name, dtype in fixed.items())
+            raise TypeError(f"the operands of type {letter} must have one dtype, but {listed}")
+        widest = max(_kind(a[0]) if isinstance(a, tuple) else _KINDS.index(a) for a in own.values())
+        types[letter] = next(
+            iter(fixed.values()), jax.dtypes.canonicalize_dtype(_KINDS[widest])
+        ).name
+    return types
+
+
+def stored_dtype(item: Item, found: Found) -> str:
+    """The dtype in which an operand reaches the op, which then converts it to the declared one."""
+    wanted = DTYPES[item.type]
+    own, is_weak = found if isinstance(found, tuple) else (wanted, False)
+    if not _widens(own, wanted) and not (is_weak and _kind(own) <= _kind(wanted)):
+        raise TypeError(
+            f"{item.name} must have dtype {wanted}, or one that it holds exactly, not {own}"
+        )
+    return str(own.name) if jax.dtypes.canonicalize_dtype(own) == own else WORDS
+
+
+def as_stored(item: Item, stored: str, value: Any) -> Array | HostWords:
+    if type(value) in _KINDS:
+        value = scalar_of(item.name, value, DTYPES[item.type])
+    if stored != WORDS or isinstance(value, jax.Array):
+        return value  # type: ignore[no-any-return]
+    words = np.ascontiguousarray(value[..., None]).view(np.uint32)
+    return words if value.ndim else HostWords(words)
+
+
+def scalar_of(name: str, value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """A float dtype may round it, but not to infinity."""
+    # Most calls need no more than this, and an eager one would feel the rest.
+    smallest, largest = _ORDINARY.get(dtype, (1, 0))
+    if type(value) in (int, float) and (smallest <= abs(value) <= largest or value == 0):
+        return np.array(float(value), dtype)
+    kind = _kind(dtype)
+    if isinstance(value, complex) and kind < _KINDS.index(complex):
+        raise TypeError(f"{name} must be real, since its type is {dtype}, but is {value}")
+    try:
+        with np.errstate(all="ignore"):
+            converted = np.asarray(value if kind != _KINDS.index(float) else float(value), dtype)
+        number = converted.item()
+        if number == value or (
+            kind > _KINDS.index(int) and _is_finite(number) == _is_finite(value)
+        ):
+            return converted
+    except (OverflowError, ValueError):
+        pass
+    raise ValueError(f"{name} is {value}, which its type {dtype} cannot hold")
+
+
+def static_bits(name: str, kind: str, value: Any) -> int:
+    """A static parameter as the int64 that a kernel gets. A float's bits tell apart its zeros."""
+    if kind == "bool":
+        return int(as_flag(name, value))
+    if kind == "int":
+        return int(scalar_of(name, as_integer(name, value), np.dtype(np.int64)))
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        found = "a traced value" if isinstance(value, jax.core.Tracer) else type(value).__name__
+        raise TypeError(f"{name} must be a float, known while tracing, not {found}")
+    return int(scalar_of(name, value, np.dtype(np.float64)).view(np.int64))
+
+
+def static_value(kind: str, bits: int) -> bool | int | float:
+    if kind == "float":
+        return float(struct.unpack("=d", struct.pack("=q", bits))[0])
+    return bool(bits) if kind == "bool" else bits
+
+
+def as_declared(item: Item, stored: str, array: jax.Array) -> jax.Array:
+    """The inverse of `as_stored`, to be traced with x64 on."""
+    dtype = DTYPES[item.type]
+    if stored != WORDS:
+        return jax.lax.convert_element_type(array, dtype)
+    if dtype != np.complex128:
+        return jax.lax.bitcast_convert_type(array, dtype)
+    parts = (array[..., :2], array[..., 2:])
+    return jax.lax.complex(*(jax.lax.bitcast_convert_type(part, np.float64) for part in parts))
+
+
+@functools.cache
+def _kind(dtype: np.dtype[Any]) -> int:
+    classes = jnp.bool_, jnp.integer, jnp.floating, jnp.complexfloating
+    return next(i for i, own in enumerate(classes) if jnp.issubdtype(dtype, own))
+
+
+def _widens(own: np.dtype[Any], wanted: np.dtype[Any]) -> bool:
+    # NumPy calls int64 to float64 safe.
+    return own == wanted or (
+        np.can_cast(own, wanted) and not (own.kind in "iu" and own.itemsize == 8)
+    )
+
+
+def _is_finite(value: Any) -> bool:
+    return math.isfinite(value.real) and math.isfinite(value.imag)

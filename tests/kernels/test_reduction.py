@@ -1,0 +1,127 @@
+"""kernels.reduction, beside NumPy's."""
+
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import samples
+from checks import assert_matches
+from jax_gpuops import kernels
+from user_kernels import count_above, run
+
+summary = kernels.reduction(
+    "summary",
+    "T x -> T total, T low, T high, bool some, bool every",
+    "total = low = high = x; some = x > 2; every = x > -2;",
+    combine=["sum", "min", "max", "any", "all"],
+)
+
+
+def summarized(x, **options):
+    wide = x.astype(np.float64) if x.dtype in samples.FLOATS else x
+    limits = (
+        (-np.inf, np.inf)
+        if x.dtype in samples.FLOATS
+        else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
+    )
+    numbers = (
+        wide.sum(**options),
+        wide.min(initial=limits[1], **options),
+        wide.max(initial=limits[0], **options),
+    )
+    return (
+        *(own.astype(x.dtype) for own in numbers),
+        (wide > 2).any(**options),
+        (wide > -2).all(**options),
+    )
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(
+    "dtype", [np.int8, np.uint16, jnp.bfloat16, np.float32, np.int64, np.float64]
+)
+def test_each_way_to_combine(x64, dtype):
+    x = samples.normal((301, 1027), scale=1.2).round().astype(int).astype(dtype)
+    for axis in None, 0, 1:
+        assert_matches(run(summary, x, axis=axis), summarized(x, axis=axis))
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [(3, 4, 5, 6), (1, 70, 1, 33), (17, 2, 300, 3), (5, 0, 3, 2), (2, 4096, 2, 64)],
+    ids=str,
+)
+def test_any_axes(shape):
+    x = samples.normal(shape).round()
+    for count in range(5):
+        for axis in itertools.combinations(range(4), count):
+            options = {"axis": axis, "keepdims": count % 2 == 1}
+            assert_matches(summary(x, **options), summarized(x, **options))
+
+
+@pytest.mark.parametrize(
+    "shape", [(2**21 + 3,), (3, 2**19 + 1), (2**19 + 1, 3), (2**15, 65)], ids=str
+)
+def test_long_slices_with_a_broadcast_operand(shape):
+    x, limit = samples.normal(shape), samples.normal(shape[-1:], seed=1)
+    for axis in None, 0, -1:
+        assert_matches(count_above(x, limit, axis=axis), (x > limit).sum(axis))
+
+
+@pytest.mark.vectorized
+def test_nan_wins_a_minimum_and_a_maximum():
+    x = samples.normal((3, 5000))
+    x[0, 0] = x[1, -1] = np.nan
+    assert_matches(summary(x, axis=1)[1:3], (x.min(1), x.max(1)))
+
+
+def test_a_float_sum_is_accurate_and_the_same_on_every_run():
+    x = samples.normal(2**23) + 1
+    totals = {summary(jnp.array(x))[0].item() for _ in range(5)}
+    assert len(totals) == 1
+    np.testing.assert_allclose(totals.pop(), x.sum(dtype=float), 1e-6)
+    assert summary(np.ones(4096, jnp.bfloat16))[0] == 4096
+
+
+def test_an_expression_with_an_identity():
+    own = kernels.reduction(
+        "own",
+        "int32 x, complex64 z -> int32 divisor, uint32 bits, complex64 product",
+        "divisor = x; bits = x; product = z;",
+        combine=["gcd(a, b)", "a & b", "a * b"],
+        identity=[0, "~0u", 1],
+        preamble="int gcd(int a, int b) { while (b) { int r = a % b; a = b; b = r; } return a; }",
+    )
+    x = np.int32([[12, 28, 44] * 3001, [7, 7, 14] * 3001])
+    assert_matches(
+        run(own, x, 1j, axis=1), (np.int32([4, 7]), np.uint32([12, 6]), np.complex64([-1j] * 2))
+    )
+    assert_matches(own(x[:0], 1j), (np.int32(0), np.uint32(2**32 - 1), np.complex64(1)))
+
+
+def test_operands_with_core_dimensions():
+    longest = kernels.reduction(
+        "longest",
+        "T v[n] -> T square",
+        "for (int i = 0; i < n; ++i) square += v[i] * v[i];",
+        combine="max",
+    )
+    v = samples.normal((40, 700, 3), scale=9).round()
+    for axis in None, 0, -1:
+        assert_matches(run(longest, v, axis=axis), (v * v).sum(-1).max(axis))
+
+
+def test_a_scalar_and_a_mapped_axis():
+    assert count_above(3, 1) == 1
+    x = samples.normal((4, 5, 6))
+    assert_matches(jax.vmap(lambda x: count_above(x, 0, axis=0), 1)(x), (x > 0).sum(0))
+
+
+@pytest.mark.large
+def test_more_than_2_to_the_32_elements():
+    x = jnp.zeros((2**16 + 1, 2**16), np.int8).at[-1, -2:].set(7)
+    assert count_above(x, 1) == 2
+    assert count_above(x, 1, axis=0)[-3:].tolist() == [0, 1, 1]

@@ -114,12 +114,17 @@ def as_integer(name: str, value: Any, expected: str = "an integer") -> int:
     raise TypeError(f"{name} must be {expected}, known while tracing, not {found}")
 
 
+def as_axis_tuple(axis: Any) -> tuple[int, ...]:
+    given = axis if isinstance(axis, tuple | list) else (axis,)
+    expected = "None, an integer or a tuple of integers"
+    return tuple(as_integer("axis", each, expected) for each in given)
+
+
 def as_axes(axis: Any, rank: int) -> tuple[int, ...]:
     """Returns the axes in order, counted from the end, so that `vmap` leaves them valid."""
     if axis is None:
         return tuple(range(-rank, 0))
-    given = axis if isinstance(axis, tuple | list) else (axis,)
-    axes = [as_integer("axis", each, "None, an integer or a tuple of integers") for each in given]
+    axes = as_axis_tuple(axis)
     if not all(-rank <= each < rank for each in axes):
         raise ValueError(f"axis {axis} is out of range for an array with {rank} dimensions")
     distinct = {each % rank - rank for each in axes}

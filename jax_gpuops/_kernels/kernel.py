@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jax_gpuops._core import dispatch
-from jax_gpuops._core.arguments import as_axes, as_flag, as_integer
+from jax_gpuops._core.arguments import as_axes, as_axis_tuple, as_flag
 from jax_gpuops._core.call import Call
 from jax_gpuops._core.scalars import HostWords
 from jax_gpuops._kernels import attributes, values
@@ -86,9 +86,11 @@ class Kernel:
             if name not in keywords:
                 raise TypeError(f"{self.__name__} needs the keyword argument {name}")
             static.append(values.static_bits(name, kind, keywords.pop(name)))
-        axis, keepdims = (), True
+        axis: tuple[int, ...] | None = ()
+        keepdims = True
         if self._monoids:
-            axis = _hashable(keywords.pop("axis", None))
+            given = keywords.pop("axis", None)
+            axis = None if given is None else as_axis_tuple(given)
             keepdims = as_flag("keepdims", keywords.pop("keepdims", False))
         if keywords and not self._takes_attributes:
             raise TypeError(f"{self.__name__} got an unexpected keyword argument {min(keywords)}")
@@ -121,14 +123,6 @@ def uniform_positions(kernel: Kernel) -> list[int]:
 
 def _accumulated(item: Item) -> Item:
     return item._replace(type="float32") if item.type in ("float16", "bfloat16") else item
-
-
-def _hashable(axis: Any) -> Any:
-    if axis is None:
-        return None
-    expected = "None, an integer or a tuple of integers"
-    given = axis if isinstance(axis, tuple | list) else (axis,)
-    return tuple(as_integer("axis", each, expected) for each in given)
 
 
 @dispatch.jit(1, 2, 3, 4, 5)

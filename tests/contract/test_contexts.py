@@ -1,19 +1,11 @@
 """Every op in every context of `testing.check_op`."""
 
-import pytest
-
-from cases import SHAPE, each_case
+from cases import SHAPE, each_case, each_context
 from jax_gpuops import testing
 
 
 @each_case
-@pytest.mark.parametrize(
-    "context",
-    [
-        pytest.param(name, marks=[pytest.mark.sharded] * (name in testing.SHARDED_CONTEXTS))
-        for name in testing.CONTEXTS
-    ],
-)
+@each_context
 def test_context(case, context):
     splits_slices = any(word in context for word in ("mesh", "partly manual", "sharded export"))
     # Odd sizes leave the slices of a scan unaligned.

@@ -7,6 +7,7 @@ import pytest
 
 import ranks
 import samples
+from cases import each_context
 from jax_gpuops import kernels, testing
 from user_kernels import between
 
@@ -33,13 +34,7 @@ testing.check_op(lambda x: x, lambda x: x + 1, np.ones(3))
     assert "AssertionError: <lambda> fails in the context 'eager'" in process.stderr
 
 
-@pytest.mark.parametrize(
-    "context",
-    [
-        pytest.param(name, marks=[pytest.mark.sharded] * (name in testing.SHARDED_CONTEXTS))
-        for name in testing.CONTEXTS
-    ],
-)
+@each_context
 def test_each_context_notices_one_wrong_value(context):
     def wrong(x):
         return jnp.where(x == X.max(), x * 1.001, x)

@@ -8,6 +8,7 @@ import pytest
 
 import jax_gpuops
 import samples
+from cases import each_context
 from checks import assert_matches
 from jax_gpuops import kernels, testing
 
@@ -25,13 +26,7 @@ def test_the_target_gets_contiguous_operands():
     assert_matches(add(a, b, **ATTRIBUTES), a + b)
 
 
-@pytest.mark.parametrize(
-    "context",
-    [
-        pytest.param(name, marks=[pytest.mark.sharded] * (name in testing.SHARDED_CONTEXTS))
-        for name in testing.CONTEXTS
-    ],
-)
+@each_context
 def test_the_contract(context):
     a, b = (samples.normal((16, 24), seed=seed) for seed in range(2))
     ran = testing.check_op(add, lambda a, b, **_: a + b, a, b, contexts=[context], **ATTRIBUTES)

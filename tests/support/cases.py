@@ -14,6 +14,7 @@ import jax_gpuops
 import oracles
 import samples
 import user_kernels
+from jax_gpuops import testing
 
 DEVICES = jax.device_count()
 # The shape of x in the sharded tests, large enough for a median to be found from histograms.
@@ -183,6 +184,13 @@ CASES = [
 ]
 
 each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+each_context = pytest.mark.parametrize(
+    "context",
+    [
+        pytest.param(name, marks=[pytest.mark.sharded] * (name in testing.SHARDED_CONTEXTS))
+        for name in testing.CONTEXTS
+    ],
+)
 
 
 def loss(op, x, *others):

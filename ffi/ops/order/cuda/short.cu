@@ -5,7 +5,7 @@
 #include "ops/order/cuda/reader.cuh"
 #include "ops/order/cuda/regimes.h"
 #include "ops/order/sorted.h"
-#include "runtime/cuda/device.cuh"
+#include "runtime/cuda/device.h"
 #include "runtime/cuda/launch.cuh"
 
 namespace gpuops::cuda {

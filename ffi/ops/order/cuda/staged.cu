@@ -4,7 +4,7 @@
 
 #include "ops/order/cuda/regimes.h"
 #include "ops/order/cuda/staged_executor.cuh"
-#include "runtime/cuda/device.cuh"
+#include "runtime/cuda/device.h"
 
 namespace gpuops::cuda {
 namespace {

@@ -6,7 +6,7 @@
 #include "ops/order/cuda/clip_mask.cuh"
 #include "ops/order/cuda/regimes.h"
 #include "ops/order/cuda/streaming_executor.cuh"
-#include "runtime/cuda/device.cuh"
+#include "runtime/cuda/device.h"
 
 namespace gpuops::cuda {
 namespace {

@@ -8,7 +8,7 @@
 #include "ops/outliers/cuda/trim.cuh"
 #include "ops/outliers/cuda/walks.cuh"
 #include "ops/outliers/select.h"
-#include "runtime/cuda/device.cuh"
+#include "runtime/cuda/device.h"
 
 namespace gpuops {
 namespace cuda {

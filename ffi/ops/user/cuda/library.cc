@@ -9,23 +9,19 @@
 #include <vector>
 
 #include "ops/user/memo.h"
+#include "runtime/cuda/device.h"
 #include "runtime/cuda/status.h"
 
 namespace gpuops::user {
 namespace {
 
 using cuda::check;
-
-int attribute_of(int device, cudaDeviceAttr which) {
-  int value = 0;
-  check(cudaDeviceGetAttribute(&value, which, device));
-  return value;
-}
+using cuda::device_attribute;
 
 // A cubin runs on its own compute capability, and on the later minor ones.
-std::string_view cubin_for(int device, const Attributes& parameters) {
-  const int own = 10 * attribute_of(device, cudaDevAttrComputeCapabilityMajor) +
-                  attribute_of(device, cudaDevAttrComputeCapabilityMinor);
+std::string_view cubin_for(const Attributes& parameters) {
+  const int own = 10 * device_attribute(cudaDevAttrComputeCapabilityMajor) +
+                  device_attribute(cudaDevAttrComputeCapabilityMinor);
   int64_t best = 0;
   for (const int64_t each : parameters.integers("architectures")) {
     if (each / 10 == own / 10 && each <= own) best = std::max(best, each);
@@ -39,7 +35,7 @@ std::string_view cubin_for(int device, const Attributes& parameters) {
 
 cudaLibrary_t load(int device, const Attributes& parameters) {
   // CUDA may read it again later.
-  const auto* cubin = new std::string(cubin_for(device, parameters));
+  const auto* cubin = new std::string(cubin_for(parameters));
   cudaLibrary_t library = nullptr;
   const cudaError_t status =
       cudaLibraryLoadData(&library, cubin->data(), nullptr, nullptr, 0, nullptr, nullptr, 0);
@@ -54,7 +50,7 @@ cudaLibrary_t load(int device, const Attributes& parameters) {
     // Asking for these makes CUDA load it now.
     cudaFuncAttributes attributes{};
     check(cudaFuncGetAttributes(&attributes, kernel));
-    const int shared = attribute_of(device, cudaDevAttrMaxSharedMemoryPerBlockOptin) -
+    const int shared = device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin) -
                        static_cast<int>(attributes.sharedSizeBytes);
     check(cudaKernelSetAttributeForDevice(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                           shared, device));

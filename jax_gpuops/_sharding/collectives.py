@@ -28,7 +28,8 @@ def all_gather(x: jax.Array, groups: Groups) -> jax.Array:
 
 def all_to_all(x: jax.Array, groups: Groups) -> jax.Array:
     """Sends `x[i]` to the group's i-th device, and stacks what arrives."""
-    return _all_to_all(x, groups=groups)
+    # XLA's CPU compiler rejects parts whose layouts differ, and a vector has only one layout.
+    return _all_to_all(x.ravel(), groups=groups).reshape(x.shape)
 
 
 def own_row(table: NDArray[Any]) -> jax.Array:

@@ -5,7 +5,9 @@ import dataclasses
 import functools
 import importlib
 import os
+import pathlib
 import statistics
+import tempfile
 import time
 from collections.abc import Callable
 from typing import Any
@@ -38,6 +40,10 @@ class Job:
     contenders: dict[str, Contender | None]
     # Is our result right?
     check: Callable[[Any], Any]
+    # For a call that is quicker than its dispatch: whether to read the GPU's own clock.
+    on_gpu_clock: bool = False
+    # What the table says beside the job's name.
+    remark: str = ""
 
 
 def on_gpu() -> bool:
@@ -151,6 +157,22 @@ def milliseconds(contenders: dict[str, Contender]) -> dict[str, float]:
         for name in (name for name in contenders if turn < 2 or name not in slow):
             times[name].append(_seconds_per_call(contenders[name], calls[name]))
     return {name: 1e3 * statistics.median(times[name]) for name in contenders}
+
+
+def gpu_milliseconds(contender: Contender, calls: int = 20) -> float:
+    """From the start of a call's first kernel to the end of its last: the median of several."""
+    contender.wait(contender.call())
+    with tempfile.TemporaryDirectory() as folder:
+        with jax.profiler.trace(folder):
+            for _ in range(calls):
+                contender.wait(contender.call())
+        (path,) = pathlib.Path(folder).rglob("*.xplane.pb")
+        planes = jax.profiler.ProfileData.from_file(str(path)).planes
+        lines = [line for plane in planes if "GPU" in plane.name for line in plane.lines]
+        streams = (line for line in lines if line.name.startswith("Stream"))
+        spans = sorted((event.start_ns, event.end_ns) for line in streams for event in line.events)
+    of_call = np.reshape(spans, (calls, -1, 2))
+    return 1e-6 * float(np.median(of_call[..., 1].max(1) - of_call[:, 0, 0]))
 
 
 def copy_bandwidth() -> float:

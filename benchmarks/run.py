@@ -10,6 +10,7 @@ import traceback
 # The peers need some of the GPU's memory too.
 os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.5")
 
+import clip_jobs
 import harness
 import host_jobs
 import kernel_jobs
@@ -18,11 +19,14 @@ import mask_jobs
 import order_jobs
 import report
 import sample_jobs
+import share_jobs
 
 SUITES = (
     mask_jobs.jobs,
     list_jobs.jobs,
     order_jobs.jobs,
+    clip_jobs.jobs,
+    share_jobs.jobs,
     host_jobs.jobs,
     sample_jobs.jobs,
     kernel_jobs.jobs,
@@ -36,11 +40,16 @@ def measure(name: str, job: harness.Job, bandwidth: float, peers: bool) -> repor
         for who, contender in job.contenders.items()
         if contender is not None and (peers or who == harness.OURS)
     }
+    if job.on_gpu_clock and harness.on_gpu():
+        name += ", on the GPU's clock"
+        times = {who: harness.gpu_milliseconds(each) for who, each in entrants.items()}
+    else:
+        times = harness.milliseconds(entrants)
     return {
-        "job": name,
+        "job": f"{name} ({job.remark})" if job.remark else name,
         "right": bool(job.check(entrants[harness.OURS].call())),
         "floor_ms": job.bytes_moved and 1e3 * job.bytes_moved / bandwidth,
-        "ms": harness.milliseconds(entrants),
+        "ms": times,
         "compile_seconds": {who: c.compile_seconds for who, c in entrants.items()},
         "temporary_bytes": {who: c.temporary_bytes for who, c in entrants.items()},
     }
@@ -70,7 +79,7 @@ def main() -> None:
         faults += [] if row["right"] else [f"{name} is wrong"]
         report.write_json(rows, facts, options.output)
         times = ", ".join(f"{who} {ms:.3g}" for who, ms in row["ms"].items())
-        print(f"{name}: {times} ms", file=sys.stderr)
+        print(f"{row['job']}: {times} ms", file=sys.stderr)
     if rows:
         print(report.write(rows, facts, options.output))
     if faults:

@@ -5,7 +5,7 @@ import sys as _sys
 from jax_gpuops import distributed, host, kernels, placement, testing
 from jax_gpuops._core.extension import export_disabled_checks
 from jax_gpuops._ops.add import add_vectors
-from jax_gpuops._ops.order.clip import SigmaClip, mad_std, sigma_clip
+from jax_gpuops._ops.order.clip import SigmaClip, mad_std, sigma_clip, sigma_clipped_stats
 from jax_gpuops._ops.order.quantile import (
     median,
     nanmedian,
@@ -49,6 +49,7 @@ __all__ = [
     "placement",
     "quantile",
     "sigma_clip",
+    "sigma_clipped_stats",
     "testing",
     "tree_notnear_count",
 ]

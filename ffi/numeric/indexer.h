@@ -48,6 +48,7 @@ class Indexer {
   GPUOPS_HOST_DEVICE int64_t stretch_from(int64_t index) const {
     return stretch_.value() - stretch_.remainder(index);
   }
+  GPUOPS_HOST_DEVICE int64_t stretch() const { return stretch_.value(); }
   GPUOPS_HOST_DEVICE int64_t step() const { return step_; }
 
   GPUOPS_HOST_DEVICE bool is_linear() const { return term_count_ == 0; }

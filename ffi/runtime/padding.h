@@ -17,6 +17,7 @@ const int64_t* valid_extents(const Call& call);
 // of its own is valid, from the operand that a signature with `skips_padding` has.
 class Padding {
  public:
+  Padding() = default;
   explicit Padding(const Call& call);
 
   // Whether any shard of the array has some.

@@ -39,9 +39,9 @@ def check_unmasked(name: str, value: Any) -> None:
     mask = getattr(value, "mask", None)
     if mask is not None and not callable(mask):
         raise TypeError(
-            f"{name} must not be a masked array, since its mask would be lost. Pass "
-            f"{name}.astype(float).filled(np.nan): sigma_clip, notnear_center and the nan forms of "
-            "the quantiles leave NaN out."
+            f"{name} must not be a masked array, since its mask would be lost. Only the data of "
+            "the quantiles, mad_std and the sigma clips may be one of NumPy's or astropy's. Pass "
+            f"{name}.astype(float).filled(np.nan): notnear_center leaves NaN out."
         )
 
 
@@ -90,6 +90,14 @@ def as_flag(name: str, value: Any) -> bool:
             f"{name} must be True or False, known while tracing, not {type(value).__name__}"
         )
     return bool(value)
+
+
+def check_broadcasts(name: str, array: Array, owner: str, shape: tuple[int, ...]) -> None:
+    trailing = zip(reversed(array.shape), reversed(shape), strict=False)
+    if array.ndim > len(shape) or any(own not in (1, extent) for own, extent in trailing):
+        raise ValueError(
+            f"{name} must broadcast to {owner}'s shape {shape}, but has shape {array.shape}"
+        )
 
 
 def check_scalar(name: str, value: Any) -> None:

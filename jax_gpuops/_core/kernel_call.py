@@ -1,7 +1,7 @@
 """Lowers a call to its FFI handler. ffi/runtime/call.h reads what this writes."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -23,10 +23,30 @@ def lower(ctx: mlir.LoweringRuleContext, name: str, call: Call, operands: Sequen
         types.append(ShapedArray((1,) * rank + (signature.workspace(call),), np.uint8))
     # A handler reads symbolic sizes from its buffers.
     known = {key: value for key, value in call.parameters if not jax.export.is_symbolic_dim(value)}
-    results = jax.ffi.ffi_lowering(target_name(name))(
+    operand_indices = {each.name: index for index, each in enumerate(call.operands)}
+    updated = {own.name: own.updates for own in signature.results}
+    aliases = {
+        operand_indices[operand]: index
+        for index, each in enumerate(call.results)
+        if (operand := updated[each.name]) in operand_indices
+    }
+    results = jax.ffi.ffi_lowering(target_name(name), operand_output_aliases=aliases)(
         ctx.replace(avals_out=types), *operands, **attributes(rank, operand_counts, counts, known)
     )
     return results[: len(call.results)]
+
+
+def lower_program(
+    ctx: mlir.LoweringRuleContext, program: Callable[..., Any], operands: Sequence[Any]
+) -> Any:
+    """Lowers a JAX function in a kernel's place. It sees this device's arrays, and no mesh."""
+    plain_in, plain_out = (
+        [ShapedArray(each.shape, each.dtype) for each in types]
+        for types in (ctx.avals_in, ctx.avals_out)
+    )
+    plain = ctx.replace(avals_in=plain_in, avals_out=plain_out, primitive=None)
+    with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())), jax.disable_jit(False):
+        return mlir.lower_fun(program, multiple_results=True)(plain, *operands)
 
 
 def attributes(

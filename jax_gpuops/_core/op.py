@@ -1,6 +1,7 @@
 """Turns a pair of FFI handlers into a primitive that works under every JAX transformation."""
 
 import functools
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -8,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax.core import ShapedArray
 from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
+from jax.interpreters import ad, batching, mlir, partial_eval
 
 from jax_gpuops._core import extension, kernel_call
 from jax_gpuops._core.call import Call
@@ -40,6 +41,7 @@ class Op:
     ) -> None:
         self.name, self.signature, self._per_shard = name, signature, per_shard
         self._jvp_rule: Callable[..., tuple[Arrays, Arrays]] | None = None
+        self._program_for: Callable[[Call], Callable[..., Arrays] | None] = lambda call: None
         self._primitive = primitive = Primitive(extension.target_name(name))
         primitive.multiple_results = True
         primitive.def_impl(self._run_eagerly)
@@ -70,27 +72,61 @@ class Op:
         self.define_jvp(lambda primals, tangents, **parameters: (self(**primals, **parameters), {}))
 
     def define_linear(self, transpose: Callable[..., Mapping[str, Any]]) -> None:
-        """Declares the op linear. `transpose` maps the results' cotangents to the operands'."""
+        """Declares the op linear in its float operands.
+
+        `transpose` maps the results' cotangents, any other operands and the parameters to the float
+        operands' cotangents. Those may span dimensions along which the operand is broadcast.
+        """
 
         def jvp(primals: Arrays, tangents: Arrays, **parameters: Any) -> tuple[Arrays, Arrays]:
-            filled = jax.tree.map(
-                lambda primal, own: jnp.zeros_like(primal) if own is None else own,
-                primals,
-                tangents,
-            )
-            return self(**primals, **parameters), self(**filled, **parameters)
+            def filled(primal: Any, own: Any) -> Any:
+                if own is None and _is_inexact(primal):
+                    return jnp.zeros_like(primal)
+                return primal if own is None else own
+
+            moved = jax.tree.map(filled, primals, tangents)
+            return self(**primals, **parameters), self(**moved, **parameters)
 
         def transposed(cotangents: Any, *operands: Any, **params: Any) -> list[Any]:
-            types = (a.aval if ad.is_undefined_primal(a) else jax.typeof(a) for a in operands)
+            types = [a.aval if ad.is_undefined_primal(a) else jax.typeof(a) for a in operands]
             call = Call(self.signature, operands=types, **params)
+            triples = list(zip(call.operands, operands, types, strict=True))
             named = call.named_results([*map(ad.instantiate_zeros, cotangents)])
-            parameters = dict(call.parameters)
-            pulled = self.signature.flatten({**transpose(**named, **parameters), **parameters})[0]
-            pairs = zip(pulled, operands, strict=True)
-            return [value if ad.is_undefined_primal(operand) else None for value, operand in pairs]
+            fixed = {own.name: array for own, array, _ in triples if not _is_inexact(own)}
+            pulled = transpose(**named, **fixed, **dict(call.parameters))
+            return [
+                _summed_to(pulled[own.name], aval) if ad.is_undefined_primal(array) else None
+                for own, array, aval in triples
+            ]
 
         self.define_jvp(jvp)
         ad.primitive_transposes[self._primitive] = transposed
+
+    def define_program(self, choose: Callable[[Call], Callable[..., Arrays] | None]) -> None:
+        """`choose` may give a JAX function that stands in for the kernel, on one device's arrays."""
+        self._program_for = choose
+
+    def skip_if_unused(self, flag: str) -> None:
+        """Has `jit` turn off a parameter when nothing uses the results that depend on it."""
+        optional = {own.name for own in self.signature.results if own.when == flag}
+
+        def without_dead_code(used: list[bool], *others: Any) -> tuple[list[bool], Any]:
+            # Newer versions of JAX pass another argument before it.
+            equation = others[-1]
+            if not any(used):
+                return [False] * len(equation.invars), None
+            types = (each.aval for each in equation.invars)
+            call = Call(self.signature, operands=types, **equation.params)
+            stays = [each.name not in optional for each in call.results]
+            if not any(u and not s for u, s in zip(used, stays, strict=True)):
+                parameters = self.signature.checked(dict(call.parameters) | {flag: False})
+                equation = equation.replace(
+                    outvars=list(itertools.compress(equation.outvars, stays)),
+                    params=equation.params | {"parameters": parameters},
+                )
+            return [True] * len(equation.invars), equation
+
+        partial_eval.dce_rules[self._primitive] = without_dead_code
 
     def _register(self) -> None:
         mlir.register_lowering(self._primitive, self._lower)
@@ -118,7 +154,7 @@ class Op:
             None if isinstance(own, ad.Zero) or own.dtype == jax.dtypes.float0 else own
             for own in tangents
         ]
-        has_floats = any(jnp.issubdtype(each.dtype, jnp.inexact) for each in call.results)
+        has_floats = any(map(_is_inexact, call.results))
         if not has_floats or all(own is None for own in given):
             results, pushed = self._bind(call, primals), call.flat_results({})
         elif self._jvp_rule:
@@ -157,8 +193,19 @@ class Op:
         for platform in ctx.platforms or ctx.module_context.platforms:
             extension.require_kernels(self.name, platform)
         call = Call(self.signature, operands=ctx.avals_in, **params)
-        lower = partitioner.lower if partitioner.takes(ctx, self.name, call) else kernel_call.lower
-        return explicit.constrained(ctx, lower(ctx, self.name, call, operands), ctx.avals_out)
+        if partitioner.takes(ctx, self.name, call):
+            results = partitioner.lower(ctx, self.name, call, operands)
+        elif program := self._program_for(call):
+
+            def flat(*arrays: Any) -> list[Any]:
+                with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
+                    named = program(**call.named_operands(arrays), **dict(call.parameters))
+                return call.flat_results(named)
+
+            results = kernel_call.lower_program(ctx, flat, operands)
+        else:
+            results = kernel_call.lower(ctx, self.name, call, operands)
+        return explicit.constrained(ctx, results, ctx.avals_out)
 
     def _on_shard(self, shard: Shard, **arguments: Any) -> Arrays:
         if not shard.is_split:
@@ -166,3 +213,14 @@ class Op:
         if self._per_shard:
             return self._per_shard(shard, **arguments)
         return exchange.on_whole_slices(shard, self, **arguments)
+
+
+def _is_inexact(array: Any) -> bool:
+    return bool(jnp.issubdtype(array.dtype, jnp.inexact))
+
+
+def _summed_to(cotangent: Any, aval: ShapedArray) -> Any:
+    axes = tuple(axis for axis, extent in enumerate(aval.shape) if extent != cotangent.shape[axis])
+    summed = cotangent.sum(axes, keepdims=True) if axes else cotangent
+    is_alike = jax.typeof(summed).sharding.spec == aval.sharding.spec
+    return summed if is_alike else jax.reshard(summed, aval.sharding)

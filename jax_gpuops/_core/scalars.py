@@ -11,6 +11,7 @@ from jax_gpuops import _native
 from jax_gpuops._core.arguments import (
     Array,
     as_array,
+    check_broadcasts,
     check_dtype,
     check_unmasked,
     native_dtype,
@@ -53,9 +54,7 @@ def as_bound(name: str, value: Any, shape: tuple[int, ...], unit: Any = None) ->
         check_dtype(name, native_dtype(value))
         return as_bound(name, np.asarray(value).item(), shape)
     array = as_array(name, value)
-    trailing = zip(reversed(array.shape), reversed(shape), strict=False)
-    if array.ndim > len(shape) or any(own not in (1, extent) for own, extent in trailing):
-        raise ValueError(f"{name} must broadcast to x's shape {shape}, but has shape {array.shape}")
+    check_broadcasts(name, array, "x", shape)
     return array
 
 

@@ -46,6 +46,8 @@ class Result:
     count: Rule = None
     # A bool parameter without which it is left out.
     when: str | None = None
+    # An operand of the same type, whose memory and contents it takes over if the call has it.
+    updates: str | None = None
 
 
 @dataclasses.dataclass(frozen=True)

@@ -8,10 +8,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.core import ShapedArray
 from jax.interpreters import mlir
 
-from jax_gpuops._core import extension
+from jax_gpuops._core import extension, kernel_call
 from jax_gpuops._core.call import Call
 from jax_gpuops._core.op import Arrays, Op
 from jax_gpuops._kernels import implementations, values
@@ -54,13 +53,8 @@ class KernelOp(Op):
                     implementations.as_data(implementation, self.interface, call),
                 )
             else:
-                plain_in, plain_out = (
-                    [ShapedArray(each.shape, each.dtype) for each in buffers]
-                    for buffers in (call.operands, call.results)
-                )
-                plain = ctx.replace(avals_in=plain_in, avals_out=plain_out, primitive=None)
                 run = functools.partial(self._run, implementation, call)
-                results = mlir.lower_fun(run, multiple_results=True)(plain, *operands)
+                results = kernel_call.lower_program(ctx, run, operands)
         if is_partitioned:
             results = partitioner.lower(ctx, _PARTITIONED_NAME, call, operands, definition)
         return explicit.constrained(ctx, results, ctx.avals_out)

@@ -14,7 +14,8 @@ ARGUMENTS = {
     "x": lambda v: ops.notnear_center(v, 0, 1),
     "center": lambda v: ops.notnear_count(X, v, 1),
     "radius": lambda v: ops.notnear_select(X, 0, v),
-    "a": lambda v: ops.median(v),
+    "where": lambda v: ops.median(X, where=v),
+    "weights": lambda v: ops.quantile(X, 0, 0, method="inverted_cdf", weights=v),
     "b": lambda v: ops.add_vectors(np.zeros(v.shape), v),
     "q": lambda v: ops.quantile(X, v),
     "sigma": lambda v: ops.sigma_clip(X, v),
@@ -73,10 +74,28 @@ def test_the_advice_for_a_mask_works_on_uint16():
 
     data = np.uint16([1, 2, 3, 900, 900, 900, 900])
     for a in Masked(data, data == 900), np.ma.masked_equal(data, 900):
-        with pytest.raises(TypeError, match=r"Pass a\.astype\(float\)\.filled\(np\.nan\)"):
-            ops.median(a)
-        advised = a.astype(float).filled(np.nan)
-        assert ops.nanmedian(advised) == ops.sigma_clip(advised).median == 2
+        with pytest.raises(TypeError, match=r"Pass x\.astype\(float\)\.filled\(np\.nan\)"):
+            ops.notnear_count(a, 2, 0)
+        assert ops.notnear_count(a.astype(float).filled(np.nan), 2, 0) == 2
+
+
+@pytest.mark.astropy
+def test_the_statistics_honour_masks():
+    from astropy import nddata, table, units
+    from astropy.utils.masked import Masked
+
+    data = np.uint16([1, 2, 3, 900, 900, 900, 900])
+    mask = data == 900
+    kinds = [np.ma.array(data, mask=mask), table.MaskedColumn(data, mask=mask)]
+    for a in *kinds, Masked(data, mask), Masked(data * units.Jy, mask):
+        assert ops.median(a) == ops.sigma_clipped_stats(a)[0] == 2
+        assert ops.quantile(a, 0, where=data > 1) == 2
+        assert ops.mad_std(a) == np.float32(1.482602218505602)
+        assert_matches(ops.sigma_clip(a).mask, mask)
+    assert ops.median(np.ma.array(data)) == 900
+    assert np.isnan([ops.median(np.ma.masked), ops.median(Masked(data, mask)[3])]).all()
+    with pytest.raises(TypeError, match="a must not be a masked array"):
+        ops.median(nddata.CCDData(data, mask=mask, unit="adu"))
 
 
 @pytest.mark.astropy

@@ -92,6 +92,46 @@ def test_sigma_clip_of_long_slices_beside_astropy(cenfunc, stdfunc):
 
 
 @pytest.mark.astropy
+@pytest.mark.filterwarnings("ignore:Input data contains invalid", "ignore::RuntimeWarning")
+@pytest.mark.parametrize("axis", [None, 0, (0, 1)], ids=str)
+@pytest.mark.parametrize("dtype", [np.int32, np.float64])
+def test_sigma_clipped_stats_beside_astropy(dtype, axis):
+    from astropy.stats import sigma_clipped_stats
+
+    data = (50 * samples.normal((40, 9, 3), np.float64) ** 3).astype(dtype)
+    data[::5, :, 1:] = np.array([-999.001, -999.1]).astype(dtype)
+    mask = samples.normal(data.shape, seed=1) > 1
+    # Under the last rule a rejected value returns, though only if there is an axis.
+    returning = np.array([0, 8, 8, 12, 14, 17, 18], dtype).reshape(-1, 1, 1)
+    for own, options in (
+        (data, {"mask": mask, "std_ddof": 1}),
+        (data, {"mask_value": -999, "sigma": 9, "cenfunc": "mean"}),
+        (np.ma.array(data, mask=mask), {"mask": mask[::-1], "mask_value": -999, "maxiters": None}),
+        (data, {"sigma_lower": 2, "sigma_upper": 4, "stdfunc": "mad_std", "maxiters": 2}),
+        (returning, {"sigma": 2, "stdfunc": "mad_std"}),
+    ):
+        ours = jax_gpuops.sigma_clipped_stats(own, axis=axis, **options)
+        # Along an axis, astropy would sum integers as float32.
+        theirs = sigma_clipped_stats(own.astype(float), axis=axis, **options)
+        np.testing.assert_allclose(ours, theirs, 2e-7 if dtype == np.int32 else 1e-12, 1e-12)
+
+
+@pytest.mark.parametrize("method", samples.METHODS)
+def test_each_method_beside_numpy(method):
+    """Many of these put a position exactly on an element, or halfway between two."""
+    q = np.r_[np.arange(41) / 40, 1 / 3, 1e-9, 1 - 1e-9]
+    for length in 1, 2, 5, 8, 20, 1000, 40_000:
+        a = samples.normal((2, length), np.float64)
+        a[1, 1::7] = np.nan
+        for own, peer in (jax_gpuops.nanquantile, np.nanquantile), (jax_gpuops.quantile, np.quantile):
+            # Halfway between two elements NumPy rounds twice, and we once.
+            np.testing.assert_allclose(own(a, q, 1, method=method), peer(a, q, 1, method=method), 0, 5e-16)
+    whole = np.arange(10) ** 2
+    ours = jax_gpuops.percentile(whole, 100 * q, method=method)
+    assert_matches(ours, np.percentile(whole, 100 * q, method=method))
+
+
+@pytest.mark.astropy
 @both
 @pytest.mark.parametrize("ignore_nan", [False, True])
 def test_mad_std_beside_astropy(ours, ignore_nan):

@@ -99,7 +99,7 @@ def sample(op, y, x):
 
 LISTED = 3 * DEVICES
 CANDIDATES = DEVICES * LISTED
-HISTOGRAMS = 4097
+HISTOGRAMS = 4100
 
 CASES = [
     of_both("add_vectors", lambda op, a, b: op(a, b), spans=("rc", "rc"), elementwise=True),
@@ -133,6 +133,24 @@ CASES = [
         spans=("rc", ""),
         exchanged=HISTOGRAMS,
     ),
+    dataclasses.replace(
+        of_both(
+            "quantile",
+            lambda op, x, flags: op(x, [0.2, 0.5, 0.9], where=flags > -1, absolute=True),
+            spans=("rc", "c"),
+            exchanged=HISTOGRAMS,
+        ),
+        name="quantile-where",
+    ),
+    dataclasses.replace(
+        of_both(
+            "quantile",
+            lambda op, x, w: op(x, 0.4, method="inverted_cdf", weights=1 + 3 * (w > 0).astype(int)),
+            spans=("rc", "rc"),
+            exchanged=HISTOGRAMS,
+        ),
+        name="quantile-weights",
+    ),
     of_both(
         "map_coordinates",
         sample,
@@ -151,7 +169,8 @@ CASES = [
     dataclasses.replace(
         of_both(
             "sigma_clip",
-            lambda op, x: op(x, 1.25, axis=1),
+            lambda op, x, flags: op(x, 1.25, axis=1, where=flags > -1.5),
+            spans=("rc", "c"),
             exchanged=SHAPE["rows"],
             trades_slices=True,
             stops_gradients=True,

@@ -21,6 +21,17 @@ def _as_slices(a, axis, keepdims=False):
     return rows, shape, lambda mask: np.moveaxis(mask.reshape(moved.shape), last, axes)
 
 
+def _included(a, axis, where):
+    """For each slice, the elements that count."""
+    rows, flags = (_as_slices(np.broadcast_to(own, a.shape), axis)[0] for own in (a, where))
+    return [row[own] for row, own in zip(rows, flags, strict=True)]
+
+
+def _magnitudes(a):
+    """NumPy's `abs` leaves the most negative integer as it is, which as unsigned is right."""
+    return np.asarray(abs(a)).view(f"u{a.itemsize}") if a.dtype.kind == "i" else np.asarray(abs(a))
+
+
 def _inexact(dtype):
     return dtype if dtype.kind not in "iu" else np.dtype("f8" if dtype.itemsize == 8 else "f4")
 
@@ -75,12 +86,26 @@ def as_meant(value):
 
 
 @np.errstate(all="ignore")
-def quantile(a, q, axis=None, method="linear", keepdims=False, ignore_nan=False, divisor=1):
+def quantile(
+    a,
+    q,
+    axis=None,
+    method="linear",
+    keepdims=False,
+    ignore_nan=False,
+    divisor=1,
+    where=True,
+    absolute=False,
+    weights=None,
+):
     a, q = np.asarray(a), as_meant(q) / divisor
-    rows, shape, _ = _as_slices(a, axis, keepdims)
-    slices = [_sorted_numbers(row, ignore_nan) for row in rows]
+    if weights is not None:
+        return np.quantile(a, q, axis, method=method, keepdims=keepdims, weights=weights * where)
+    a, shape = _magnitudes(a) if absolute else a, _as_slices(a, axis, keepdims)[1]
+    slices = [_sorted_numbers(row, ignore_nan) for row in _included(a, axis, where)]
     values = [[_of_sorted(row, each, method) for row in slices] for each in q.ravel().tolist()]
     if a.dtype.kind in "iu" and method not in ("linear", "midpoint"):
+        values = [[0 if each is math.nan else each for each in own] for own in values]
         return np.array(values, a.dtype).reshape(q.shape + shape)
     return _rounded(np.array(values, np.float64), _inexact(a.dtype)).reshape(q.shape + shape)
 
@@ -105,9 +130,10 @@ def _mad_std(numbers):
 
 
 @np.errstate(all="ignore")
-def mad_std(a, axis=None, ignore_nan=False, keepdims=False):
-    rows, shape, _ = _as_slices(np.asarray(a), axis, keepdims)
-    values = [_mad_std(_sorted_numbers(row, ignore_nan)) for row in rows]
+def mad_std(a, axis=None, ignore_nan=False, keepdims=False, where=True):
+    a = np.asarray(a)
+    rows, shape, _ = _as_slices(a, axis, keepdims)
+    values = [_mad_std(_sorted_numbers(row, ignore_nan)) for row in _included(a, axis, where)]
     return _rounded(np.array(values, np.float64), _inexact(rows.dtype)).reshape(shape)
 
 
@@ -153,9 +179,10 @@ def sigma_clip(
     cenfunc="median",
     stdfunc="std",
     axis=None,
+    where=True,
 ):
     x = np.asarray(x)
-    rows, shape, restore = _as_slices(x.astype(np.float64), axis)
+    rows, shape, restore = _as_slices(np.where(where, x.astype(np.float64), np.nan), axis)
     sides = [float(as_meant(sigma if own is None else own)) for own in (sigma_lower, sigma_upper)]
     clipped = [_clip_row(row, *sides, maxiters, cenfunc, stdfunc) for row in rows]
     mask = np.array([mask for mask, _ in clipped], bool).reshape(rows.shape)

@@ -11,6 +11,9 @@ DTYPES = FLOATS + INTEGERS
 NARROW = [dtype for dtype in DTYPES if dtype.itemsize <= 2]
 # Kernels have one instance per width.
 ONE_PER_WIDTH = [np.dtype(dtype) for dtype in (jnp.int8, jnp.bfloat16, jnp.float32, jnp.float64)]
+METHODS = ["linear", "lower", "higher", "midpoint", "nearest", "inverted_cdf", "hazen", "weibull"]
+METHODS += ["averaged_inverted_cdf", "closest_observation", "interpolated_inverted_cdf"]
+METHODS += ["median_unbiased", "normal_unbiased"]
 
 
 def unsigned(dtype):

@@ -28,7 +28,10 @@ struct ClipParameters {
   bool ignore_nan = true;
   bool centers_on_mean = false;
   bool spreads_by_mad = true;
+  // Whether the last bounds apply to all the data, so that a rejected value can return.
+  bool readmits = true;
   int64_t most_rounds = 0;  // Zero means no limit.
+  int64_t std_ddof = 0;
   SliceFloats sigma_lower = {}, sigma_upper = {};
   Output lower_bounds = {}, upper_bounds = {}, means = {}, medians = {}, stds = {};
   IndexArray counts = {};
@@ -49,6 +52,8 @@ struct ClipParameters {
     own.clips = true;
     own.centers_on_mean = given.choice("cenfunc", kCenters) == Center::kMean;
     own.spreads_by_mad = given.choice("stdfunc", kSpreads) == Spread::kMadStd;
+    own.readmits = given.flag("readmits");
+    own.std_ddof = given.integer("std_ddof");
     own.most_rounds = given.integer("most_rounds");
     own.sigma_lower = SliceFloats(call, "sigma_lower");
     own.sigma_upper = SliceFloats(call, "sigma_upper");
@@ -63,7 +68,10 @@ struct ClipParameters {
     return own;
   }
 
-  GPUOPS_HOST_DEVICE static constexpr int64_t tasks_per_slice() { return 1; }
+  GPUOPS_HOST_DEVICE static bool is_weighted() { return false; }
+  // How many ranks it looks for at once, and about how many brackets their candidates would fill.
+  static int64_t ranks() { return 4; }
+  int64_t brackets() const { return 1 + clips + spreads_by_mad; }
 };
 
 }  // namespace gpuops

@@ -8,12 +8,12 @@
 #include "ops/order/interpolate.h"
 #include "ops/order/moments.h"
 #include "ops/order/ordering.h"
-#include "ops/order/search.h"
+#include "ops/order/ranks.h"
 
 namespace gpuops {
 
 // Sigma clipping of one slice by astropy's rule, or its mad_std. This is a state machine, so that
-// every kernel and the loop across devices share it: step() says what it needs to know next.
+// sorted slices and searched ones share it: step() says what it needs to know next.
 //
 // The survivors of every round are a range of keys, so no mask or copy is kept between rounds.
 class Clipper {
@@ -26,7 +26,7 @@ class Clipper {
     step_ = Step::kMoments;
     is_last_ = has_median_ = false;
     retries_ = 0;
-    rounds_ = below_ = 0;
+    rounds_ = below_ = loss_ = 0;
     count_ = -1;
     kept_ = within_bounds_ = parameters.usable;
     shift_ = 0;
@@ -36,10 +36,21 @@ class Clipper {
   GPUOPS_HOST_DEVICE Step step() const { return step_; }
   // In the end, what the mask keeps.
   GPUOPS_HOST_DEVICE KeyRange kept() const { return kept_; }
+  GPUOPS_HOST_DEVICE int64_t rounds() const { return rounds_; }
+  // Of the elements that were last summed: how many lie before them, and how many fewer they are
+  // than those of the round before.
+  GPUOPS_HOST_DEVICE int64_t below() const { return below_; }
+  GPUOPS_HOST_DEVICE int64_t loss() const { return loss_; }
+
+  // A rough center and spread spare the first sums a second try.
+  GPUOPS_HOST_DEVICE void expect(double center, double spread) {
+    if (count_ < 0 && retries_ == 0) shift_ = round_shift(center, spread);
+  }
 
   GPUOPS_HOST_DEVICE Ordering ordering() const {
-    return {step_ == Step::kDeviation, kept_, step_ == Step::kDeviation ? median_ : shift_};
+    return step_ == Step::kDeviation ? Ordering{true, kept_, median_} : summing();
   }
+  GPUOPS_HOST_DEVICE Ordering summing() const { return {false, kept_, shift_}; }
   GPUOPS_HOST_DEVICE Ranks ranks() const {
     return Ranks::middle(step_ == Step::kMedian ? below_ : 0, count_);
   }
@@ -51,22 +62,23 @@ class Clipper {
 
   // After kMoments.
   GPUOPS_HOST_DEVICE void take(const ClipParameters& parameters, const Moments& moments) {
-    const auto below = static_cast<int64_t>(moments.below);
-    const auto count = static_cast<int64_t>(moments.count);
+    const int64_t below = moments.below;
+    const int64_t count = moments.count;
     const bool is_known = knows(below, count);
     // A round that rejects nothing, or everything, is the last.
-    if ((is_known || count == 0) && stop()) return;
+    if ((is_known || count == 0) && stop(parameters)) return;
     if (is_known) {
       step_ = has_median_ ? Step::kDone : Step::kMedian;
       return;
     }
     if (parameters.clips && !take_sums(moments)) return;
+    loss_ = std::max<int64_t>(count_ - count, 0);
     below_ = below;
     count_ = count;
     median_ = kNaN;
     has_median_ = count == 0;
     if (!parameters.clips) {
-      const bool exists = count > 0 && (parameters.ignore_nan || count == parameters.length);
+      const bool exists = count > 0 && (parameters.ignore_nan || count == moments.elements);
       step_ = exists ? Step::kMedian : Step::kDone;
     } else if (!has_median_ &&
                (is_last_ || !parameters.centers_on_mean || parameters.spreads_by_mad)) {
@@ -105,7 +117,7 @@ class Clipper {
     within_bounds_ = common(parameters.usable, parameters.codec.between(lower_, upper_));
     // In astropy nothing lies within a NaN bound, so that round is the last too.
     is_last_ = (++rounds_ == parameters.most_rounds) | !(lower_ <= upper_);
-    kept_ = is_last_ ? within_bounds_ : common(kept_, within_bounds_);
+    kept_ = is_last_ && parameters.readmits ? within_bounds_ : common(kept_, within_bounds_);
     step_ = Step::kMoments;
   }
 
@@ -115,7 +127,7 @@ class Clipper {
     parameters.upper_bounds.store(slice, -rounded_up(parameters, -upper_));
     parameters.means.store(slice, mean_);
     parameters.medians.store(slice, median_);
-    parameters.stds.store(slice, std_);
+    parameters.stds.store(slice, parameters.std_ddof == 0 ? std_ : corrected(parameters.std_ddof));
     parameters.counts.store(slice, count_);
   }
 
@@ -124,8 +136,9 @@ class Clipper {
   static constexpr double kFarthestShift = 4;
   static constexpr int kMostRetries = 4;
 
-  GPUOPS_HOST_DEVICE static KeyRange common(KeyRange a, KeyRange b) {
-    return {std::max(a.low, b.low), std::min(a.high, b.high)};
+  GPUOPS_HOST_DEVICE double corrected(int64_t ddof) const {
+    const auto count = static_cast<double>(count_);
+    return count_ > ddof ? std_ * std::sqrt(count / (count - static_cast<double>(ddof))) : kNaN;
   }
 
   // Rounded inward, float32 bounds still give the mask. Among integers that float32 skips, they
@@ -138,22 +151,26 @@ class Clipper {
 
   // Applies the last bounds to all the data. Returns whether a value may have returned, so that
   // the moments must be taken again.
-  GPUOPS_HOST_DEVICE bool stop() {
-    const bool widens = kept_.low != within_bounds_.low || kept_.high != within_bounds_.high;
+  GPUOPS_HOST_DEVICE bool stop(const ClipParameters& parameters) {
     is_last_ = true;
+    if (!parameters.readmits) return false;
+    const bool widens = kept_.low != within_bounds_.low || kept_.high != within_bounds_.high;
     kept_ = within_bounds_;
     return widens;
   }
 
   // Returns false if the sums must be taken again, about a better shift.
   GPUOPS_HOST_DEVICE bool take_sums(const Moments& moments) {
-    const double offset = moments.sum / moments.count;
-    const double variance = (moments.squares - offset * moments.sum) / moments.count;
+    const auto [sum, squares] = moments.sums;
+    const auto count = static_cast<double>(moments.count);
+    const double offset = sum / count;
+    const double variance = (squares - offset * sum) / count;
     mean_ = shift_ + offset;
-    spread_ = std_ = moments.squares == kInfinity ? kInfinity : std::sqrt(std::max(variance, 0.0));
+    spread_ = std_ = squares == kInfinity ? kInfinity : std::sqrt(std::max(variance, 0.0));
     const bool accurate = is_finite(std_) && std::fabs(offset) <= kFarthestShift * std_;
-    if (is_finite(mean_)) shift_ = round_shift(mean_, std_);
     retries_ = accurate || !is_finite(mean_) || retries_ == kMostRetries ? 0 : retries_ + 1;
+    // Otherwise the shift stays, so that a Partition's sums serve the next round too.
+    if (retries_ != 0) shift_ = round_shift(mean_, std_);
     return retries_ == 0;
   }
 
@@ -175,7 +192,7 @@ class Clipper {
   double shift_;
   double lower_, upper_;
   // These describe the elements that were last summed.
-  int64_t below_, count_;
+  int64_t below_, count_, loss_;
   double mean_, std_, median_, spread_;
 };
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <limits>
 
@@ -21,13 +22,26 @@ auto with_key_type(DType type, Body body) {
   return type.bytes == 8 ? body(uint64_t{}) : body(uint32_t{});
 }
 
-// Converts between the elements of one dtype, their keys and their values.
-//
-// Every NaN gets the last key. So does a lane that holds no element: either way it sorts after all
-// numbers, and cannot change which of them has a given rank.
+GPUOPS_HOST_DEVICE bool is_empty(KeyRange keys) { return keys.low > keys.high; }
+
+GPUOPS_HOST_DEVICE KeyRange common(KeyRange a, KeyRange b) {
+  return {std::max(a.low, b.low), std::min(a.high, b.high)};
+}
+
+GPUOPS_HOST_DEVICE bool contains(KeyRange outer, KeyRange inner) {
+  return outer.low <= inner.low && inner.high <= outer.high;
+}
+
+// Converts between the elements of one dtype, their keys and their values. Every NaN gets the last
+// key, and so sorts after all numbers.
 class KeyCodec {
  public:
-  explicit KeyCodec(DType type) : type_(type), last_key_(~uint64_t{0} >> (64 - 8 * type.bytes)) {
+  explicit KeyCodec(DType type, bool absolute = false)
+      : type_(type),
+        is_absolute_(absolute && type.kind != Kind::kUnsigned),
+        last_key_(~uint64_t{0} >> (64 - 8 * type.bytes)) {
+    // Only the unsigned type holds the magnitude of the most negative integer.
+    if (absolute && !type.is_float()) type_.kind = Kind::kUnsigned;
     with_width(type, [&]<class Bits>(Bits) {
       const Format<Bits> format(type);
       const uint64_t largest = format.is_float() ? format.infinity() : Format<Bits>::kLowBits;
@@ -35,9 +49,22 @@ class KeyCodec {
     });
   }
 
+  // Of the values.
   GPUOPS_HOST_DEVICE DType type() const { return type_; }
   GPUOPS_HOST_DEVICE bool is_float32() const { return type_.bytes == 4 && type_.is_float(); }
   GPUOPS_HOST_DEVICE uint64_t last_key() const { return last_key_; }
+  // All keys but NaN's.
+  GPUOPS_HOST_DEVICE KeyRange numbers() const { return {0, last_key_ - type_.is_float()}; }
+
+  // Whether an element must pass through `magnitude` before `key`.
+  GPUOPS_HOST_DEVICE bool is_absolute() const { return is_absolute_; }
+
+  template <class Key>
+  GPUOPS_HOST_DEVICE Key magnitude(Key bits) const {
+    const auto all = static_cast<Key>(last_key_);
+    if (type_.is_float()) return bits & all / 2;
+    return std::min<Key>(bits, (0 - bits) & all);
+  }
 
   template <class Key>
   GPUOPS_HOST_DEVICE Key key(Key bits) const {
@@ -54,14 +81,25 @@ class KeyCodec {
   }
 
   // Calls `body(value)`, where `value(key)` is a double. A loop in `body` branches only once.
-  template <class Body>
+  template <class Key, class Body>
   GPUOPS_HOST_DEVICE auto with_values(Body body) const {
-    if (is_float32()) return body([](uint64_t key) { return value_as<uint32_t>(kFloat32, key); });
-    return body([type = type_](uint64_t key) { return any_value(type, key); });
+    if constexpr (sizeof(Key) == 8) {
+      if (type_.is_float()) return body([](Key key) { return value_as<Key>(kFloat64, key); });
+      return body([type = type_](Key key) { return value_as<Key>(type, key); });
+    } else {
+      if (is_float32()) return body([](Key key) { return value_as<Key>(kFloat32, key); });
+      if (type_.is_float()) {
+        return body([bits = type_.mantissa_bits](Key key) {
+          return value_as<uint16_t>({Kind::kFloat, 2, bits}, key);
+        });
+      }
+      const double zero = type_.kind == Kind::kSigned ? static_cast<Key>(last_key_ / 2 + 1) : 0;
+      return body([zero](Key key) { return key - zero; });
+    }
   }
 
   GPUOPS_HOST_DEVICE double value(uint64_t key) const {
-    return with_values([key](auto value_of) { return value_of(key); });
+    return is_float32() ? value_as<uint32_t>(kFloat32, key) : any_value(type_, key);
   }
 
   template <class Bits>
@@ -107,6 +145,7 @@ class KeyCodec {
   }
 
   DType type_;
+  bool is_absolute_;
   uint64_t last_key_;
   // The largest magnitude that is not NaN, raised to the top of a key's type.
   uint64_t largest_number_ = 0;

@@ -1,20 +1,30 @@
 #pragma once
 
+#include <cstdint>
+
 #include "numeric/portable.h"
 
 namespace gpuops {
 
-// Sums over the elements that an ordering keeps, less its center. Counts are exact up to 2^53.
-struct Moments {
-  static constexpr int kWords = 4;
-
-  double below;  // The number of elements before the kept range.
-  double count;
+// Of some elements, less an ordering's center.
+struct Sums {
   double sum;
   double squares;
 
+  GPUOPS_HOST_DEVICE Sums operator+(const Sums& other) const {
+    return {sum + other.sum, squares + other.squares};
+  }
+};
+
+// Describes the elements that an ordering keeps.
+struct Moments {
+  int64_t elements;  // Kept or not.
+  int64_t below;     // Before the kept range.
+  int64_t count;
+  Sums sums;
+
   GPUOPS_HOST_DEVICE Moments operator+(const Moments& other) const {
-    return {below + other.below, count + other.count, sum + other.sum, squares + other.squares};
+    return {elements + other.elements, below + other.below, count + other.count, sums + other.sums};
   }
 };
 

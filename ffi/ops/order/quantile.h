@@ -6,9 +6,25 @@
 
 #include "ops/order/interpolate.h"
 #include "ops/order/quantile_parameters.h"
-#include "ops/order/search.h"
+#include "ops/order/ranks.h"
+#include "ops/order/weights.h"
 
 namespace gpuops {
+
+// What a slice holds, of what `where` includes.
+struct Census {
+  int64_t elements;
+  int64_t numbers;  // Those that are not NaN.
+  int64_t ranks;    // As many, or their weights' sum in units. Zero if any weight is invalid.
+
+  GPUOPS_HOST_DEVICE static Census unweighted(int64_t elements, int64_t numbers) {
+    return {elements, numbers, numbers};
+  }
+
+  GPUOPS_HOST_DEVICE bool has_quantiles(const QuantileParameters& parameters) const {
+    return ranks > 0 && (parameters.ignore_nan || numbers == elements);
+  }
+};
 
 // One quantile of one slice.
 class Quantile {
@@ -19,69 +35,75 @@ class Quantile {
     return parameters.q_divisor == 1 ? q : q / parameters.q_divisor;
   }
 
-  // `below_last_key` is the number of the slice's elements with any other key.
-  GPUOPS_HOST_DEVICE Quantile(const QuantileParameters& parameters, int64_t slice, int64_t index,
-                              int64_t below_last_key)
-      : parameters_(parameters), slot_(slice * parameters.q.count() + index) {
-    const bool has_nan = parameters.codec.type().is_float();
-    numbers_ = has_nan ? below_last_key : parameters.length;
-    const double given = fraction(parameters, slice, index);
-    const double q = given > 0 ? std::min(given, 1.0) : 0;
-    exists_ = numbers_ > 0 && (parameters.ignore_nan || numbers_ == parameters.length) &&
-              (q == given || !parameters.values.type.is_float());
+  GPUOPS_HOST_DEVICE static double in_range(double q) { return q > 0 ? std::min(q, 1.0) : 0; }
 
-    double position = q * static_cast<double>(numbers_ - 1);
-    if (parameters.method == Method::kHigher) position = std::ceil(position);
-    if (parameters.method == Method::kNearest) position = std::rint(position);
-    const double whole = std::floor(position);
-    weight_ = interpolates() ? position - whole : 0;
-    if (parameters.method == Method::kMidpoint && weight_ > 0) weight_ = 0.5;
-    const auto rank = static_cast<int64_t>(whole);
-    ranks_ = {rank, (weight_ > 0 || wants_slope()) && rank + 1 < numbers_};
+  GPUOPS_HOST_DEVICE Quantile(const QuantileParameters& parameters, int64_t slice, int64_t index,
+                              const Census& census)
+      : parameters_(parameters), slot_(slice * parameters.q.count() + index) {
+    const double given = fraction(parameters, slice, index);
+    const double q = in_range(given);
+    exists_ =
+        census.has_quantiles(parameters) && (q == given || !parameters.values.type.is_float());
+    if (!exists_) return;
+    if (parameters.has_weights) {
+      ranks_.first = weighted_rank(q, census.ranks);
+      return;
+    }
+    const auto n = static_cast<double>(census.ranks);
+    const Position at = position(parameters.method, q, n);
+    const double rank = std::min(std::max(at.rank, 0.0), n - 1);
+    const double whole = std::floor(rank);
+    weight_ = rank - whole;
+    if (parameters.with_neighbors && parameters.q.is_traced() && rank == at.rank) {
+      slope_ = at.slope / parameters.q_divisor;
+    }
+    ranks_ = {static_cast<int64_t>(whole), (weight_ > 0 || slope_ > 0) && whole < n - 1};
   }
 
-  // If not, the answer is NaN, and there is nothing to search for.
+  // If not, the answer is NaN, or 0 for an integer, and the ranks are 0.
   GPUOPS_HOST_DEVICE bool exists() const { return exists_; }
   GPUOPS_HOST_DEVICE Ranks ranks() const { return ranks_; }
 
-  // Takes the keys of the two ranks.
-  GPUOPS_HOST_DEVICE void answer(uint64_t first, uint64_t second) const {
+  // Takes a function from a rank to its key.
+  template <class KeyOfRank>
+  GPUOPS_HOST_DEVICE void answer(KeyOfRank key_of) const {
     const KeyCodec& codec = parameters_.codec;
-    if (!exists_) first = second = codec.last_key();
+    const uint64_t first = exists_ ? key_of(ranks_[0]) : codec.last_key();
+    const uint64_t second = ranks_.gap != 0 ? key_of(ranks_[1]) : first;
     const double a = codec.value(first);
     const double b = codec.value(second);
-    if (interpolates()) {
+    if (parameters_.interpolates) {
       parameters_.values.store(slot_, exists_ ? interpolate(a, b, weight_) : kNaN);
     } else {
-      parameters_.values.store_bits(slot_, codec.bits(first));
+      parameters_.values.store_bits(slot_,
+                                    exists_ || codec.type().is_float() ? codec.bits(first) : 0);
     }
     if (!parameters_.with_neighbors) return;
-    const bool slopes = exists_ && wants_slope() && is_finite(b - a);
-    const double steps = static_cast<double>(numbers_ - 1) / parameters_.q_divisor;
+    const bool slopes = slope_ > 0 && is_finite(b - a);
     parameters_.lower_neighbors.store_bits(slot_, codec.bits(first));
     parameters_.upper_neighbors.store_bits(slot_,
                                            codec.bits(slopes || weight_ > 0 ? second : first));
-    parameters_.weights.store(slot_, exists_ ? weight_ : 0);
-    parameters_.slopes.store(slot_, slopes ? (b - a) * steps : 0);
-    parameters_.weight_slopes.store(slot_, slopes ? steps : 0);
+    parameters_.weights.store(slot_, weight_);
+    parameters_.slopes.store(slot_, slopes ? (b - a) * slope_ : 0);
+    parameters_.weight_slopes.store(slot_, slopes ? slope_ : 0);
   }
 
  private:
-  GPUOPS_HOST_DEVICE bool wants_slope() const {
-    return parameters_.with_neighbors && parameters_.method == Method::kLinear &&
-           parameters_.q.is_traced();
-  }
-
-  GPUOPS_HOST_DEVICE bool interpolates() const {
-    return parameters_.method == Method::kLinear || parameters_.method == Method::kMidpoint;
-  }
-
   const QuantileParameters& parameters_;
   int64_t slot_;
-  int64_t numbers_;
   bool exists_;
-  double weight_;
-  Ranks ranks_;
+  Ranks ranks_ = {};
+  double weight_ = 0;
+  double slope_ = 0;
 };
+
+// For a slice whose first `elements` ranks can be looked up.
+template <class KeyOfRank>
+GPUOPS_HOST_DEVICE Census census_of_sorted(const KeyCodec& codec, int64_t elements,
+                                           KeyOfRank key_of) {
+  const auto is_number = [&](int64_t rank) { return key_of(rank) <= codec.numbers().high; };
+  const bool has_nan = elements > 0 && !is_number(elements - 1);
+  return Census::unweighted(elements, has_nan ? partition_point(elements, is_number) : elements);
+}
 
 }  // namespace gpuops

@@ -3,28 +3,25 @@
 #include <cstdint>
 
 #include "ops/order/key_codec.h"
+#include "ops/order/method.h"
 #include "ops/order/output.h"
 #include "ops/order/slice_floats.h"
 #include "runtime/call.h"
 
 namespace gpuops {
 
-enum class Method : uint8_t { kLinear, kLower, kHigher, kMidpoint, kNearest };
-
-inline constexpr Choice<Method> kMethods[] = {{"linear", Method::kLinear},
-                                              {"lower", Method::kLower},
-                                              {"higher", Method::kHigher},
-                                              {"midpoint", Method::kMidpoint},
-                                              {"nearest", Method::kNearest}};
-
 // Which quantiles to find in each slice, and where they go.
 struct QuantileParameters {
   static constexpr bool kMayClip = false;
+  // The brackets of more quantiles would cost as much as the passes that they save.
+  static constexpr int kMostBracketed = 12;
 
   KeyCodec codec;
   int64_t length;  // Of a whole slice, on all devices.
   bool ignore_nan;
   Method method;
+  bool interpolates;
+  bool has_weights;
   SliceFloats q;
   double q_divisor;
   Output values = {};
@@ -35,9 +32,17 @@ struct QuantileParameters {
 
   static QuantileParameters of(const Call& call, int64_t length) {
     const Attributes& given = call.parameters();
-    QuantileParameters own{KeyCodec(call.operand("x").type), length,
-                           given.flag("ignore_nan"),         given.choice("method", kMethods),
-                           SliceFloats(call, "q"),           given.real("q_divisor")};
+    const Method method = given.choice("method", kMethods);
+    QuantileParameters own{KeyCodec(call.operand("x").type, given.flag("absolute")),
+                           length,
+                           given.flag("ignore_nan"),
+                           method,
+                           !is_discrete(method),
+                           !call.operands("weights").empty(),
+                           SliceFloats(call, "q"),
+                           given.real("q_divisor")};
+    require(!own.has_weights || method == Method::kInvertedCdf, "weights need inverted_cdf");
+    require(own.q.count() <= INT32_MAX, "there are too many quantiles");
     const auto output = [&](const char* name) { return Output(call, name, own.q.count()); };
     own.values = output("values");
     own.with_neighbors = given.flag("with_neighbors");
@@ -50,8 +55,13 @@ struct QuantileParameters {
     return own;
   }
 
-  // Each quantile of a slice can be searched for on its own.
-  GPUOPS_HOST_DEVICE int64_t tasks_per_slice() const { return q.count(); }
+  GPUOPS_HOST_DEVICE bool is_weighted() const { return has_weights; }
+  // How many ranks it looks for, and how many brackets it would put around them.
+  int64_t ranks() const { return 2 * q.count(); }
+  int64_t brackets() const {
+    // One histogram tells all about 8-bit keys.
+    return has_weights || q.count() > kMostBracketed || codec.type().bytes == 1 ? 0 : q.count();
+  }
 };
 
 }  // namespace gpuops

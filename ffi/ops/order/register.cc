@@ -1,37 +1,42 @@
 #include <type_traits>
 
-#include "ops/order/advance.h"
-#include "ops/order/clip_mask.h"
-#include "ops/order/histogram.h"
+#include "ops/order/clipper.h"
+#include "ops/order/look_up.h"
 #include "ops/order/statistic.h"
 #include "runtime/registry.h"
 
 namespace gpuops {
 namespace {
 
-// An op for the statistic whose parameters `kDecode` reads from a call.
-template <template <class> class Op, auto kDecode,
+// The op for the statistic whose parameters `kDecode` reads from a call.
+template <auto kDecode, bool kIsStep,
           class Parameters = std::invoke_result_t<decltype(kDecode), const Call&, int64_t>>
-struct DecodedBy : Op<Parameters> {
-  explicit DecodedBy(const Call& call) : Op<Parameters>(call, kDecode) {}
+struct DecodedBy : Statistic<Parameters> {
+  explicit DecodedBy(const Call& call) : Statistic<Parameters>(call, kDecode, kIsStep) {}
 };
 
 void add_to(Registry& registry) {
-  registry.add_op<DecodedBy<Statistic, QuantileParameters::of>>("quantile");
-  registry.add_op<DecodedBy<Statistic, ClipParameters::of_mad_std>>("mad_std");
-  registry.add_op<DecodedBy<Statistic, ClipParameters::of_sigma_clip>>("sigma_clip");
-  registry.add_op<DecodedBy<Advance, QuantileParameters::of>>("quantile_advance");
-  registry.add_op<DecodedBy<Advance, ClipParameters::of_mad_std>>("mad_std_advance");
-  registry.add_op<DecodedBy<Advance, ClipParameters::of_sigma_clip>>("sigma_clip_advance");
-  registry.add_op<Histogram>("order_histogram");
-  registry.add_op<ClipMask>("sigma_clip_mask");
+  registry.add_op<DecodedBy<QuantileParameters::of, false>>("quantile");
+  registry.add_op<DecodedBy<ClipParameters::of_mad_std, false>>("mad_std");
+  registry.add_op<DecodedBy<ClipParameters::of_sigma_clip, false>>("sigma_clip");
+  registry.add_op<DecodedBy<QuantileParameters::of, true>>("quantile_step");
+  registry.add_op<DecodedBy<ClipParameters::of_mad_std, true>>("mad_std_step");
+  registry.add_op<DecodedBy<ClipParameters::of_sigma_clip, true>>("sigma_clip_step");
+  registry.add_op<LookUp>("quantile_look_up");
   registry.add_choices("method", kMethods);
+  for (const auto& [name, method] : kMethods) {
+    if (is_discrete(method)) registry.choices["discrete_method"].emplace_back(name);
+  }
   registry.add_choices("cenfunc", kCenters);
   registry.add_choices("stdfunc", kSpreads);
   registry.constants["longest_staged_slice"] = kLongestStagedSlice;
   registry.constants["mad_to_std"] = Clipper::kMadToStd;
-  registry.constants["most_bin_bits"] = int64_t{Histogram::kMostBinBits};
-  registry.constants["distributed_state_bytes"] = int64_t{sizeof(DistributedState)};
+  registry.constants["most_targets"] = int64_t{Budget::kMostTargets};
+  registry.constants["solver_bytes"] = int64_t{Step::kSolverBytes};
+  registry.constants["target_bytes"] = int64_t{Selection::kBytesPerTarget};
+  registry.constants["first_bin"] = int64_t{Counts::kFirst};
+  registry.constants["first_sum"] = int64_t{Step::kFirstSum};
+  registry.constants["fewest_bin_bits"] = int64_t{Counts::kFewestBinBits};
 }
 
 const Family kFamily(add_to);

@@ -6,6 +6,7 @@
 
 #include "ops/order/clipper.h"
 #include "ops/order/quantile.h"
+#include "ops/order/slices.h"
 
 namespace gpuops {
 
@@ -22,23 +23,26 @@ constexpr void for_each_comparator(int length, Exchange exchange) {
   }
 }
 
-// The sorted keys of one slice, kStride apart.
+// The sorted keys of the `length` elements that one slice includes, kStride apart.
 template <class Key, int kStride>
 class SortedSlice {
  public:
-  GPUOPS_HOST_DEVICE SortedSlice(const KeyCodec& codec, const Key* keys, int length)
-      : codec_(codec), keys_(keys), length_(length) {}
+  // A weighted quantile needs room for as many `totals`, equally far apart.
+  GPUOPS_HOST_DEVICE SortedSlice(const Slices& slices, const Key* keys, int length,
+                                 uint64_t* totals)
+      : slices_(slices), codec_(slices.codec), keys_(keys), length_(length), totals_(totals) {}
 
   // Both return the keys that a mask keeps. Quantiles have no mask.
   GPUOPS_HOST_DEVICE KeyRange solve(const QuantileParameters& parameters, int64_t slice) const {
-    int numbers = length_;
-    while (numbers > 0 && at(numbers - 1) == codec_.last_key()) --numbers;
+    Census census = census_of_sorted(codec_, length_, [&](int rank) { return at(rank); });
+    const auto numbers = static_cast<int>(census.numbers);
+    if (parameters.has_weights) census.ranks = add_up_weights(*this, slice, numbers);
     GPUOPS_ROLLED
     for (int64_t index = 0; index < parameters.q.count(); ++index) {
-      const Quantile quantile(parameters, slice, index, numbers);
-      const auto rank = static_cast<int>(quantile.ranks().first);
-      const bool exists = quantile.exists();
-      quantile.answer(exists ? at(rank) : 0, exists ? at(rank + quantile.ranks().gap) : 0);
+      Quantile(parameters, slice, index, census).answer([&](uint64_t rank) {
+        if (!parameters.has_weights) return at(static_cast<int>(rank));
+        return at(partition_point(numbers, [&](int i) { return total(i) <= rank; }));
+      });
     }
     return {};
   }
@@ -67,18 +71,48 @@ class SortedSlice {
 
  private:
   GPUOPS_HOST_DEVICE Key at(int rank) const { return keys_[int64_t{rank} * kStride]; }
+  GPUOPS_HOST_DEVICE uint64_t& total(int rank) const { return totals_[int64_t{rank} * kStride]; }
+
+  // Sets each number's total to the weight of all up to its key, and returns Census::ranks.
+  GPUOPS_OUTLINED static int64_t add_up_weights(SortedSlice self, int64_t index, int numbers) {
+    const Slice slice(self.slices_, index);
+    WeightBound bound;
+    WeightUnit unit{};
+    GPUOPS_ROLLED
+    for (int rank = 0; rank < numbers; ++rank) self.total(rank) = 0;
+    GPUOPS_ROLLED
+    for (const bool has_unit : {false, true}) {
+      GPUOPS_ROLLED
+      for (int i = 0; i < self.slices_.length; ++i) {
+        const Key key = slice.key<Key>(i);
+        if (!slice.includes(i) || key > self.codec_.numbers().high) continue;
+        const double weight = slice.weight(i);
+        if (!WeightBound::is_valid(weight)) return 0;
+        if (has_unit) {
+          self.total(partition_point(numbers, [&](int rank) { return self.at(rank) < key; })) +=
+              unit.count(weight);
+        } else {
+          bound.add(weight);
+        }
+      }
+      unit = bound.unit(self.slices_.length);
+    }
+    uint64_t sum = 0;
+    GPUOPS_ROLLED
+    for (int rank = 0; rank < numbers; ++rank) self.total(rank) = sum += self.total(rank);
+    return static_cast<int64_t>(sum);
+  }
 
   GPUOPS_HOST_DEVICE Moments moments(const Ordering& ordering, int first, int end,
                                      bool counts_only) const {
-    Moments sums{static_cast<double>(first), static_cast<double>(end - first), 0, 0};
-    codec_.with_values([&](auto value_of) {
+    Sums sums{};
+    codec_.template with_values<Key>([&](auto value_of) {
       for (int rank = counts_only ? end : first; rank < end; ++rank) {
         const double offset = value_of(at(rank)) - ordering.center;
-        sums.sum += offset;
-        sums.squares += offset * offset;
+        sums = sums + Sums{offset, offset * offset};
       }
     });
-    return sums;
+    return {length_, first, end - first, sums};
   }
 
   GPUOPS_HOST_DEVICE KeyRange find(const Ordering& ordering, Ranks ranks, int first,
@@ -97,9 +131,11 @@ class SortedSlice {
     return {found.low, ranks.gap == 0 ? found.low : found.high};
   }
 
+  const Slices& slices_;
   const KeyCodec& codec_;
   const Key* keys_;
   int length_;
+  uint64_t* totals_;
 };
 
 }  // namespace gpuops

@@ -4,7 +4,9 @@
 
 #include "ops/order/clip_parameters.h"
 #include "ops/order/quantile_parameters.h"
+#include "ops/order/sample_size.h"
 #include "ops/order/slices.h"
+#include "ops/order/step.h"
 #include "runtime/backends.h"
 #include "runtime/call.h"
 #include "runtime/workspace.h"
@@ -15,22 +17,40 @@ namespace gpuops {
 // the kernels make do with whatever they are given.
 inline constexpr int64_t kLongestStagedSlice = 8192;
 
-// Quantiles, mad_std or a sigma clip of slices that this device holds whole.
+// Quantiles, mad_std or a sigma clip of slices that this device holds whole, or else one Step of
+// them.
 template <class Parameters>
 struct Statistic {
-  Slices slices;
   Parameters parameters;
+  Slices slices;
   uint8_t* mask = nullptr;
   Workspace workspace;
+  Step step;
 
-  Statistic(const Call& call, Parameters (*decode)(const Call&, int64_t length))
-      : slices(call), parameters(decode(call, slices.length)), workspace(call) {
+  Statistic(const Call& call, Parameters (*decode)(const Call&, int64_t length), bool is_step)
+      : parameters(decode(
+            call, is_step ? call.parameters().integer("length") : product(call.reduced_extents()))),
+        slices(call, parameters.codec, parameters.is_weighted(), is_step),
+        workspace(call),
+        step(is_step ? Step(call, slices.count) : Step()) {
     if constexpr (Parameters::kMayClip) {
       if (parameters.clips) mask = mask_of(call);
     }
   }
 
   GPUOPS_HOST_DEVICE bool has_mask() const { return Parameters::kMayClip && mask != nullptr; }
+  bool has_work() const { return slices.count > 0 && parameters.ranks() > 0; }
+
+  // Takes the keys that fit in a slice's candidate buffers on this device. A pass fetches `spacing`
+  // elements for each that it uses.
+  void plan_candidates(Budget& budget, int64_t capacity, int64_t spacing, bool may_sample) const {
+    const int64_t devices = step.devices();
+    if (parameters.is_weighted()) return;
+    budget.candidates = capacity * devices;
+    if (!may_sample) return;
+    const SampleSize size(slices.length * devices, parameters.brackets(), spacing);
+    budget.sample = ceil_div(size.within(budget.candidates), devices);
+  }
 
   void run(const ThreadPool& pool) const;
   void run(CudaStream stream) const;

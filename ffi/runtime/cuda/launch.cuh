@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <limits>
+#include <type_traits>
 
 #include "runtime/backends.h"
 #include "runtime/cuda/status.h"
@@ -15,6 +16,23 @@ inline constexpr int kWarp = 32;
 inline constexpr unsigned kWholeWarp = 0xffffffff;
 
 __device__ inline int lane_index() { return threadIdx.x % kWarp; }
+
+// Every lane gets the total. The whole warp must call this.
+template <class T>
+__device__ T warp_sum(T value) {
+#if __CUDA_ARCH__ >= 800
+  if constexpr (std::is_integral_v<T> && sizeof(T) == 4) {
+    value = __reduce_add_sync(kWholeWarp, value);
+  } else
+#endif
+  {
+#pragma unroll
+    for (int distance = kWarp / 2; distance > 0; distance /= 2) {
+      value += __shfl_xor_sync(kWholeWarp, value, distance);
+    }
+  }
+  return value;
+}
 
 struct LaunchShape {
   int64_t blocks;

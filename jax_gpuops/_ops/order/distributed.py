@@ -1,7 +1,8 @@
 """Order statistics of slices that are split between devices.
 
-Long slices stay where they are. In each pass every device counts its part into histograms, and all
-draw the same conclusion from their sum. Short ones are traded until each device has whole slices.
+Long slices stay where they are. The devices run the kernel's own algorithm a *step* at a time, and
+add up what each has found (ffi/ops/order/step.h). Short ones are traded until each device has whole
+slices.
 """
 
 import dataclasses
@@ -10,7 +11,6 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jax_gpuops import _native
@@ -20,108 +20,102 @@ from jax_gpuops._core.signature import Operand, Result, Signature
 from jax_gpuops._sharding.exchange import on_whole_slices
 from jax_gpuops._sharding.shard import Shard
 
-# Per search, histograms would outweigh a slice that is shorter than this, or a device's part of it
-# that is shorter than that.
+# Histograms would outweigh a slice that is shorter than this, or a device's part of it that is
+# shorter than that.
 _SHORTEST_SLICE_BYTES = 2**16
-_SHORTEST_PART_BYTES = 2**12
-_FEWEST_BIN_BITS = 4
-
-_X = Operand("x", "T")
-_STATE_CORE = "searches", _native.constants["distributed_state_bytes"]
-_STATE = Operand("state", np.uint8, _STATE_CORE)
-
-
-def _histogram_words(bin_bits: int) -> int:
-    """The size of a HistogramShape, which the kernels check."""
-    return 2 * (1 << bin_bits) + 1
+_SHORTEST_PART_BYTES = 2**13
+# As Budget::within has it.
+_BINS_PER_RANK = 16
+# What a step passes on to the next, apart from the statistic's own results.
+_STATE = Result("workspace", np.uint8, ("workspace_bytes",), reduced=True)
+_SURE_STEPS = 0
 
 
-_HISTOGRAMS_CORE = "searches", lambda call: _histogram_words(call["bin_bits"])
-_histogram = Op(
-    "order_histogram",
-    Signature(
-        [_X, _STATE],
-        [Result("histograms", np.float64, _HISTOGRAMS_CORE, reduced=True)],
-        {"axes": tuple, "bin_bits": int},
-        skips_padding=True,
-    ),
-)
-_mask = Op("sigma_clip_mask", Signature([_X, _STATE], [Result("mask", bool)], {"axes": tuple}))
-
-
-def statistic_op(
-    name: str, signature: Signature, searches: Callable[[Call], int] | None = None
-) -> Op:
-    """`searches` is their number in each slice. Without it, the data decides how many follow."""
-    advance = Op(f"{name}_advance", _advance_signature(signature))
+def statistic_op(name: str, signature: Signature, ranks: Callable[[Call], int]) -> Op:
+    """`ranks` gives how many it looks for in each slice."""
+    step = Op(f"{name}_step", _step_signature(signature))
 
     def per_shard(shard: Shard, **arguments: Any) -> Arrays:
         call = shard.call
-        count = searches(call) if searches else 1
-        slice_bytes = call.slice_length * call["T"].itemsize // count
+        slice_bytes = call.slice_length * call["T"].itemsize
         part_bytes = slice_bytes // shard.group_size
+        bin_bits = _bin_bits(part_bytes, ranks(call) > 4 and "weights" not in arguments)
+        batches = math.ceil(ranks(call) * _BINS_PER_RANK / 2**bin_bits)
         slices = math.prod(n for axis, n in enumerate(shard.shape) if axis not in call.axes)
-        if slice_bytes < _SHORTEST_SLICE_BYTES or (
-            part_bytes < _SHORTEST_PART_BYTES and slices >= shard.group_size
+        if slice_bytes // batches < _SHORTEST_SLICE_BYTES or (
+            part_bytes // batches < _SHORTEST_PART_BYTES and slices >= shard.group_size
         ):
             return on_whole_slices(shard, op, **arguments)
-        bin_bits = _bin_bits(part_bytes, 8 * call["T"].itemsize)
-        return _by_histograms(shard, advance, count, bin_bits, searches is None, arguments)
+        return in_steps(shard, step, bin_bits, arguments)
 
     op = Op(name, signature, per_shard)
     return op
 
 
-def _advance_signature(statistic: Signature) -> Signature:
-    return dataclasses.replace(
-        statistic,
-        operands=[
+def _step_signature(statistic: Signature) -> Signature:
+    """Each step updates the results in place, since it may write only some of them."""
+    carried = [*(own for own in statistic.results if own.reduced), _STATE]
+    return Signature(
+        [
             *statistic.operands,
-            _STATE,
-            Operand("histograms", np.float64, ("searches", "histogram_words")),
+            Operand("device", np.int64),
+            Operand("totals", np.int64, ("words",), optional=True),
+            *(Operand(f"last_{own.name}", core=own.core, optional=True) for own in carried),
         ],
-        results=[
-            *(result for result in statistic.results if result.reduced),
-            Result("state", np.uint8, _STATE_CORE, reduced=True),
-            Result("busy", bool, ("searches",), reduced=True),
+        [
+            *(own for own in statistic.results if not own.reduced),
+            *(dataclasses.replace(own, updates=f"last_{own.name}") for own in carried),
+            Result("findings", np.int64, ("words",), reduced=True),
+            Result("busy", bool, reduced=True),
         ],
-        parameters={**statistic.parameters, "length": int, "bin_bits": int},
-        workspace=None,
+        statistic.parameters
+        | dict.fromkeys(("length", "devices", "bin_bits", "words", "workspace_bytes"), int),
+        skips_padding=True,
     )
 
 
-def _bin_bits(part_bytes: int, key_bits: int) -> int:
-    """As few passes as two histograms of doubles allow in a quarter of the data's size."""
-    affordable = (part_bytes // 64).bit_length() - 1
-    most = min(max(affordable, _FEWEST_BIN_BITS), _native.constants["most_bin_bits"])
-    return math.ceil(key_bits / math.ceil(key_bits / most))
+def _bin_bits(part_bytes: int, has_many_ranks: bool) -> int:
+    """A histogram may take a quarter of the data's size, and must fit any GPU's shared memory."""
+    affordable = (part_bytes // 32).bit_length() - 1
+    return max(min(affordable, 11 + has_many_ranks), int(_native.constants["fewest_bin_bits"]))
 
 
-def _by_histograms(
-    shard: Shard, advance: Op, searches: int, bin_bits: int, until_done: bool, arguments: Arrays
-) -> Arrays:
-    call, x, axes = shard.call, arguments["x"], arguments["axes"]
+def _sizes(shard: Shard, bin_bits: int, local: Call) -> dict[str, Any]:
+    known, bins = _native.constants, 2**bin_bits
+    words = max(known["first_bin"] + bins, known["first_sum"] + 2 * shard.group_size)
+    solver = known["solver_bytes"] + bins // _BINS_PER_RANK * known["target_bytes"] + 8 * words
+    assert local.signature.workspace
+    share = local.signature.workspace(local) // local.slice_count
+    return {
+        "length": shard.call.slice_length,
+        "devices": shard.group_size,
+        "bin_bits": bin_bits,
+        "words": words,
+        "workspace_bytes": solver + share,
+    }
+
+
+def in_steps(shard: Shard, step: Op, bin_bits: int, arguments: Arrays) -> Arrays:
+    call = shard.call
     # The devices of a group must agree on when to stop, in the slices that are padding too.
-    for name in (own.name for own in call.operands if own.name != "x"):
+    for name in (own.name for own in call.operands if own.core):
         arguments[name] = shard.without_padding(arguments[name], name)
-    arguments |= {"length": call.slice_length, "bin_bits": bin_bits}
-    padding = shard.padding
+    local = Call(call.signature, call.counts, call.parameters, call.signature.flatten(arguments)[0])
+    device = shard.rank_in_group().astype(np.int64).reshape((1,) * len(shard.shape))
+    arguments |= _sizes(shard, bin_bits, local) | shard.padding | {"device": device}
+    unmasked = arguments | {"with_mask": False} if "with_mask" in arguments else arguments
 
-    def one_pass(last: Arrays) -> Arrays:
-        own = _histogram(x=x, state=last["state"], axes=axes, bin_bits=bin_bits, **padding)
-        return advance(**arguments, state=last["state"], histograms=shard.sum(own["histograms"]))
+    def after(last: Arrays, given: Arrays, totals: jax.Array) -> Arrays:
+        carried = {f"last_{name}": last[name] for name in last.keys() - {"findings", "busy"}}
+        return step(**given, **carried, totals=totals)
 
-    shape = *(1 if axis in call.axes else n for axis, n in enumerate(shard.shape)), searches
-    results = advance(
-        **arguments,
-        state=jnp.zeros((*shape, _STATE_CORE[1]), np.uint8),
-        histograms=jnp.zeros((*shape, _histogram_words(bin_bits)), np.float64),
-    )
-    if until_done:
-        results = jax.lax.while_loop(lambda last: last["busy"].any(), one_pass, results)
-    else:
-        passes = math.ceil(8 * x.dtype.itemsize / bin_bits)
-        results = jax.lax.fori_loop(0, passes, lambda _, last: one_pass(last), results)
-    if any(own.name == "mask" for own in call.results):
-        results |= _mask(x=x, state=results["state"], axes=axes)
+    def one_step(last: Arrays) -> Arrays:
+        return after(last, unmasked, shard.sum(last["findings"]))
+
+    results = step(**unmasked)
+    if _SURE_STEPS:
+        results = jax.lax.fori_loop(0, _SURE_STEPS, lambda _, last: one_step(last), results)
+    results = jax.lax.while_loop(lambda last: last["busy"].any(), one_step, results)
+    if arguments.get("with_mask"):
+        results = after(results, arguments, results["findings"])
     return {own.name: results[own.name] for own in call.results}

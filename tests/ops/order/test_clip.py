@@ -11,8 +11,9 @@ from hypothesis.extra import numpy as hnp
 
 import oracles
 import samples
-from checks import assert_clips_alike, assert_matches
-from jax_gpuops import mad_std, sigma_clip
+from checks import assert_clips_alike, assert_matches, temporary_bytes
+from jax_gpuops import mad_std, notnear_center, sigma_clip, sigma_clipped_stats
+from order_oracles import MAD_TO_STD
 
 NAN, INF = float("nan"), float("inf")
 RULES = [
@@ -199,6 +200,55 @@ def test_the_bounds_reproduce_the_mask_and_reruns_agree():
         assert_matches(sigma_clip(wide), sigma_clip(wide))
 
 
+@pytest.mark.parametrize("stdfunc", ["std", "mad_std"])
+def test_thousands_of_rounds_that_each_lose_a_few(stdfunc):
+    """Evenly spaced values end at 1.7321 std and 1.3490 mad_std, so each round cuts both ends."""
+    x = np.random.default_rng(0).permutation(2**17).astype(np.float32)
+    sigma = {"std": 1.732, "mad_std": 1.34893}[stdfunc]
+    values, low, high = np.arange(len(x), dtype=float), 0, len(x)
+    for _ in range(3000):
+        count, middle = high - low, (low + high - 1) / 2
+        deviation = (count / 2 - 1) / 2 + 0.5
+        spread = ((count**2 - 1) / 12) ** 0.5 if stdfunc == "std" else MAD_TO_STD * deviation
+        low, high = np.searchsorted(values, [middle - sigma * spread, middle + sigma * spread])
+    assert 6000 < len(x) - (high - low) < 20_000
+    clipped = sigma_clip(x, sigma, stdfunc=stdfunc, maxiters=3000)
+    assert_matches(clipped.mask, (x < low) | (x >= high))
+
+
+@pytest.mark.parametrize("stdfunc", ["std", "mad_std"])
+@pytest.mark.parametrize("scale", [0.4, 3, 300])
+def test_long_slices_of_detector_counts(scale, stdfunc):
+    """Ties fill the brackets, and sources move the bounds out of them."""
+    sources = np.exp(4 * samples.normal(2**20, seed=1) - 7)
+    x = (1000 + scale * (samples.normal(2**20) + sources)).clip(0, 65535).astype(np.uint16)
+    check(x, stdfunc=stdfunc, maxiters=None)
+
+
+def test_std_ddof_changes_only_the_std():
+    x = np.float32([[1, 2, 4, 9], [5, NAN, NAN, NAN]])
+    plain, corrected = (sigma_clip(x, axis=1, std_ddof=ddof) for ddof in (0, 1))
+    assert_matches(corrected._replace(std=plain.std), plain)
+    assert_matches(corrected.std, np.float32([np.std([1, 2, 4, 9], ddof=1), NAN]))
+
+
+def test_keepdims_gives_bounds_that_broadcast():
+    x = samples.normal((4, 50, 3)) ** 3
+    clipped = sigma_clip(x, axis=1, keepdims=True, maxiters=None)
+    assert {field.shape for field in clipped[1:]} == {(4, 1, 3)}
+    assert_matches(notnear_center(x, clipped.median, 3 * clipped.std), clipped.mask)
+
+
+@pytest.mark.parametrize("shape", [(2**20, 16), (2**12, 2**12), (1, 2**24)], ids=str)
+def test_a_mask_that_nothing_uses_is_not_written(shape):
+    x = jax.ShapeDtypeStruct(shape, np.float32)
+    others = 6 * 4 * shape[0] + (shape[1] > 8192) * 0.13 * 4 * x.size
+    for mean in lambda x: sigma_clip(x, axis=1).mean, lambda x: sigma_clipped_stats(x, axis=1)[0]:
+        assert temporary_bytes(mean, x) < others + x.size / 8
+    x = samples.normal((3, 99)) ** 3
+    assert_matches(jax.jit(lambda x: sigma_clip(x, axis=1)[1:])(x), sigma_clip(x, axis=1)[1:])
+
+
 def test_vmap_over_sigma():
     x, sigmas = samples.normal((40, 3)) ** 3, np.float32([1.5, 3])
     clipped = jax.vmap(lambda sigma: sigma_clip(x, sigma_upper=sigma, axis=0))(sigmas)
@@ -215,6 +265,7 @@ def test_vmap_over_sigma():
         ({"maxiters": -1}, ValueError, "maxiters must not be negative"),
         ({"maxiters": -INF}, TypeError, "maxiters must be None or an integer"),
         ({"maxiters": 2.5}, TypeError, "maxiters must be None or an integer"),
+        ({"std_ddof": -1}, ValueError, "std_ddof must not be negative"),
         ({"cenfunc": np.mean}, ValueError, "cenfunc must be one of 'median', 'mean'"),
         ({"stdfunc": "var"}, ValueError, "stdfunc must be one of 'std', 'mad_std'"),
     ],
@@ -222,3 +273,12 @@ def test_vmap_over_sigma():
 def test_bad_arguments(options, error, message):
     with pytest.raises(error, match=message):
         sigma_clip(np.ones(3), **options)
+
+
+def test_bad_arguments_of_the_stats():
+    with pytest.raises(NotImplementedError, match="grow is not supported"):
+        sigma_clipped_stats(np.ones(3), grow=1.5)
+    with pytest.raises(ValueError, match="mask must broadcast to data's shape"):
+        sigma_clipped_stats(np.ones(3), np.ones(2, bool))
+    with pytest.raises(ValueError, match="mask_value must be a scalar"):
+        sigma_clipped_stats(np.ones(3), mask_value=np.ones(3))

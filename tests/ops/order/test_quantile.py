@@ -1,7 +1,5 @@
 """The values that the quantiles and mad_std give."""
 
-import itertools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -44,6 +42,8 @@ FRACTIONS = [0, 0.03, 0.5, 0.77, 1]
         ([2.0**-149, 3 * 2.0**-149], 0.5, "linear", 2.0**-148),
         ([1, -NAN, 3], 0, "lower", NAN),
         ([], 0.5, "higher", NAN),
+        ([1, 2, 3, 4], 0.25, "hazen", 1.5),
+        ([1, 2, 3, 4], 0.5, "averaged_inverted_cdf", 2.5),
     ],
 )
 def test_edges(a, q, method, expected):
@@ -170,8 +170,34 @@ def test_ranks_beside_heavy_ties(between):
     check_all(a, q=(ties + np.arange(-2, between + 1, 0.5)) / (len(a) - 1))
 
 
-def test_many_quantiles():
-    check_all(samples.normal(2**19), q=np.linspace(0, 1, 19))
+@pytest.mark.vectorized
+@pytest.mark.parametrize("count", [3, 12, 13, 17, 101, 600, 3100])
+@pytest.mark.parametrize("length", [77, 5001, 2**19 + 3])
+def test_many_quantiles(length, count):
+    """In any order, and with repeats. These counts reach each way of finding them."""
+    q = np.random.default_rng(0).integers(0, 2001, count) / 2000
+    names = "normal", "few values", "mostly NaN"
+    a = np.stack([samples.distributed(name, length) for name in names])
+    assert_matches(nanquantile(a, q, 1), oracles.nanquantile(a, q, 1))
+
+
+@pytest.mark.usefixtures("x64")
+@pytest.mark.parametrize("count", [40, 1000])
+@pytest.mark.parametrize("dtype", samples.DTYPES, ids=str)
+def test_many_quantiles_of_any_bits(dtype, count):
+    """XLA sorts for the larger count, from keys that Python makes."""
+    a = np.resize(np.random.default_rng(0).permutation(samples.any_bits(dtype, 70_000)), 70_001)
+    q = np.linspace(0, 1, count)
+    for options in {}, {"absolute": True, "where": samples.normal(len(a)) > -1}:
+        actual = nanquantile(a, q, method="nearest", **options)
+        assert_matches(actual, oracles.nanquantile(a, q, method="nearest", **options))
+
+
+def test_sorting_serves_any_axes_under_vmap():
+    a, q = samples.normal((2, 9, 3, 11)), np.linspace(0, 1, 4000)
+    where = samples.normal(11) > -1
+    actual = jax.vmap(lambda a: quantile(a, q, (0, 2), where=where), out_axes=1)(a)
+    assert_matches(actual, oracles.quantile(a, q, (1, 3), where=where))
 
 
 @pytest.mark.parametrize("shape", [(5, 3, 7), (30, 3, 41), (401, 3, 701)], ids=str)
@@ -232,49 +258,6 @@ def test_a_float32_q_is_read_as_a_decimal_of_up_to_six_digits():
         assert listed.tolist() == quantile(ends, [np.float32(0.9), 0.25]).tolist() == [0.9, 0.25]
 
 
-def test_gradients():
-    def gradient(op, a, *arguments):
-        return jax.grad(op)(np.float32(a), *arguments).tolist()
-
-    assert gradient(quantile, [9, 1, 5], 0.625) == [0.25, 0, 0.75]
-    assert gradient(median, [2, 7, 2, 2, 2, 1, 9]) == [0.25, 0, 0.25, 0.25, 0.25, 0, 0]
-    assert gradient(median, [0.0, -0.0, 1]) == [0.5, 0.5, 0]
-    assert gradient(median, [1e-40, 2e-40, 3e-40]) == [0, 1, 0]
-    assert gradient(nanmedian, [NAN, 1, 3]) == [0, 0.5, 0.5]
-    assert gradient(median, [NAN, 1, 3]) == [0, 0, 0]
-    assert gradient(median, [np.uint32(2**31 - 1).view(np.float32), 1, 3]) == [0, 0, 0]
-    assert jax.grad(percentile, 1)(np.array([0, 100, 400]), 75.0) == 6
-
-
-def test_an_element_with_no_share_passes_on_no_tangent():
-    a, tangent = np.float32([1, 2, 3]), np.float32([NAN, 5, NAN])
-    assert jax.jvp(median, [a], [tangent])[1] == 5
-    a[2] = INF
-    assert jax.jit(lambda q: jax.jvp(lambda a: quantile(a, q), [a], [tangent])[1])(0.5) == 5
-
-
-def test_higher_derivatives():
-    a = np.float32([1, 4, 9])
-    assert_matches(jax.hessian(lambda a: median(a) ** 2)(a), np.diag(np.float32([0, 2, 0])))
-    assert jax.grad(jax.grad(jax.grad(lambda s: median(s * a) ** 3)))(1.0) == 6 * 4**3
-    assert jax.grad(jax.grad(lambda q: quantile(a, q) ** 2))(0.75) == 2 * 10**2
-
-
-@pytest.mark.parametrize("q", [50.0, 75.0], ids=["on an element", "between two"])
-def test_mixed_derivatives_in_a_and_q(q):
-    a, expected = np.float32([9, NAN, 1, 4]), np.float32([0.02, 0, 0, -0.02])
-    for outer, inner in itertools.product([jax.jacfwd, jax.jacrev], repeat=2):
-        for first in 0, 1:
-            assert_matches(outer(inner(nanpercentile, first), 1 - first)(a, q), expected)
-
-
-@pytest.mark.parametrize("dtype", [np.float16, jnp.bfloat16])
-def test_gradients_of_narrow_floats(dtype):
-    a = np.array([1, 2, 4, 9, 20], dtype)
-    assert_matches(jax.grad(median)(a), np.array([0, 0, 1, 0, 0], dtype))
-    assert_matches(jax.grad(mad_std)(a), (np.array([-1, 0, 1, 0, 0]) * 1.4826).astype(dtype))
-
-
 @pytest.mark.parametrize(
     ("shape", "axis"), [((2**26,), None), ((16, 2**22), 0), ((2**20, 64), 0), ((64, 2**20), 1)]
 )
@@ -298,7 +281,7 @@ def test_export_with_symbolic_shapes():
         (lambda a: percentile(a, -1), ValueError, "between 0 and 100"),
         (lambda a: quantile(a, np.eye(2)), ValueError, "q must be a scalar or have one dimension"),
         (lambda a: quantile(a, "half"), TypeError, "q must have dtype"),
-        (lambda a: quantile(a, 0, method="hazen"), ValueError, "method must be one of 'linear'"),
+        (lambda a: quantile(a, 0, method="mean"), ValueError, "method must be one of 'linear'"),
         (lambda a: quantile(a[:0], 0, method="lower"), ValueError, "a has empty slices"),
         (lambda a: median(a, 1), ValueError, "axis 1 is out of range"),
         (lambda a: mad_std(a > 0), TypeError, "a must have dtype"),

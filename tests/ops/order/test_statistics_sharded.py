@@ -9,7 +9,7 @@ import oracles
 import samples
 from cases import DEVICES, HISTOGRAMS
 from checks import assert_clips_alike, assert_matches, assert_never_gathered, collective_count
-from jax_gpuops import mad_std, median, nanquantile, sigma_clip
+from jax_gpuops import mad_std, median, nanquantile, quantile, sigma_clip
 from jax_gpuops._testing.meshes import plane
 from jax_gpuops._testing.programs import collective_sizes, kernel_inputs
 from meshes import line, put, shard_size
@@ -38,6 +38,47 @@ def test_a_long_sharded_axis_exchanges_only_histograms(name):
     compiled, clipped = compile_and_check(data, x, None, maxiters=None)
     assert_never_gathered(compiled, shard_size(x), HISTOGRAMS)
     assert clipped.mask.sharding.is_equivalent_to(x.sharding, 1)
+
+
+@pytest.mark.parametrize("name", ["normal", "few values", "sorted", "skewed"])
+def test_shards_agree_on_a_sampled_bracket(name):
+    data = samples.distributed(name, 2**22)
+    x = put(data, line("explicit"), P("a"))
+    compiled, _ = compile_and_check(data, x, None, stdfunc="mad_std")
+    assert_never_gathered(compiled, shard_size(x), HISTOGRAMS)
+
+
+def test_many_quantiles_exchange_only_histograms():
+    data, q = samples.normal(2**20), np.linspace(0, 1, 1000)
+    x = put(data, line("explicit"), P("a"))
+    compiled = jax.jit(lambda x: quantile(x, q)).lower(x).compile()
+    assert_matches(compiled(x), oracles.quantile(data, q))
+    assert_never_gathered(compiled, shard_size(x), HISTOGRAMS)
+
+
+@pytest.mark.parametrize("length", [2**17, 5 * DEVICES])
+def test_weights_give_the_same_bits_on_any_sharding(length):
+    """Each q lies within rounding of a step of the cumulative weights."""
+    data, weights = np.arange(length, dtype=np.float32), np.exp(9 * samples.normal(length))
+    q = (weights.cumsum(dtype=float) / weights.sum(dtype=float))[:: length // 20].clip(0, 1)
+    weighted = jax.jit(lambda a, w: quantile(a, q, method="inverted_cdf", weights=w))
+    order = np.random.default_rng(0).permutation(length)
+    shuffled = (put(each[order], line("explicit"), P("a")) for each in (data, weights))
+    assert_matches(weighted(*shuffled), jax.device_get(weighted(data, weights)))
+
+
+@pytest.mark.parametrize("spec", [P("a"), P(None, "a")], ids=["frames", "rows"])
+@pytest.mark.parametrize("axis", [None, 0])
+def test_one_bad_pixel_map_for_a_sharded_stack(axis, spec):
+    data = (1000 + 9 * samples.normal((2 * DEVICES, 8 * DEVICES, 600)) ** 3).astype(np.uint16)
+    good, mesh = samples.normal(data.shape[1:], seed=1) > -2, line("explicit")
+    x = put(data, mesh, spec)
+    clip = jax.jit(lambda x, good: sigma_clip(x, axis=axis, where=good))
+    compiled = clip.lower(x, put(good, mesh, P())).compile()
+    pixels = np.s_[..., :3] if axis == 0 else ...
+    expected = oracles.sigma_clip(data[pixels], axis=axis, where=good[pixels])
+    assert_clips_alike([each[pixels] for each in compiled(x, put(good, mesh, P()))], expected)
+    assert max(collective_sizes(compiled), default=0) <= 1.1 * shard_size(x)
 
 
 @pytest.mark.usefixtures("x64")
@@ -119,13 +160,14 @@ def test_vmap_exchanges_along_the_mapped_dimension():
 
 
 @pytest.mark.parametrize("kind", ["auto", "explicit"])
-def test_the_gradient_gathers_nothing(kind):
+@pytest.mark.parametrize("count", [1, 9])
+def test_the_gradient_gathers_nothing(kind, count):
     data = samples.normal(2**16)
     mesh = line(kind)
     x = put(data, mesh, P("a"))
     expected = np.zeros_like(data)
-    expected[np.argsort(data)[2**15 - 1 : 2**15 + 1]] = 0.5
+    expected[np.argsort(data)[2**15 - 1 : 2**15 + 1]] = count / 2
     with jax.set_mesh(mesh):
-        compiled = jax.jit(jax.grad(median)).lower(x).compile()
+        compiled = jax.jit(jax.grad(lambda x: quantile(x, [0.5] * count).sum())).lower(x).compile()
         assert_matches(compiled(x), expected)
     assert_never_gathered(compiled, shard_size(x), HISTOGRAMS)

@@ -12,135 +12,167 @@ namespace {
 
 // Separate sums, which a vector can hold without changing the order of any of them.
 constexpr int kSums = 16;
+constexpr uint8_t kChosen = 1, kSummed = 2;
 
-template <class Bits, class Key>
-void offsets_as(DType type, Ordering ordering, const Key* keys, int64_t count,
-                double* __restrict offsets) {
-  for (int64_t i = 0; i < count; ++i) {
-    const double offset = KeyCodec::value_as<Bits>(type, keys[i]) - ordering.center;
-    offsets[i] = ordering.keeps(keys[i]) ? offset : 0;
-  }
-}
+// A byte for each key of a block, and room to read eight at a time.
+using Flags = uint8_t[kKeyBlock + 8];
 
-template <class Key>
-void offsets_from_center(DType type, Ordering ordering, const Key* keys, int64_t count,
-                         double* offsets) {
-  if (type == kFloat32) return offsets_as<uint32_t>(kFloat32, ordering, keys, count, offsets);
-  with_width(type, [&]<class Bits>(Bits) {
-    if constexpr (sizeof(Bits) <= sizeof(Key)) {
-      offsets_as<Bits>(type, ordering, keys, count, offsets);
-    }
-  });
-}
-
-template <class Key, class Test>
-int64_t count_where(const Key* keys, int64_t count, Test test) {
-  Key found = 0;
-  for (int64_t i = 0; i < count; ++i) found += test(keys[i]);
-  return found;
-}
-
-// Calls `visit(i)` for each key in the window. Few are, as a rule, so it looks at eight at once.
-template <class Key, class Visit>
-void for_each_inside(const Key* keys, int64_t count, KeyRange window, Visit visit) {
-  const auto low = static_cast<Key>(window.low);
-  const auto span = static_cast<Key>(window.high - window.low);
-  alignas(64) uint8_t inside[kKeyBlock + 8];
-  for (int64_t i = 0; i < count; ++i) inside[i] = static_cast<Key>(keys[i] - low) <= span;
-  std::memset(inside + count, 0, 8);
+// Calls `visit(i)` for each key that is chosen. Few are, as a rule, so it looks at eight at once.
+template <class Visit>
+void for_each_chosen(Flags& flags, int64_t count, Visit visit) {
+  std::memset(flags + count, 0, 8);
   for (int64_t first = 0; first < count; first += 8) {
     uint64_t eight = 0;
-    std::memcpy(&eight, inside + first, 8);
-    for (; eight != 0; eight &= eight - 1) visit(first + std::countr_zero(eight) / 8);
+    std::memcpy(&eight, flags + first, 8);
+    for (eight &= kChosen * 0x0101010101010101; eight != 0; eight &= eight - 1) {
+      visit(first + std::countr_zero(eight) / 8);
+    }
   }
+}
+
+// Flips `bits` in the flags of the keys above `cut`, and returns their number.
+template <class Key>
+int64_t flip_above(const Key* keys, int64_t count, Key cut, uint8_t bits,
+                   uint8_t* __restrict flags) {
+  Key above = 0;
+  if (bits == 0) {
+    for (int64_t i = 0; i < count; ++i) above += keys[i] > cut;
+    return above;
+  }
+  uint16_t narrow = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    const uint8_t is_above = keys[i] > cut;
+    narrow += is_above;
+    flags[i] ^= -is_above & bits;
+  }
+  return narrow;
 }
 
 }  // namespace
 
-// Calls `body(ordered)` with the keys in this pass's ordering.
 template <class Key>
-template <class Body>
-void BlockPass<Key>::in_order(const Key* keys, int64_t count, Body body) const {
-  if (!ordering_.by_deviation) return vectorized([&] { body(keys); });
-  alignas(64) uint64_t deviations[kKeyBlock];
-  for (int64_t i = 0; i < count; ++i) deviations[i] = ordering_.deviation(codec_, keys[i]);
-  vectorized([&] { body(static_cast<const uint64_t*>(deviations)); });
-}
-
-template <class Key>
-int64_t BlockPass<Key>::below_last_key(const Key* keys, int64_t count) const {
-  const auto last = static_cast<Key>(codec_.last_key());
-  int64_t found = 0;
-  vectorized([&] { found = count_where(keys, count, [last](Key key) { return key != last; }); });
-  return found;
-}
-
-template <class Key>
-void BlockPass<Key>::add_to_bins(const Key* keys, int64_t count, const Search& search, int bin_bits,
-                                 int64_t* bins) const {
-  const int shift = search.shift(bin_bits);
-  const KeyRange window{search.low, search.high};
-  in_order(keys, count, [=](const auto* ordered) {
-    for_each_inside(ordered, count, window,
-                    [=](int64_t i) { ++bins[(ordered[i] - window.low) >> shift]; });
-  });
-}
-
-template <class Key>
-void BlockPass<Key>::add_to_sides(const Key* keys, int64_t count, const Search& search,
-                                  Sides& sides) const {
-  in_order(keys, count, [&]<class Ordered>(const Ordered* ordered) {
-    const auto split = static_cast<Ordered>(search.high);
-    Ordered before = 0;
-    Ordered after = ~Ordered{0};
-    for (int64_t i = 0; i < count; ++i) {
-      const Ordered beyond = Ordered{0} - (ordered[i] > split);
-      before = std::max<Ordered>(before, ordered[i] & ~beyond);
-      after = std::min<Ordered>(after, ordered[i] | ~beyond);
-    }
-    sides = {std::max<uint64_t>(sides.before, before), std::min<uint64_t>(sides.after, after)};
-  });
-}
-
-template <class Key>
-void BlockPass<Key>::add_to_store(const Key* keys, int64_t count, KeyRange bracket,
-                                  Store<Key>& store) const {
-  in_order(keys, count, [&]<class Ordered>(const Ordered* ordered) {
-    Store<Key> own = store;
-    const auto low = static_cast<Ordered>(bracket.low);
-    own.below += count_where(ordered, count, [low](Ordered key) { return key < low; });
-    for_each_inside(ordered, count, bracket, [&](int64_t i) {
-      if (own.inside < own.capacity) own.keys[own.inside] = keys[i];
-      ++own.inside;
-    });
-    store = own;
-  });
-}
-
-template <class Key>
-Moments BlockPass<Key>::moments(const Key* keys, int64_t count) const {
-  Moments total{};
-  vectorized([&, ordering = ordering_] {
-    alignas(64) double offsets[kKeyBlock];
-    offsets_from_center(codec_.type(), ordering, keys, count, offsets);
-    std::fill(offsets + count, offsets + round_up<int64_t>(count, kSums), 0);
-    double sums[kSums] = {};
-    double squares[kSums] = {};
-    for (int64_t first = 0; first < count; first += kSums) {
-      for (int i = 0; i < kSums; ++i) {
-        sums[i] += offsets[first + i];
-        squares[i] += offsets[first + i] * offsets[first + i];
+void BlockPass<Key>::add(const Key* keys, const double* weights, int64_t count) const {
+  findings.counts[Counts::kElements] += count;
+  if (pass.kind == Pass::Kind::kWeigh) return add_to_bound(keys, weights, count);
+  if (pass.kind == Pass::Kind::kPartition) return vectorized([&] { add_to_segments(keys, count); });
+  if (pass.kind == Pass::Kind::kMoments) return vectorized([&] { add_to_moments(keys, count); });
+  if (!pass.ordering.by_deviation) {
+    return vectorized([&] { add_to_windows(keys, keys, weights, count); });
+  }
+  vectorized([&, ordering = pass.ordering] {
+    alignas(64) uint64_t deviations[kKeyBlock];
+    codec.template with_values<Key>([&](auto value) {
+      for (int64_t i = 0; i < count; ++i) {
+        deviations[i] = ordering.deviation_of(keys[i], value(keys[i]));
       }
-    }
-    const auto low = static_cast<Key>(ordering.kept.low);
-    total.below = count_where(keys, count, [low](Key key) { return key < low; });
-    total.count = count_where(keys, count, [ordering](Key key) { return ordering.keeps(key); });
-    for (int i = 0; i < kSums; ++i) total = total + Moments{0, 0, sums[i], squares[i]};
+    });
+    add_to_windows(keys, deviations, nullptr, count);
   });
-  return total;
 }
 
-template class BlockPass<uint32_t>;
-template class BlockPass<uint64_t>;
+template <class Key>
+template <class Ordered>
+void BlockPass<Key>::add_to_windows(const Key* keys, const Ordered* ordered, const double* weights,
+                                    int64_t count) const {
+  const Windows own = windows;
+  const auto low = static_cast<Ordered>(own.hull().low);
+  const auto span = static_cast<Ordered>(own.hull().high - low);
+  int64_t* const bins = findings.counts.data() + Counts::kFirst;
+  alignas(64) Flags flags;
+  for (int64_t i = 0; i < count; ++i) flags[i] = static_cast<Ordered>(ordered[i] - low) <= span;
+  const bool only_counts = pass.kind == Pass::Kind::kHistogram && !pass.copies && !weights;
+  if (only_counts && own.count == 1) {
+    return for_each_chosen(flags, count, [=](int64_t i) { ++bins[(ordered[i] - low) >> own.shift]; });
+  }
+  // A level at a time, so that the look-ups of many keys overlap.
+  int chosen[kKeyBlock];
+  int nodes[kKeyBlock];
+  int size = 0;
+  for_each_chosen(flags, count, [&](int64_t i) { chosen[size++] = static_cast<int>(i); });
+  std::fill_n(nodes, size, 1);
+  for (int level = 0; level < own.height; ++level) {
+    for (int j = 0; j < size; ++j) nodes[j] = own.descend(nodes[j], ordered[chosen[j]]);
+  }
+  for (int j = 0; j < size; ++j) {
+    const int i = chosen[j];
+    const int bin = own.bin_at_leaf(nodes[j], ordered[i]);
+    if (bin < 0) continue;
+    if (pass.kind == Pass::Kind::kGather) {
+      findings.gathered.push_back(ordered[i]);
+    } else {
+      bins[bin] += weights == nullptr ? 1 : static_cast<int64_t>(pass.unit.count(weights[i]));
+      if (pass.copies) candidates.add(keys[i]);
+    }
+  }
+}
+
+template <class Key>
+void BlockPass<Key>::add_to_segments(const Key* keys, int64_t count) const {
+  const auto flag_of = [&](int segment) -> uint8_t {
+    return (partition.copied() >> segment & 1) * kChosen |
+           (partition.summed() >> segment & 1) * kSummed;
+  };
+  alignas(64) Flags flags;
+  std::memset(flags, flag_of(0), count);
+  for (int i = 0; i < partition.cuts(); ++i) {
+    findings.counts[Counts::kFirst + i] += flip_above<Key>(
+        keys, count, partition.last_key_before_cut(i), flag_of(i) ^ flag_of(i + 1), flags);
+  }
+  if (partition.summed() != 0) add_to_sums(keys, flags, count);
+  CandidateBuffer<Key> own = candidates;
+  for_each_chosen(flags, count, [&](int64_t i) { own.add(keys[i]); });
+  candidates = own;
+}
+
+template <class Key>
+void BlockPass<Key>::add_to_moments(const Key* keys, int64_t count) const {
+  const Ordering ordering = pass.ordering;
+  alignas(64) Flags flags;
+  Key below = 0;
+  Key kept = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    below += keys[i] < static_cast<Key>(ordering.kept.low);
+    kept += ordering.keeps(keys[i]);
+    flags[i] = ordering.keeps(keys[i]) * kSummed;
+  }
+  findings.counts[Counts::kBelow] += below;
+  findings.counts[Counts::kKept] += kept;
+  add_to_sums(keys, flags, count);
+}
+
+template <class Key>
+void BlockPass<Key>::add_to_sums(const Key* keys, const uint8_t* flags, int64_t count) const {
+  alignas(64) double offsets[kKeyBlock];
+  codec.template with_values<Key>([&, center = pass.ordering.center](auto value) {
+    for (int64_t i = 0; i < count; ++i) {
+      const double offset = value(keys[i]) - center;
+      offsets[i] = flags[i] & kSummed ? offset : 0;
+    }
+  });
+  std::fill(offsets + count, offsets + round_up<int64_t>(count, kSums), 0);
+  double sums[kSums] = {};
+  double squares[kSums] = {};
+  for (int64_t first = 0; first < count; first += kSums) {
+    for (int i = 0; i < kSums; ++i) {
+      sums[i] += offsets[first + i];
+      squares[i] += offsets[first + i] * offsets[first + i];
+    }
+  }
+  Sums total{};
+  for (int i = 0; i < kSums; ++i) total = total + Sums{sums[i], squares[i]};
+  findings.sums = findings.sums + total;
+}
+
+template <class Key>
+void BlockPass<Key>::add_to_bound(const Key* keys, const double* weights, int64_t count) const {
+  WeightTally tally;
+  for (int64_t i = 0; i < count; ++i) {
+    if (keys[i] <= codec.numbers().high) tally.add(weights[i]);
+  }
+  tally.report([&](int index, uint64_t amount) { findings.counts[index] += amount; });
+}
+
+template struct BlockPass<uint32_t>;
+template struct BlockPass<uint64_t>;
 
 }  // namespace gpuops::cpu

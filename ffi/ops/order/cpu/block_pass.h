@@ -1,47 +1,62 @@
-// What a pass does with one block of at most kKeyBlock keys.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <vector>
 
-#include "ops/order/moments.h"
-#include "ops/order/ordering.h"
-#include "ops/order/search.h"
+#include "ops/order/partition.h"
+#include "ops/order/pass.h"
+#include "ops/order/selection.h"
 
 namespace gpuops::cpu {
 
-// The keys on either side of a search's split.
-struct Sides {
-  uint64_t before = 0;
-  uint64_t after = ~uint64_t{0};
-};
-
-// The counts of one part of a slice for one bracket. Keys beyond `capacity` are not stored.
+// The candidates of one part of a slice. Keys beyond `capacity` are counted, but not kept.
 template <class Key>
-struct Store {
+struct CandidateBuffer {
   Key* keys = nullptr;
   int64_t capacity = 0;
-  int64_t below = 0;
-  int64_t inside = 0;
+  int64_t size = 0;
+
+  void add(Key key) {
+    if (size < capacity) keys[size] = key;
+    ++size;
+  }
 };
 
-template <class Key>
-class BlockPass {
- public:
-  BlockPass(const KeyCodec& codec, const Ordering& ordering) : codec_(codec), ordering_(ordering) {}
+// What one part of a slice adds to the findings of a pass.
+struct PartFindings {
+  std::vector<int64_t> counts;
+  std::vector<uint64_t> gathered;
+  Sums sums;
 
-  int64_t below_last_key(const Key* keys, int64_t count) const;
-  void add_to_bins(const Key* keys, int64_t count, const Search& search, int bin_bits,
-                   int64_t* bins) const;
-  void add_to_sides(const Key* keys, int64_t count, const Search& search, Sides& sides) const;
-  void add_to_store(const Key* keys, int64_t count, KeyRange bracket, Store<Key>& store) const;
-  Moments moments(const Key* keys, int64_t count) const;
+  void reset(const Pass& pass) {
+    counts.assign(pass.counts, 0);
+    gathered.clear();
+    sums = {};
+  }
+};
+
+// What a pass does with one block of at most kKeyBlock keys.
+template <class Key>
+struct BlockPass {
+  const KeyCodec& codec;
+  const Pass& pass;
+  Windows windows;
+  const Partition& partition;
+  PartFindings& findings;
+  CandidateBuffer<Key>& candidates;
+
+  // `weights` is null unless the statistic has some.
+  void add(const Key* keys, const double* weights, int64_t count) const;
 
  private:
-  template <class Body>
-  void in_order(const Key* keys, int64_t count, Body body) const;
-
-  KeyCodec codec_;
-  Ordering ordering_;
+  template <class Ordered>
+  void add_to_windows(const Key* keys, const Ordered* ordered, const double* weights,
+                      int64_t count) const;
+  void add_to_segments(const Key* keys, int64_t count) const;
+  void add_to_moments(const Key* keys, int64_t count) const;
+  void add_to_bound(const Key* keys, const double* weights, int64_t count) const;
+  void add_to_sums(const Key* keys, const uint8_t* flags, int64_t count) const;
 };
 
 }  // namespace gpuops::cpu

@@ -2,212 +2,190 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <functional>
 #include <mutex>
-#include <numeric>
 #include <span>
 #include <vector>
 
 #include "ops/order/cpu/block_pass.h"
 #include "ops/order/cpu/reader.h"
-#include "ops/order/solver.h"
+#include "ops/order/search.h"
 #include "runtime/cpu/parallel.h"
 
 namespace gpuops::cpu {
 
-// The Solver's executor on the CPU. One thread keeps the state, and the pool's threads share each
-// pass if the slice has several parts.
-template <class Key>
-class Executor {
+// A team of one thread.
+class Alone {
  public:
-  using State = SelectState<8>;
+  static constexpr int kMostChunks = 512;
 
-  Executor(const ThreadPool& pool, const Slices& slices, int64_t tasks_per_slice)
-      : pool_(pool),
-        slices_(slices),
-        sample_sizes_(slices.length, std::min<int64_t>(tasks_per_slice, State::kMostBrackets)),
-        parts_(slices.length, Parts::kMost),
-        bin_bits_(slices.length > kLongestStaged ? 11 : 8),
-        staged_(slices.length <= kLongestStaged ? slices.length : 0),
-        stores_(parts_.count() * State::kMostBrackets) {}
-
-  // Turns to a slice. Its stores take up `candidates`.
-  void take(int64_t slice, std::span<Key> candidates) {
-    slice_ = slice;
-    candidates_ = candidates;
-    const int64_t size = sample_sizes_.within(static_cast<int64_t>(candidates.size()));
-    sample_size_ = size - size % parts_.count();
-    vectorized([&] { reader().read(0, static_cast<int64_t>(staged_.size()), staged_.data()); });
-  }
-
-  State& state() { return state_; }
-  bool answers() const { return true; }
-  int windows() const { return kWindows; }
-  int64_t sample_size() const { return sample_size_; }
+  explicit Alone(uint64_t* chunk_ends) : chunk_ends_(chunk_ends) {}
 
   template <class Body>
-  void each(int count, Body body) {
+  void each(int count, Body body) const {
     for (int i = 0; i < count; ++i) body(i);
   }
 
-  void draw_sample() {
-    const int64_t share = sample_size_ / parts_.count();
-    const int64_t stretch = slices_.length / sample_size_;
-    const SliceReader<Key> slice = reader();
-    for_each_part([&](int64_t part) {
-      for (int64_t j = part * share; j < (part + 1) * share; ++j) {
-        candidates_[j] = slice.key(sampled_index(j, stretch));
-      }
-      store(part, 0) = {&candidates_[part * share], share, 0, share};
-    });
-    state_.below_last_key =
-        sample_size_ -
-        std::count(&candidates_[0], &candidates_[0] + sample_size_, slices_.codec.last_key());
+  static void sort(uint64_t* keys, int count) { std::sort(keys, keys + count); }
+  static int chunks(int bins) { return std::clamp(bins / 16, 1, kMostChunks); }
+
+  template <class SizeOf>
+  const uint64_t* accumulate(int chunks, bool, SizeOf size_of) const {
+    uint64_t total = 0;
+    for (int i = 0; i < chunks; ++i) chunk_ends_[i] = total += size_of(i);
+    return chunk_ends_;
   }
 
-  void filter(const Ordering& ordering, int count) {
-    const BlockPass<Key> pass(slices_.codec, ordering);
-    const auto capacity =
-        static_cast<int64_t>(candidates_.size()) / parts_.count() / std::max(count, 1);
-    int64_t numbers[Parts::kMost] = {};
-    for_each_part([&](int64_t part) {
-      for (int i = 0; i < count; ++i) {
-        store(part, i) = {candidates_.data() + (part * count + i) * capacity, capacity, 0, 0};
+ private:
+  uint64_t* chunk_ends_;
+};
+
+// Runs a Solver's passes on the CPU. A slice's blocks go to its *parts* in turn, and the pool's
+// threads share those. Their number depends on the length alone, and so do the sums.
+template <class Key>
+class Executor {
+ public:
+  static int64_t parts(int64_t length) { return std::clamp<int64_t>(length >> 18, 1, kMostParts); }
+
+  // `stages` tells whether a copy of the keys would serve more than one pass.
+  Executor(const ThreadPool& pool, const Slices& slices, const Budget& budget, Search<true>& search,
+           bool stages)
+      : pool_(pool),
+        slices_(slices),
+        budget_(budget),
+        search_(search),
+        parts_(parts(slices.length)),
+        stages_(stages && slices.length <= kLongestStaged && !slices.weights.exists) {}
+
+  // Turns to a slice. `memory` has the size of each part's candidate buffer, and then the buffers.
+  void take(int64_t slice, std::span<int64_t> memory) {
+    slice_ = slice;
+    sizes_ = memory.data();
+    const int64_t words = std::max<int64_t>(std::ssize(memory) / parts_ - 1, 0);
+    capacity_ = words * static_cast<int64_t>(sizeof(int64_t) / sizeof(Key));
+    if (!stages_) return;
+    staged_.resize(slices_.length);
+    int64_t size = 0;
+    vectorized([&] {
+      for (int64_t first = 0; first < slices_.length; first += kKeyBlock) {
+        size += reader().read(first, block_size(first), staged_.data() + size);
       }
-      for_each_block(part, Search::kWholeSlice, [&](const Key* keys, int64_t length) {
-        numbers[part] += pass.below_last_key(keys, length);
-        for (int i = 0; i < count; ++i) {
-          const Bracket& bracket = state_.brackets[i];
-          pass.add_to_store(keys, length, {bracket.low, bracket.high}, store(part, i));
+    });
+    staged_.resize(size);
+  }
+
+  Alone team() { return Alone(chunk_ends_); }
+  void settle() const {}
+
+  template <bool>
+  Findings run_pass() {
+    total_.reset(search_.pass);
+    if (parts_ == 1) {
+      run_part(0, total_);
+    } else {
+      run_parts();
+    }
+    std::ranges::copy(total_.gathered, search_.selection.table());
+    total_.counts[Counts::kGathered] = std::ssize(total_.gathered);
+    return {{total_.counts.data(), true}, total_.sums};
+  }
+
+  void write_mask(KeyRange kept, uint8_t* mask) const {
+    const SliceReader<Key> slice = reader();
+    parallel_for(pool_, slices_.length, 128 * kKeyBlock, [&](int64_t begin, int64_t end) {
+      vectorized([&] {
+        for (int64_t first = begin; first < end; first += kKeyBlock) {
+          slice.write_mask(first, block_size(first), kept, mask);
         }
       });
-    });
-    state_.below_last_key = std::accumulate(numbers, numbers + parts_.count(), int64_t{0});
-    for (int i = 0; i < count; ++i) {
-      Bracket& bracket = state_.brackets[i];
-      bracket.is_stored = true;
-      for (int64_t part = 0; part < parts_.count(); ++part) {
-        bracket.below += store(part, i).below;
-        bracket.inside += store(part, i).inside;
-        bracket.is_stored &= store(part, i).inside <= capacity;
-      }
-    }
-  }
-
-  void refine(const Ordering& ordering, Search* searches, int count) {
-    total_.reset(count << bin_bits_);
-    std::mutex mutex;
-    for_each_part([&](int64_t part) {
-      if (parts_.count() == 1) return count_part(ordering, searches, count, part, total_);
-      Findings own;
-      own.reset(count << bin_bits_);
-      count_part(ordering, searches, count, part, own);
-      const std::scoped_lock lock(mutex);
-      total_.add(own);
-    });
-    for (int i = 0; i < count; ++i) {
-      if (searches[i].stage == Search::Stage::kSplit) {
-        searches[i].split(total_.sides[i].before, total_.sides[i].after);
-      } else if (!searches[i].is_done()) {
-        searches[i].narrow(bin_bits_, &total_.bins[i << bin_bits_], true);
-      }
-    }
-  }
-
-  Moments moments(const Ordering& ordering) {
-    const BlockPass<Key> pass(slices_.codec, ordering);
-    Moments of_part[Parts::kMost];
-    for_each_part([&](int64_t part) {
-      Moments sums{};
-      for_each_block(part, Search::kWholeSlice, [&](const Key* keys, int64_t length) {
-        sums = sums + pass.moments(keys, length);
-      });
-      of_part[part] = sums;
-    });
-    return std::accumulate(of_part, of_part + parts_.count(), Moments{});
-  }
-
-  void write_mask(uint8_t* mask) {
-    for_each_part([&](int64_t part) {
-      reader().write_mask(parts_.begin(part), parts_.end(part), state_.clipper.kept(), mask);
     });
   }
 
  private:
-  static constexpr int kWindows = 2 * State::kMostBrackets;
+  static constexpr int64_t kMostParts = 64;
   static constexpr int64_t kLongestStaged = int64_t{1} << 16;
 
-  struct Findings {
-    std::vector<int64_t> bins;
-    Sides sides[kWindows];
-
-    void reset(int bin_count) {
-      bins.assign(bin_count, 0);
-      std::ranges::fill(sides, Sides{});
-    }
-
-    void add(const Findings& other) {
-      std::ranges::transform(bins, other.bins, bins.begin(), std::plus<>());
-      std::ranges::transform(sides, other.sides, sides, [](Sides a, Sides b) {
-        return Sides{std::max(a.before, b.before), std::min(a.after, b.after)};
-      });
-    }
-  };
-
   SliceReader<Key> reader() const { return {slices_, slice_}; }
+  int64_t block_size(int64_t first) const { return std::min(kKeyBlock, slices_.length - first); }
 
-  Store<Key>& store(int64_t part, int index) {
-    return stores_[part * State::kMostBrackets + index];
+  void run_parts() {
+    Sums sums[kMostParts];
+    std::mutex mutex;
+    parallel_for(pool_, parts_, 1, [&](int64_t part, int64_t) {
+      PartFindings own;
+      own.reset(search_.pass);
+      run_part(part, own);
+      sums[part] = own.sums;
+      const std::scoped_lock lock(mutex);
+      std::ranges::transform(total_.counts, own.counts, total_.counts.begin(), std::plus<>());
+      total_.gathered.insert(total_.gathered.end(), own.gathered.begin(), own.gathered.end());
+    });
+    for (int64_t part = 0; part < parts_; ++part) total_.sums = total_.sums + sums[part];
   }
 
-  template <class Body>
-  void for_each_part(Body body) {
-    if (parts_.count() == 1) return body(0);
-    parallel_for(pool_, parts_.count(), 1, [&](int64_t part, int64_t) { body(part); });
-  }
-
-  template <class Visit>
-  void for_each_block(int64_t part, int source, Visit visit) {
-    if (source == Search::kWholeSlice && staged_.empty()) {
-      return reader().for_each_block(parts_.begin(part), parts_.end(part), visit);
+  void run_part(int64_t part, PartFindings& findings) const {
+    const Pass& pass = search_.pass;
+    CandidateBuffer<Key> candidates;
+    if (capacity_ > 0) {
+      candidates = {reinterpret_cast<Key*>(sizes_ + parts_) + part * capacity_, capacity_, 0};
+      if (pass.source == Pass::Source::kCandidates) candidates.size = sizes_[part];
     }
-    const bool whole = source == Search::kWholeSlice;
-    const Key* keys = whole ? staged_.data() : store(part, source).keys;
-    const int64_t count = whole ? slices_.length : store(part, source).inside;
-    for (int64_t i = 0; i < count; i += kKeyBlock) visit(keys + i, std::min(kKeyBlock, count - i));
+    const BlockPass<Key> block{slices_.codec,
+                               pass,
+                               search_.selection.windows(),
+                               search_.candidates.partition,
+                               findings,
+                               candidates};
+    const auto add_all = [&](const Key* keys, int64_t count) {
+      for (int64_t i = 0; i < count; i += kKeyBlock) {
+        block.add(keys + i, nullptr, std::min(kKeyBlock, count - i));
+      }
+    };
+    if (pass.source == Pass::Source::kNewSample) draw_sample(part, candidates);
+    if (pass.source != Pass::Source::kSlice) {
+      add_all(candidates.keys, candidates.size);
+    } else if (stages_) {
+      add_all(staged_.data(), std::ssize(staged_));
+    } else {
+      add_slice(part, block);
+    }
+    findings.counts[Counts::kOverflows] += candidates.size > candidates.capacity;
+    if (capacity_ > 0 && pass.fills_candidates()) sizes_[part] = candidates.size;
   }
 
-  // Reads each source once, for all the searches that use it.
-  void count_part(const Ordering& ordering, const Search* searches, int count, int64_t part,
-                  Findings& findings) {
-    const BlockPass<Key> pass(slices_.codec, ordering);
-    for (int source = Search::kWholeSlice; source < State::kMostBrackets; ++source) {
-      const auto reads = [source](const Search& s) { return !s.is_done() && s.store == source; };
-      if (std::none_of(searches, searches + count, reads)) continue;
-      for_each_block(part, source, [&](const Key* keys, int64_t length) {
-        for (int i = 0; i < count; ++i) {
-          if (!reads(searches[i])) continue;
-          if (searches[i].stage == Search::Stage::kSplit) {
-            pass.add_to_sides(keys, length, searches[i], findings.sides[i]);
-          } else {
-            pass.add_to_bins(keys, length, searches[i], bin_bits_, &findings.bins[i << bin_bits_]);
-          }
-        }
-      });
+  void draw_sample(int64_t part, CandidateBuffer<Key>& candidates) const {
+    const Slice slice(slices_, slice_);
+    const int64_t share = std::min(budget_.sample / parts_, capacity_);
+    for (int64_t j = part * share; j < (part + 1) * share; ++j) {
+      const int64_t index = slice.sampled_index(j, share * parts_);
+      if (slice.includes(index)) candidates.add(slice.key<Key>(index));
+    }
+  }
+
+  void add_slice(int64_t part, const BlockPass<Key>& block) const {
+    const SliceReader<Key> slice = reader();
+    alignas(64) Key keys[kKeyBlock];
+    alignas(64) double room[kKeyBlock];
+    double* weights = slices_.weights.exists ? room : nullptr;
+    for (int64_t first = part * kKeyBlock; first < slices_.length; first += parts_ * kKeyBlock) {
+      int64_t count = 0;
+      vectorized([&] { count = slice.read(first, block_size(first), keys, 1, weights); });
+      block.add(keys, weights, count);
     }
   }
 
   const ThreadPool& pool_;
   const Slices& slices_;
-  SampleSize sample_sizes_;
-  Parts parts_;
-  int bin_bits_;
-  std::vector<Key> staged_;
-  std::vector<Store<Key>> stores_;
-  Findings total_;
-  State state_{};
+  const Budget& budget_;
+  Search<true>& search_;
+  int64_t parts_;
+  bool stages_;
   int64_t slice_ = 0;
-  std::span<Key> candidates_;
-  int64_t sample_size_ = 0;
+  int64_t* sizes_ = nullptr;
+  int64_t capacity_ = 0;
+  std::vector<Key> staged_;
+  PartFindings total_;
+  uint64_t chunk_ends_[Alone::kMostChunks] = {};
 };
 
 }  // namespace gpuops::cpu

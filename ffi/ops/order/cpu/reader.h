@@ -2,126 +2,130 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <cstring>
+#include <functional>
 
 #include "ops/order/ordering.h"
 #include "ops/order/slices.h"
 #include "runtime/cpu/vectorize.h"
-#include "runtime/padding.h"
 
 namespace gpuops::cpu {
 
 // A block of keys stays in the first-level cache.
 inline constexpr int64_t kKeyBlock = 2048;
 
-// A slice is cut into parts by its length alone, so that sums do not depend on the thread count.
-class Parts {
- public:
-  Parts(int64_t length, int64_t most)
-      : length_(length),
-        count_(std::clamp<int64_t>(length / kShortest, 1, std::min(most, kMost))) {}
-
-  static constexpr int64_t kMost = 64;
-
-  int64_t count() const { return count_; }
-  int64_t begin(int64_t part) const { return std::min(length_, part * ceil_div(length_, count_)); }
-  int64_t end(int64_t part) const { return begin(part + 1); }
-
- private:
-  static constexpr int64_t kShortest = int64_t{1} << 18;
-
-  int64_t length_;
-  int64_t count_;
-};
-
-// Reads one slice as keys.
+// Reads one slice as keys, up to a block at a time.
 template <class Key>
 class SliceReader {
  public:
-  SliceReader(const Slices& slices, int64_t slice, const Padding* padding = nullptr)
-      : slices_(slices),
-        start_(slices.start.offset(slice)),
-        flat_start_(slices.flat_start.offset(slice)),
-        padding_(padding != nullptr && padding->exists() ? padding : nullptr) {}
+  SliceReader(const Slices& slices, int64_t index) : slices_(slices), slice_(slices, index) {}
 
-  Key key(int64_t index) const {
-    return slices_.codec.key(slices_.bits_at<Key>(start_ + slices_.element.offset(index)));
+  const Slice& slice() const { return slice_; }
+
+  // Writes the keys of the elements that the slice includes, and returns their number. If there are
+  // `weights`, it writes theirs too.
+  int64_t read(int64_t first, int64_t count, Key* keys, int64_t stride = 1,
+               double* weights = nullptr) const {
+    if (count <= 0) return 0;
+    read_all(first, count, keys, stride);
+    if (weights != nullptr) read_weights(first, count, weights);
+    if (!slices_.where.exists && !slices_.padding.exists()) return count;
+    uint8_t flags[kKeyBlock];
+    read_flags(first, count, flags);
+    if (std::memchr(flags, 0, count) == nullptr) return count;
+    if (weights != nullptr) compact(flags, count, weights, 1);
+    return compact(flags, count, keys, stride);
   }
 
-  void read(int64_t first, int64_t count, Key* keys, int64_t stride = 1) const {
-    for_each_stretch(first, count, [&](int64_t done, int64_t length, int64_t offset) {
-      with_width(slices_.codec.type(), [&]<class Bits>(Bits) {
-        if constexpr (sizeof(Bits) <= sizeof(Key)) {
-          convert(slices_.codec, static_cast<const Bits*>(slices_.data) + start_ + offset,
-                  slices_.element.step(), length, keys + done * stride, stride);
-        }
-      });
-    });
-  }
-
-  // Calls `visit(keys, count)` on blocks that cover [begin, end), less the shard's padding.
-  template <class Visit>
-  void for_each_block(int64_t begin, int64_t end, Visit visit) const {
+  void write_mask(int64_t first, int64_t count, KeyRange kept, uint8_t* mask) const {
+    if (count <= 0) return;
     alignas(64) Key keys[kKeyBlock];
-    for (int64_t first = begin; first < end; first += kKeyBlock) {
-      const int64_t count = std::min(kKeyBlock, end - first);
-      vectorized([&] { read(first, count, keys); });
-      visit(static_cast<const Key*>(keys), padding_ ? drop_padding(first, count, keys) : count);
-    }
-  }
-
-  void write_mask(int64_t begin, int64_t end, KeyRange kept, uint8_t* mask) const {
+    alignas(64) uint8_t flags[kKeyBlock];
+    read_all(first, count, keys, 1);
+    read_flags(first, count, flags);
     const Ordering ordering{false, kept, 0};
-    for_each_block(begin, end, [&](const Key* keys, int64_t count) {
-      vectorized([&] {
-        for_each_stretch(begin, count, [&](int64_t done, int64_t length, int64_t offset) {
-          flag(ordering, keys + done, length, mask + flat_start_ + offset, slices_.element.step());
-        });
-      });
-      begin += count;
+    for (int64_t i = 0; i < count; ++i) flags[i] = (flags[i] & ordering.keeps(keys[i])) ^ 1;
+    mask += slice_.flat_start();
+    const Indexer& element = slices_.x.element;
+    for_each_stretch(element, first, count, [&](int64_t done, int64_t length, int64_t offset) {
+      transform(flags + done, 1, length, mask + offset, element.step(), std::identity());
     });
   }
 
  private:
   template <class Visit>
-  void for_each_stretch(int64_t first, int64_t count, Visit visit) const {
+  static void for_each_stretch(const Indexer& element, int64_t first, int64_t count, Visit visit) {
     for (int64_t done = 0, length = 0; done < count; done += length) {
-      length = std::min(count - done, slices_.element.stretch_from(first + done));
-      visit(done, length, slices_.element.offset(first + done));
+      length = std::min(count - done, element.stretch_from(first + done));
+      visit(done, length, element.offset(first + done));
     }
   }
 
-  template <class Bits>
-  static void convert(KeyCodec codec, const Bits* elements, int64_t step, int64_t count,
-                      Key* __restrict keys, int64_t stride) {
+  template <class From, class To, class Convert>
+  static void transform(const From* from, int64_t step, int64_t count, To* __restrict to,
+                        int64_t stride, Convert convert) {
     if (step == 1 && stride == 1) {
-      for (int64_t i = 0; i < count; ++i) keys[i] = codec.key<Key>(elements[i]);
+      for (int64_t i = 0; i < count; ++i) to[i] = convert(from[i]);
     } else {
-      for (int64_t i = 0; i < count; ++i) keys[i * stride] = codec.key<Key>(elements[i * step]);
+      for (int64_t i = 0; i < count; ++i) to[i * stride] = convert(from[i * step]);
     }
   }
 
-  static void flag(Ordering ordering, const Key* keys, int64_t count, uint8_t* __restrict flags,
-                   int64_t step) {
-    if (step == 1) {
-      for (int64_t i = 0; i < count; ++i) flags[i] = !ordering.keeps(keys[i]);
+  template <class Bits, class To, class Convert>
+  static void load(const SlicedOperand& operand, int64_t start, int64_t first, int64_t count,
+                   To* to, int64_t stride, Convert convert) {
+    const Bits* elements = static_cast<const Bits*>(operand.data) + start;
+    const Indexer& element = operand.element;
+    for_each_stretch(element, first, count, [&](int64_t done, int64_t length, int64_t offset) {
+      transform(elements + offset, element.step(), length, to + done * stride, stride, convert);
+    });
+  }
+
+  void read_all(int64_t first, int64_t count, Key* keys, int64_t stride) const {
+    with_width(slices_.codec.type(), [&, codec = slices_.codec]<class Bits>(Bits) {
+      if constexpr (sizeof(Bits) <= sizeof(Key) && (sizeof(Bits) == 8) == (sizeof(Key) == 8)) {
+        const auto with = [&](auto to_key) {
+          load<Bits>(slices_.x, slice_.x_start, first, count, keys, stride, to_key);
+        };
+        if (codec.is_absolute()) {
+          with([codec](Key bits) { return codec.key(codec.magnitude(bits)); });
+        } else {
+          with([codec](Key bits) { return codec.key(bits); });
+        }
+      }
+    });
+  }
+
+  void read_weights(int64_t first, int64_t count, double* weights) const {
+    if (slices_.weights.is_float32()) {
+      return load<float>(slices_.weights, slice_.weights_start, first, count, weights, 1,
+                         std::identity());
+    }
+    for (int64_t i = 0; i < count; ++i) weights[i] = slice_.weight(first + i);
+  }
+
+  void read_flags(int64_t first, int64_t count, uint8_t* flags) const {
+    if (slices_.padding.exists()) {
+      for (int64_t i = 0; i < count; ++i) flags[i] = slice_.includes(first + i);
+    } else if (slices_.where.exists) {
+      load<uint8_t>(slices_.where, slice_.where_start, first, count, flags, 1, std::identity());
     } else {
-      for (int64_t i = 0; i < count; ++i) flags[i * step] = !ordering.keeps(keys[i]);
+      std::memset(flags, 1, count);
     }
   }
 
-  int64_t drop_padding(int64_t first, int64_t count, Key* keys) const {
-    int64_t real = 0;
+  template <class T>
+  static int64_t compact(const uint8_t* flags, int64_t count, T* values, int64_t stride) {
+    int64_t kept = 0;
     for (int64_t i = 0; i < count; ++i) {
-      const int64_t index = flat_start_ + slices_.element.offset(first + i);
-      if (!padding_->contains(index)) keys[real++] = keys[i];
+      values[kept * stride] = values[i * stride];
+      kept += flags[i];
     }
-    return real;
+    return kept;
   }
 
   const Slices& slices_;
-  int64_t start_;
-  int64_t flat_start_;
-  const Padding* padding_;
+  Slice slice_;
 };
 
 }  // namespace gpuops::cpu

@@ -4,7 +4,10 @@
 #include <utility>
 #include <vector>
 
+#include "ops/order/clip_solver.h"
 #include "ops/order/cpu/executor.h"
+#include "ops/order/look_up.h"
+#include "ops/order/quantile_solver.h"
 #include "ops/order/sorted.h"
 
 namespace gpuops {
@@ -28,14 +31,16 @@ void exchange_lanes(Key* __restrict first, Key* __restrict second) {
   }
 }
 
-// Sorts up to kLanes slices, each in its own lane of `keys`.
+// Sorts up to kLanes slices, each in its own lane of `keys`, and sets their `lengths`.
 template <class Key>
 void sort_side_by_side(const Slices& slices, const Network& network, int64_t first, int count,
-                       Key* keys) {
+                       Key* keys, int* lengths) {
   if (count < kLanes) std::fill_n(keys, slices.length * kLanes, 0);
   cpu::vectorized([&] {
     for (int lane = 0; lane < count; ++lane) {
-      cpu::SliceReader<Key>(slices, first + lane).read(0, slices.length, keys + lane, kLanes);
+      lengths[lane] = static_cast<int>(
+          cpu::SliceReader<Key>(slices, first + lane).read(0, slices.length, keys + lane, kLanes));
+      for (int64_t i = lengths[lane]; i < slices.length; ++i) keys[i * kLanes + lane] = ~Key{0};
     }
     for (const auto& [i, j] : network) exchange_lanes(keys + i * kLanes, keys + j * kLanes);
   });
@@ -48,11 +53,13 @@ void solve_short(const Statistic<Parameters>& op, const ThreadPool& pool, int64_
   for_each_comparator(length, [&](int i, int j) { network.emplace_back(i, j); });
   cpu::parallel_for(pool, op.slices.count, grain, [&](int64_t begin, int64_t end) {
     alignas(64) Key keys[kLongestSorted * kLanes];
+    int lengths[kLanes];
+    std::vector<uint64_t> totals(op.parameters.is_weighted() ? length * kLanes : 0);
     for (int64_t first = begin; first < end; first += kLanes) {
       const int count = std::min<int64_t>(kLanes, end - first);
-      sort_side_by_side(op.slices, network, first, count, keys);
+      sort_side_by_side(op.slices, network, first, count, keys, lengths);
       for (int lane = 0; lane < count; ++lane) {
-        const SortedSlice<Key, kLanes> sorted(op.slices.codec, keys + lane, length);
+        const SortedSlice<Key, kLanes> sorted(op.slices, keys + lane, lengths[lane], totals.data());
         const KeyRange kept = sorted.solve(op.parameters, first + lane);
         if (!op.has_mask()) continue;
         cpu::SliceReader<Key>(op.slices, first + lane).write_mask(0, length, kept, op.mask);
@@ -62,16 +69,31 @@ void solve_short(const Statistic<Parameters>& op, const ThreadPool& pool, int64_
 }
 
 template <class Key, class Parameters>
-void solve_long(const Statistic<Parameters>& op, const ThreadPool& pool, int64_t grain) {
-  Workspace workspace = op.workspace;
-  const int64_t share = workspace.capacity_for<Key>() / op.slices.count;
-  Key* candidates = workspace.take<Key>(share * op.slices.count);
-  cpu::parallel_for(pool, op.slices.count, grain, [&](int64_t begin, int64_t end) {
-    cpu::Executor<Key> executor(pool, op.slices, op.parameters.tasks_per_slice());
+void solve_long(Statistic<Parameters> op, const ThreadPool& pool, int64_t grain) {
+  using Own = Solver<Parameters, true>;
+  static_assert(sizeof(Own) <= Step::kSolverBytes);
+  const Slices& slices = op.slices;
+  const int64_t ranks = op.parameters.ranks();
+  // Sorting a larger share of the keys would take longer than another pass.
+  const auto table = static_cast<int>(std::min<int64_t>(slices.length / 32, Budget::kLargestTable));
+  Budget budget = op.step.exists()
+                      ? op.step.budget(ranks)
+                      : Budget::within(ranks, Budget::bin_bits_for(ranks, slices.length), table);
+  const int bytes = solver_bytes<Own>(budget);
+  if (op.step.exists()) op.step.take_solvers(op.workspace, slices.count, bytes);
+  const int64_t share = op.workspace.template capacity_for<int64_t>() / slices.count;
+  int64_t* memory = op.workspace.template take<int64_t>(share * slices.count);
+  const int64_t words = std::max<int64_t>(share - 2 * cpu::Executor<Key>::parts(slices.length), 0);
+  op.plan_candidates(budget, words * static_cast<int64_t>(sizeof(int64_t) / sizeof(Key)), 1, true);
+
+  cpu::parallel_for(pool, slices.count, grain, [&](int64_t begin, int64_t end) {
+    std::vector<Own> room(ceil_div<size_t>(bytes, sizeof(Own)));
+    Own& solver = room[0];
+    cpu::Executor<Key> executor(pool, slices, budget, solver.search(), !op.step.exists());
     for (int64_t slice = begin; slice < end; ++slice) {
-      executor.take(slice, {candidates + slice * share, static_cast<size_t>(share)});
-      Solver(executor, op.slices.codec).solve(op.parameters, slice);
-      if (op.has_mask()) executor.write_mask(op.mask);
+      executor.take(slice, {memory + slice * share, static_cast<size_t>(share)});
+      solve(solver, executor, Task<Parameters>{op.parameters, budget, slice, true}, op.step);
+      if (op.has_mask()) executor.write_mask(solver.kept(), op.mask);
     }
   });
 }
@@ -80,19 +102,25 @@ void solve_long(const Statistic<Parameters>& op, const ThreadPool& pool, int64_t
 
 template <class Parameters>
 void Statistic<Parameters>::run(const ThreadPool& pool) const {
-  if (slices.count == 0) return;
+  if (!has_work()) return;
   int64_t grain = ceil_div(kElementsPerTask, slices.length + 1);
   // Slices that share cache lines go to one thread, if that leaves enough for the others.
   if (slices.are_interleaved() && slices.count >= 4 * kLanes * pool.thread_count) {
     grain = round_up<int64_t>(grain, 4 * kLanes);
   }
   with_key_type(slices.codec.type(), [&]<class Key>(Key) {
-    if (slices.length <= kLongestSorted) return solve_short<Key>(*this, pool, grain);
-    solve_long<Key>(*this, pool, grain);
+    if (slices.length > kLongestSorted || step.exists()) return solve_long<Key>(*this, pool, grain);
+    solve_short<Key>(*this, pool, grain);
   });
 }
 
 template void Statistic<QuantileParameters>::run(const ThreadPool&) const;
 template void Statistic<ClipParameters>::run(const ThreadPool&) const;
+
+void LookUp::run(const ThreadPool& pool) const {
+  cpu::parallel_for(pool, quantiles, kElementsPerTask, [&](int64_t begin, int64_t end) {
+    for (int64_t slot = begin; slot < end; ++slot) answer(slot);
+  });
+}
 
 }  // namespace gpuops

@@ -1,164 +1,218 @@
-// What a pass does with one thread's batch of keys.
+// Each kind of Pass, for one thread. A Source has `for_each_batch(visit)`, which makes the same
+// calls of `visit(batch, first)` in all lanes of a warp, and a `stride()` and a `slice()`.
 #pragma once
 
 #include <cstdint>
 #include <type_traits>
 
 #include "ops/order/cuda/reader.cuh"
-#include "ops/order/moments.h"
-#include "ops/order/search.h"
-#include "runtime/cuda/launch.cuh"
+#include "ops/order/partition.h"
+#include "ops/order/pass.h"
+#include "ops/order/selection.h"
 
 namespace gpuops::cuda {
 
-// What 64-bit atomics take.
-using Word = unsigned long long;
+// The Counts of a team, in shared memory. Only weights need wide ones.
+struct SharedCounts {
+  uint32_t* words;
+  bool wide;
 
-__device__ inline uint32_t warp_max(uint32_t value) { return __reduce_max_sync(kWholeWarp, value); }
+  __device__ Counts read() const { return {words, wide}; }
 
-__device__ inline uint64_t warp_max(uint64_t value) {
-  const uint32_t high = warp_max(static_cast<uint32_t>(value >> 32));
-  return uint64_t{high} << 32 | warp_max(value >> 32 == high ? static_cast<uint32_t>(value) : 0u);
-}
+  // 64-bit atomics are several times slower than a carry.
+  __device__ void add_wide(int index, uint64_t amount) const {
+    const auto low = static_cast<uint32_t>(amount);
+    const bool carries = low != 0 && atomicAdd(words + 2 * index, low) > ~low;
+    const uint32_t high = static_cast<uint32_t>(amount >> 32) + carries;
+    if (high != 0) atomicAdd(words + 2 * index + 1, high);
+  }
 
-// The two orders of an Ordering, as types, so that the common one shares no registers with the
-// other.
-struct ByValue {
-  template <class Batch>
-  __device__ const Batch& operator()(const Batch& batch) const {
-    return batch;
+  // The whole warp must call this.
+  __device__ void add_of_warp(int index, uint32_t own) const {
+    const uint32_t amount = warp_sum(own);
+    if (lane_index() == 0) atomicAdd(words + (index << wide), amount);
   }
 };
 
-struct ByDeviation {
-  KeyCodec codec;
-  Ordering ordering;
-
-  template <class Batch>
-  __device__ auto operator()(const Batch& batch) const {
-    KeyBatch<uint64_t, Batch::kLanes> deviations{{}, batch.present};
-    codec.with_values([&](auto value) {
+template <class Key>
+__device__ void add_to_sums(const KeyCodec& codec, const KeyBatch<Key>& batch, uint32_t lanes,
+                            double center, Sums& sums) {
+  codec.with_values<Key>([&](auto value) {
 #pragma unroll
-      for (int lane = 0; lane < Batch::kLanes; ++lane) {
-        const auto key = batch.keys[lane];
-        const uint64_t deviation = ordering.deviation_of(key, value(key));
-        deviations.keys[lane] = batch.has(lane) ? deviation : ~uint64_t{0};
-      }
-    });
-    return deviations;
-  }
-};
-
-template <class Body>
-__device__ void with_order(const KeyCodec& codec, const Ordering& ordering, Body body) {
-  ordering.by_deviation ? body(ByDeviation{codec, ordering}) : body(ByValue{});
-}
-
-// Deviations are bound by arithmetic, so a second copy of their loop would gain nothing.
-template <class Order, class Source, class Visit>
-__device__ void for_each_batch_in(Order, const Source& source, ThreadRank thread, Visit visit) {
-  source.template for_each_batch_quickly<std::is_same_v<Order, ByValue>>(thread, visit);
-}
-
-// A bit for each lane whose key exceeds `limit`.
-template <class Key, int kLanes>
-__device__ uint32_t lanes_above(const KeyBatch<Key, kLanes>& batch, Key limit) {
-  uint32_t lanes = 0;
-#pragma unroll
-  for (int lane = kLanes - 1; lane >= 0; --lane) {
-    if constexpr (sizeof(Key) == 4) {
-      // Shifting the carry in takes two instructions, on different pipes. A comparison takes three.
-      asm("{ .reg .u32 sum; add.cc.u32 sum, %1, %2; addc.u32 %0, %0, %0; }"
-          : "+r"(lanes)
-          : "r"(batch.keys[lane]), "r"(~limit));
-    } else {
-      lanes = 2 * lanes + (batch.keys[lane] > limit);
+    for (int lane = 0; lane < KeyBatch<Key>::kLanes; ++lane) {
+      const double offset = value(batch.keys[lane]) - center;
+      if (lanes >> lane & 1) sums = {sums.sum + offset, fma(offset, offset, sums.squares)};
     }
-  }
-  return lanes;
+  });
 }
 
-template <class Key, int kLanes>
-__device__ int below_last_key(const KeyBatch<Key, kLanes>& batch, Key last_key) {
-  return kLanes - __popc(lanes_above<Key>(batch, last_key - 1));
-}
-
-template <class Key, int kLanes>
-__device__ void add_to_bins(const KeyBatch<Key, kLanes>& batch, const Search& search, int bin_bits,
-                            uint32_t* bins) {
-  const int shift = search.shift(bin_bits);
-  const auto low = static_cast<Key>(search.low);
-  const auto span = static_cast<Key>(search.high - search.low);
-#pragma unroll
-  for (const Key key : batch.keys) {
-    if (key - low <= span) atomicAdd(bins + ((key - low) >> shift), 1);
-  }
-}
-
-// The largest key up to a search's split, and the complement of the smallest after it. Both start
-// as 0 and only grow.
-struct Sides {
-  Word before;
-  Word complement_after;
-};
-
-// The whole warp must call this.
-template <class Key, int kLanes>
-__device__ void add_to_sides(const KeyBatch<Key, kLanes>& batch, const Search& search,
-                             Sides& sides) {
-  // Counted down from the split, the key before it is the smallest, and the key after it the
-  // largest.
-  const auto split = static_cast<Key>(search.high);
-  Key least = ~Key{0};
-  Key most = 0;
-#pragma unroll
-  for (const Key key : batch.keys) {
-    least = min(least, split - key);
-    most = max(most, split - key);
-  }
-  const Key before = split - ~warp_max(static_cast<Key>(~least));
-  const Key after = split - warp_max(most);
-  if (lane_index() == 0 && before <= split) atomicMax(&sides.before, Word{before});
-  if (lane_index() == 0 && after > split) atomicMax(&sides.complement_after, ~Word{after});
-}
-
-// A bit for each lane that lies below a range, and for each that lies inside it.
-struct Sorting {
-  uint32_t below;
-  uint32_t inside;
-};
-
-template <class Key, int kLanes>
-__device__ Sorting sort_lanes(const KeyBatch<Key, kLanes>& batch, KeyRange range) {
-  const auto low = static_cast<Key>(range.low);
-  const uint32_t below = ~lanes_above<Key>(batch, low - 1) & (low == 0 ? 0 : batch.present);
-  return {below, ~(lanes_above<Key>(batch, range.high) | below) & batch.present};
-}
-
-// This thread's share of the moments. `value` comes from KeyCodec::with_values.
-template <class Value, class Source>
-__device__ Moments own_moments(Value value, Ordering ordering, const Source& source,
-                               ThreadRank thread) {
-  // Only float32 has a conversion with no state, and only float32 has a loop of its own.
-  constexpr bool kOwnLoop = std::is_empty_v<Value>;
+template <class Key, class Source>
+__device__ Sums take_moments(const Source& source, KeyCodec codec, Ordering ordering,
+                             SharedCounts counts) {
+  uint32_t elements = 0;
   uint32_t below = 0;
-  uint32_t count = 0;
-  double sum = 0;
-  double squares = 0;
-  source.template for_each_batch_quickly<kOwnLoop>(
-      thread, [&]<class Batch>(const Batch& batch, auto) {
-        const Sorting lanes = sort_lanes(batch, ordering.kept);
-        below += __popc(lanes.below);
-        count += __popc(lanes.inside);
+  uint32_t kept = 0;
+  Sums sums{};
+  source.for_each_batch([&](const KeyBatch<Key>& batch, int64_t) {
+    const uint32_t low = batch.lanes_below(ordering.kept.low);
+    const uint32_t inside = batch.present & ~(low | batch.lanes_above(ordering.kept.high));
+    elements += __popc(batch.present);
+    below += __popc(low);
+    kept += __popc(inside);
+    add_to_sums(codec, batch, inside, ordering.center, sums);
+  });
+  counts.add_of_warp(Counts::kElements, elements);
+  counts.add_of_warp(Counts::kBelow, below);
+  counts.add_of_warp(Counts::kKept, kept);
+  return sums;
+}
+
+template <class Key, class Source, class Buffer>
+__device__ Sums take_partition(const Source& source, KeyCodec codec, const Partition& partition,
+                               double center, SharedCounts counts, Buffer& candidates) {
+  const int cuts = partition.cuts();
+  const bool has_sums = partition.summed() != 0;
+  // Bit i tells whether crossing cut i changes what happens to a key.
+  const auto copy_flips = static_cast<uint32_t>(partition.copied() ^ partition.copied() >> 1);
+  const auto sum_flips = static_cast<uint32_t>(partition.summed() ^ partition.summed() >> 1);
+  const uint32_t copies_first = 0 - static_cast<uint32_t>(partition.copied() & 1);
+  const uint32_t sums_first = 0 - static_cast<uint32_t>(partition.summed() & 1);
+  uint32_t elements = 0;
+  uint32_t above_own_cut = 0;
+  Sums sums{};
+  source.for_each_batch([&](const KeyBatch<Key>& batch, int64_t) {
+    elements += __popc(batch.present);
+    uint32_t copied = batch.present & copies_first;
+    uint32_t summed = batch.present & sums_first;
+#pragma unroll 1
+    for (int i = 0; i < cuts; ++i) {
+      const uint32_t above = batch.lanes_above(partition.last_key_before_cut(i));
+      const uint32_t of_warp = warp_sum(__popc(above));
+      if (lane_index() == i) above_own_cut += of_warp;
+      if (copy_flips >> i & 1) copied ^= above;
+      if (sum_flips >> i & 1) summed ^= above;
+    }
+    candidates.add(batch, copied);
+    if (has_sums) add_to_sums(codec, batch, summed, center, sums);
+  });
+  counts.add_of_warp(Counts::kElements, elements);
+  if (lane_index() < cuts) atomicAdd(counts.words + Counts::kFirst + lane_index(), above_own_cut);
+  return sums;
+}
+
+// Most histograms are of this kind, which takes a third of the instructions of any other.
+__device__ inline bool is_plain_histogram(const Pass& pass, const Windows& windows,
+                                          bool is_weighted) {
+  return pass.kind == Pass::Kind::kHistogram && windows.count == 1 && !pass.copies &&
+         !pass.ordering.by_deviation && !is_weighted;
+}
+
+template <class Key, class Source>
+__device__ void take_plain_histogram(const Source& source, const Windows& windows,
+                                     SharedCounts counts) {
+  const auto low = static_cast<Key>(windows.ranges[0].low);
+  const auto span = static_cast<Key>(windows.ranges[0].high) - low;
+  const int shift = windows.shift;
+  uint32_t* bins = counts.words + Counts::kFirst;
+  uint32_t elements = 0;
+  source.for_each_batch([&](const KeyBatch<Key>& batch, int64_t) {
+    elements += __popc(batch.present);
 #pragma unroll
-        for (int lane = 0; lane < Batch::kLanes; ++lane) {
-          const double element = value(batch.keys[lane]);
-          const double offset = lanes.inside >> lane & 1 ? element - ordering.center : 0;
-          sum += offset;
-          squares = fma(offset, offset, squares);
-        }
+    for (int lane = 0; lane < KeyBatch<Key>::kLanes; ++lane) {
+      const Key offset = batch.keys[lane] - low;
+      // A branch would cost more than counting the others in a word that nothing reads.
+      const bool inside = (offset <= span) & batch.has(lane);
+      atomicAdd(bins + (inside ? static_cast<int>(offset >> shift) : -1), 1);
+    }
+  });
+  counts.add_of_warp(Counts::kElements, elements);
+}
+
+// Any other histogram, or a gather.
+template <class Key, bool kByDeviation, class Source, class Buffer>
+__device__ void take_windows(const Source& source, const KeyCodec& codec, const Pass& pass,
+                             const Selection& selection, SharedCounts counts, Buffer& candidates) {
+  using Ordered = std::conditional_t<kByDeviation, uint64_t, Key>;
+  const Windows windows = selection.windows();
+  const bool gathers = pass.kind == Pass::Kind::kGather;
+  uint32_t elements = 0;
+  source.for_each_batch([&](KeyBatch<Key> batch, int64_t first) {
+    elements += __popc(batch.present);
+    const uint32_t near = batch.lanes_within(kByDeviation ? pass.ordering.kept : windows.hull());
+    uint32_t inside = 0;
+#pragma unroll 1
+    for (int quad = 0; near != 0 && quad < KeyBatch<Key>::kQuads; ++quad, batch.rotate()) {
+      uint32_t lanes = near >> kQuad * quad & 15;
+      if (lanes == 0) continue;
+      const auto each = [](auto body) {
+#pragma unroll
+        for (int lane = 0; lane < kQuad; ++lane) body(lane);
+      };
+      Ordered ordered[kQuad];
+      if constexpr (kByDeviation) {
+        codec.with_values<Key>([&](auto value) {
+          each([&](int i) { ordered[i] = pass.ordering.deviation_at(value(batch.keys[i])); });
+        });
+      } else {
+        each([&](int i) { ordered[i] = batch.keys[i]; });
+      }
+      int bins[kQuad] = {1, 1, 1, 1};
+#pragma unroll 1
+      for (int level = 0; level < windows.height; ++level) {
+        each([&](int i) { bins[i] = windows.descend(bins[i], ordered[i]); });
+      }
+      each([&](int i) {
+        bins[i] = windows.bin_at_leaf(bins[i], ordered[i]);
+        lanes &= ~(uint32_t{bins[i] < 0} << i);
       });
-  return {static_cast<double>(below), static_cast<double>(count), sum, squares};
+      if (lanes == 0) continue;
+      inside |= lanes << kQuad * quad;
+      if (gathers) {
+        uint64_t* next =
+            selection.table() + atomicAdd(counts.words + Counts::kGathered, __popc(lanes));
+        each([&](int i) {
+          if (lanes >> i & 1) *next++ = ordered[i];
+        });
+      } else if (!kByDeviation && counts.wide) {
+        double weights[kQuad];
+        SliceReader<Key>::load_weights(source.slice(), first + quad * source.stride(), lanes,
+                                       weights);
+        each([&](int i) {
+          if (lanes >> i & 1) counts.add_wide(Counts::kFirst + bins[i], pass.unit.count(weights[i]));
+        });
+      } else {
+        each([&](int i) {
+          atomicAdd(counts.words + Counts::kFirst + (lanes >> i & 1 ? bins[i] : -1), 1);
+        });
+      }
+    }
+    if (pass.copies) candidates.add(batch, inside);
+  });
+  counts.add_of_warp(Counts::kElements, elements);
+}
+
+template <class Key, class Source>
+__device__ void take_weight_bound(const Source& source, const KeyCodec& codec,
+                                  SharedCounts counts) {
+  WeightTally tally;
+  uint32_t elements = 0;
+  source.for_each_batch([&](const KeyBatch<Key>& batch, int64_t first) {
+    elements += __popc(batch.present);
+    const uint32_t numbers = batch.present & ~batch.lanes_above(codec.numbers().high);
+#pragma unroll 1
+    for (int quad = 0; quad < KeyBatch<Key>::kQuads; ++quad) {
+      const uint32_t lanes = numbers >> kQuad * quad & 15;
+      double weights[kQuad];
+      SliceReader<Key>::load_weights(source.slice(), first + quad * source.stride(), lanes,
+                                     weights);
+#pragma unroll
+      for (int lane = 0; lane < kQuad; ++lane) {
+        if (lanes >> lane & 1) tally.add(weights[lane]);
+      }
+    }
+  });
+  counts.add_of_warp(Counts::kElements, elements);
+  tally.report([&](int index, uint64_t amount) { counts.add_wide(index, amount); });
 }
 
 }  // namespace gpuops::cuda

@@ -1,42 +1,46 @@
 #pragma once
 
+#include <cooperative_groups.h>
+
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <cuda/atomic>
 
-#include "ops/order/cuda/batch_pass.cuh"
+#include "ops/order/budget.h"
+#include "ops/order/step.h"
 
 namespace gpuops::cuda {
+
+// What 64-bit atomics take.
+using Word = unsigned long long;
 
 // Where the blocks of a group pool one pass's findings, in device memory. It starts as zeros.
 class GlobalScratch {
  public:
-  static constexpr int kWords = 32;
-
   __device__ GlobalScratch(std::byte* start, bool wide) : start_(start), wide_(wide) {}
 
-  static int64_t bytes(int bins, bool wide) {
-    return kWords * sizeof(Word) + bins * (wide ? 8 : 4);
+  static int64_t bytes(const Budget& budget, int blocks, bool wide) {
+    const int extra = std::max<int>(blocks * sizeof(Sums), budget.table * sizeof(uint64_t));
+    return round_up(std::max(budget.counts() * (wide ? 8 : 4), kExtraOffset + extra), 128);
   }
 
-  __device__ Word* word(int index) const { return reinterpret_cast<Word*>(start_) + index; }
-  __device__ Word read(int index) const { return __ldcg(word(index)); }
+  __device__ Counts counts() const { return {start_, wide_}; }
 
-  __device__ void add_to_bin(int bin, uint32_t count) const {
-    wide_ ? (void)atomicAdd(word(kWords + bin), count)
-          : (void)atomicAdd(narrow_bins() + bin, count);
-  }
-  __device__ uint64_t bin(int bin) const {
-    return wide_ ? read(kWords + bin) : __ldcg(narrow_bins() + bin);
+  // Returns what the count was before.
+  __device__ uint64_t add(int index, uint64_t amount) const {
+    if (wide_) return atomicAdd(reinterpret_cast<Word*>(start_) + index, amount);
+    return atomicAdd(reinterpret_cast<uint32_t*>(start_) + index, static_cast<uint32_t>(amount));
   }
 
-  // A pass that has no bins may use their memory for each block's moments.
-  __device__ double* moments(int block) const {
-    return reinterpret_cast<double*>(word(kWords + block * Moments::kWords));
+  // A pass that has no bins uses their memory for each block's sums, or for the gathered keys.
+  template <class T>
+  __device__ T* extra() const {
+    return reinterpret_cast<T*>(start_ + kExtraOffset);
   }
 
  private:
-  __device__ uint32_t* narrow_bins() const { return reinterpret_cast<uint32_t*>(word(kWords)); }
+  static constexpr int kExtraOffset = Step::kFirstSum * sizeof(Word);
 
   std::byte* start_;
   bool wide_;
@@ -67,6 +71,13 @@ class BlockGroup {
     plan_.memory += blockIdx.x / plan.blocks * plan.bytes_per_group();
   }
 
+  // All threads of the grid must call this first. It is quicker than a launch of its own.
+  __device__ void clear_memory() const {
+    if (count() == 1) return;
+    clear(plan_.memory, kHeaderBytes + plan_.scratch_bytes);
+    cooperative_groups::this_grid().sync();
+  }
+
   __device__ int count() const { return plan_.blocks; }
   __device__ int rank() const { return rank_; }
 
@@ -74,27 +85,29 @@ class BlockGroup {
   __device__ GlobalScratch scratch() const { return {scratch_start(syncs_), plan_.wide}; }
 
   // Waits for all the blocks. All their threads must call this.
-  __device__ __noinline__ void sync() {
-    auto* next = reinterpret_cast<uint4*>(scratch_start(syncs_ + 1));
-    const int threads = blockDim.x * count();
-#pragma unroll 1
-    for (int i = rank_ * blockDim.x + threadIdx.x; i < plan_.scratch_bytes / 16; i += threads) {
-      next[i] = {};
-    }
+  __device__ void sync() {
+    clear(scratch_start(syncs_ + 1), plan_.scratch_bytes);
     __syncthreads();
     if (threadIdx.x == 0) {
       const ::cuda::atomic_ref<Word, ::cuda::thread_scope_device> arrivals(
           *reinterpret_cast<Word*>(plan_.memory));
       const Word all = ++syncs_ * count();
-      __threadfence();
-      arrivals.fetch_add(1, ::cuda::memory_order_relaxed);
-      while (arrivals.load(::cuda::memory_order_relaxed) < all) __nanosleep(20);
-      __threadfence();
+      arrivals.fetch_add(1, ::cuda::memory_order_release);
+      while (arrivals.load(::cuda::memory_order_acquire) < all) {
+      }
     }
     __syncthreads();
   }
 
  private:
+  __device__ void clear(std::byte* start, int bytes) const {
+    const int threads = blockDim.x * count();
+#pragma unroll 1
+    for (int i = rank_ * blockDim.x + threadIdx.x; i < bytes / 16; i += threads) {
+      reinterpret_cast<uint4*>(start)[i] = {};
+    }
+  }
+
   __device__ std::byte* scratch_start(Word epoch) const {
     return plan_.memory + kHeaderBytes + epoch % kScratches * plan_.scratch_bytes;
   }

@@ -58,9 +58,9 @@ __device__ void sort_padded(Key* column, int length, std::integer_sequence<int, 
 
 // Uses the smallest network that is large enough.
 template <class Key, int kLength>
-__device__ void sort(Key* column, int length) {
+__device__ void sort(Key* column, int length, int longest) {
   if constexpr (kLength * sizeof(Key) < kLightBytes) {
-    if (length > kLength) return sort<Key, 2 * kLength>(column, length);
+    if (longest > kLength) return sort<Key, 2 * kLength>(column, length, longest);
   }
   sort_padded<kLength>(column, length, std::make_integer_sequence<int, Network<kLength>::kSize>());
 }
@@ -70,15 +70,23 @@ __global__ void __launch_bounds__(kSorters, kLight ? 6 : 3)
     solve(const __grid_constant__ Statistic<Parameters> op) {
   const int64_t slice = int64_t{blockIdx.x} * kSorters + threadIdx.x;
   if (slice >= op.slices.count) return;
+  const auto longest = static_cast<int>(op.slices.length);
   Key* column = dynamic_shared<Key>() + threadIdx.x;
-  const ThreadRank alone{0, 1};
-  SliceReader<Key>(op.slices, slice).stage(alone, column, kSorters);
-  const auto length = static_cast<int>(op.slices.length);
-  sort<Key, kLight ? 4 : kSortedBytes / sizeof(Key)>(column, length);
-  const KeyRange kept =
-      SortedSlice<Key, kSorters>(op.slices.codec, column, length).solve(op.parameters, slice);
+  auto* totals = reinterpret_cast<uint64_t*>(dynamic_shared<Key>() + longest * kSorters);
+  const Slice own(op.slices, slice);
+  const SliceReader<Key> reader(own, kQuad);
+  int length = 0;
+  reader.for_each_batch(0, [&](const KeyBatch<Key>& batch, int64_t) {
+#pragma unroll
+    for (int lane = 0; lane < KeyBatch<Key>::kLanes; ++lane) {
+      if (batch.has(lane)) column[length++ * kSorters] = batch.keys[lane];
+    }
+  });
+  sort<Key, kLight ? 4 : kSortedBytes / sizeof(Key)>(column, length, longest);
+  const KeyRange kept = SortedSlice<Key, kSorters>(op.slices, column, length, totals + threadIdx.x)
+                            .solve(op.parameters, slice);
   // The slice is still in the cache, in its own order.
-  if (op.has_mask()) SliceReader<Key>(op.slices, slice).write_mask(alone, kept, op.mask);
+  if (op.has_mask()) SliceReader<Key>(Slice(op.slices, slice), kQuad).write_mask(0, kept, op.mask);
 }
 
 }  // namespace
@@ -87,9 +95,9 @@ template <class Parameters>
 void solve_short(const Statistic<Parameters>& op, CudaStream stream) {
   with_key_type(op.slices.codec.type(), [&]<class Key>(Key) {
     const int64_t blocks = ceil_div<int64_t>(op.slices.count, kSorters);
-    const size_t bytes = op.slices.length * sizeof(Key);
-    const auto kernel =
-        bytes <= kLightBytes ? solve<Key, true, Parameters> : solve<Key, false, Parameters>;
+    const bool is_light = op.slices.length * sizeof(Key) <= kLightBytes;
+    const auto kernel = is_light ? solve<Key, true, Parameters> : solve<Key, false, Parameters>;
+    const size_t bytes = sorted_bytes(op.slices);
     if (bytes > kLightBytes) allow_most_shared_memory(kernel);
     launch(kernel, {blocks, kSorters, kSorters * bytes}, stream, op);
   });

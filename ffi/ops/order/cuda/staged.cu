@@ -1,9 +1,11 @@
-// A block copies a few slices to shared memory, and a group of its warps solves each.
+// A block copies a few slices to shared memory, and groups of its warps solve them.
 #include <algorithm>
 #include <bit>
 
+#include "ops/order/clip_solver.h"
 #include "ops/order/cuda/regimes.h"
 #include "ops/order/cuda/staged_executor.cuh"
+#include "ops/order/quantile_solver.h"
 #include "runtime/cuda/device.h"
 
 namespace gpuops::cuda {
@@ -12,86 +14,149 @@ namespace {
 constexpr int kLargestBlock = 1024;
 constexpr int kSmallestBlock = 256;
 constexpr int kKeysPerThread = 32;
+// As many float32s as fill a sector.
+constexpr int kMostSlices = 8;
+// For more, sorting the slice is quicker.
+constexpr int kMostSearchedRanks = 32;
 
-// Shared memory holds each warp group's Memory, then each one's bins, then each one's keys.
+// Shared memory holds each warp group's Solver, team memory and counts, and then each slice's kept
+// range, keys and flags.
 struct Layout {
-  int group_size;
-  int groups;
-  int pitch;
+  Budget budget;
+  bool sorts;
   // Whether neighbouring threads copy from neighbouring slices, not from one.
   bool across;
+  int slices;
+  int groups;
+  int group_size;
+  int team_offset, counts_offset, group_bytes;
+  int flags_offset, slice_bytes;
 
-  template <class Key>
-  size_t bytes() const {
-    return groups * (sizeof(typename StagedExecutor<Key>::Memory) +
-                     kBinsPerThread * group_size * sizeof(uint32_t) + pitch * sizeof(Key));
-  }
+  size_t bytes() const { return groups * group_bytes + slices * slice_bytes; }
 };
+
+template <class Key>
+__device__ void sort_and_answer(const QuantileParameters& parameters, const StagedSlice<Key>& slice,
+                                const WarpGroup<false>& team) {
+  Sums excluded{};
+  if (slice.slices.where.exists) {
+    team.each(slice.length(), [&](int i) {
+      if (slice.included[i / kQuad] >> i % kQuad & 1) return;
+      slice.keys[i] = ~Key{0};
+      ++excluded.sum;
+    });
+    excluded = team.sum(excluded);
+  }
+  team.sort(slice.keys, slice.length());
+  const auto key_of = [&](int64_t rank) -> uint64_t { return slice.keys[rank]; };
+  const Census census =
+      census_of_sorted(parameters.codec, slice.length() - static_cast<int>(excluded.sum), key_of);
+  team.each(static_cast<int>(parameters.q.count()),
+            [&](int i) { Quantile(parameters, slice.index, i, census).answer(key_of); });
+}
 
 template <class Key, class Parameters>
 __global__ void __launch_bounds__(kLargestBlock)
-    solve(const __grid_constant__ Statistic<Parameters> op, Layout layout) {
-  auto* memories = dynamic_shared<typename StagedExecutor<Key>::Memory>();
-  auto* bins = reinterpret_cast<uint32_t*>(memories + layout.groups);
-  auto* keys = reinterpret_cast<Key*>(bins + kBinsPerThread * blockDim.x);
-  const int64_t first_slice = int64_t{blockIdx.x} * layout.groups;
-  const int own = threadIdx.x / layout.group_size;
-  const int copied = layout.across ? threadIdx.x % layout.groups : own;
-  const int rank = layout.across ? threadIdx.x / layout.groups : threadIdx.x % layout.group_size;
-  const ThreadRank thread{rank, layout.group_size};
-  const bool copies = first_slice + copied < op.slices.count;
-
-  if (copies) {
-    SliceReader<Key>(op.slices, first_slice + copied)
-        .stage(thread, keys + copied * layout.pitch, 1);
-  }
+    solve_slices(const __grid_constant__ Statistic<Parameters> op,
+                 const __grid_constant__ Layout layout) {
+  const int64_t first_slice = int64_t{blockIdx.x} * layout.slices;
+  const auto slices = static_cast<int>(min(op.slices.count - first_slice, int64_t{layout.slices}));
+  const auto memory_of = [&](int slice) {
+    return dynamic_shared<std::byte>() + layout.groups * layout.group_bytes +
+           slice * layout.slice_bytes;
+  };
+  const auto staged = [&](int slice, ThreadRank thread) -> StagedSlice<Key> {
+    return {op.slices, first_slice + slice, reinterpret_cast<Key*>(memory_of(slice) + 16),
+            reinterpret_cast<uint8_t*>(memory_of(slice) + layout.flags_offset), thread};
+  };
+  const int copiers = blockDim.x >> (__ffs(layout.slices) - 1);
+  const int copied = layout.across ? threadIdx.x & (layout.slices - 1)
+                                   : threadIdx.x >> (__ffs(copiers) - 1);
+  const int copier = layout.across ? threadIdx.x >> (__ffs(layout.slices) - 1)
+                                   : threadIdx.x & (copiers - 1);
+  if (copied < slices) staged(copied, {copier, copiers}).stage();
   __syncthreads();
-  if (first_slice + own < op.slices.count) {
-    const KeyArray<Key> staged{keys + own * layout.pitch, static_cast<int>(op.slices.length),
-                               static_cast<Key>(op.slices.codec.last_key())};
-    StagedExecutor<Key> executor(op.slices.codec, staged, layout.group_size, memories[own],
-                                 bins + own * kBinsPerThread * layout.group_size);
-    Solver(executor, op.slices.codec).solve(op.parameters, first_slice + own);
+
+  const int group = threadIdx.x >> (__ffs(layout.group_size) - 1);
+  std::byte* own = dynamic_shared<std::byte>() + group * layout.group_bytes;
+  auto& solver = *reinterpret_cast<Solver<Parameters, false>*>(own);
+  const WarpGroup<false> team(layout.group_size,
+                              reinterpret_cast<uint64_t*>(own + layout.team_offset));
+  const SharedCounts counts{reinterpret_cast<uint32_t*>(own + layout.counts_offset),
+                            op.parameters.is_weighted()};
+#pragma unroll 1
+  for (int slice = group; slice < slices; slice += layout.groups) {
+    const StagedSlice<Key> source = staged(slice, {team.rank(), team.size()});
+    if constexpr (!Parameters::kMayClip) {
+      if (layout.sorts) {
+        sort_and_answer(op.parameters, source, team);
+        continue;
+      }
+    }
+    StagedExecutor<Key> executor{source, team, solver.search(), counts};
+    solve(solver, executor, Task<Parameters>{op.parameters, layout.budget, source.index, true});
+    if (op.has_mask() && team.rank() == 0) {
+      *reinterpret_cast<KeyRange*>(memory_of(slice)) = solver.kept();
+    }
   }
   if (!op.has_mask()) return;
   __syncthreads();
-  if (copies) {
-    SliceReader<Key>(op.slices, first_slice + copied)
-        .write_mask(thread, memories[copied].state.clipper.kept(), op.mask);
-  }
+  if (copied >= slices) return;
+  const ThreadRank thread{copier, copiers};
+  const Slice slice(op.slices, first_slice + copied);
+  SliceReader<Key>(slice, thread.stride())
+      .write_mask(thread.first(), *reinterpret_cast<KeyRange*>(memory_of(copied)), op.mask);
 }
 
-template <class Key>
-Layout choose_layout(const Slices& slices, size_t shared_limit) {
-  const auto length = static_cast<int>(slices.length);
+template <class Parameters>
+Layout layout_for(const Statistic<Parameters>& op, int slices) {
+  const auto length = static_cast<int>(op.slices.length);
   const int wanted = std::bit_ceil<unsigned>(ceil_div(length, kKeysPerThread));
-  Layout layout{std::clamp(wanted, kWarp, int{WarpGroup::kLargest}), WarpGroup::kMostPerBlock,
-                // Threads that copy across slices then write to different banks.
-                round_up(length, kWarp) + kWarp / WarpGroup::kMostPerBlock,
-                slices.are_interleaved()};
-  while (layout.groups > 1 &&
-         (layout.bytes<Key>() > shared_limit ||
-          (!layout.across && layout.groups * layout.group_size > kSmallestBlock))) {
-    layout.groups /= 2;
-  }
-  layout.group_size = std::min(layout.group_size, kLargestBlock / layout.groups);
-  return layout;
+  const int64_t ranks = op.parameters.ranks();
+  const bool is_weighted = op.parameters.is_weighted();
+  Layout own{};
+  own.sorts = ranks > kMostSearchedRanks && !is_weighted;
+  own.across = op.slices.are_interleaved();
+  own.slices = slices;
+  own.groups = wanted <= kWarp ? slices : std::min(slices, kMostWarpGroups);
+  own.group_size = std::min(std::clamp(wanted * slices / own.groups, int{kWarp}, int{kLargestWarpGroup}),
+                            kLargestBlock / own.groups);
+  // Four bins for each thread, and more if many windows share them.
+  const int bin_bits = std::max(bit_width(own.group_size) + 1,
+                                own.sorts ? 0 : bit_width(std::min<int64_t>(ranks, 32) - 1) + 4);
+  own.budget = Budget::within(own.sorts ? 2 : std::min<int64_t>(ranks, kMostSearchedRanks),
+                              bin_bits, own.group_size);
+  own.team_offset = solver_bytes<Solver<Parameters, false>>(own.budget);
+  own.counts_offset = own.team_offset + WarpGroup<false>::memory_bytes(own.group_size);
+  own.group_bytes = own.counts_offset + own.budget.counts() * (is_weighted ? 8 : 4);
+  const int quads = ceil_div(length, kQuad);
+  own.flags_offset = 16 + quads * kQuad * static_cast<int>(key_bytes(op.slices) / length);
+  // Threads that copy across slices then write to different banks.
+  own.slice_bytes = round_up(own.flags_offset + op.slices.where.exists * quads - 16, 128) + 16;
+  return own;
 }
 
 }  // namespace
 
 template <class Parameters>
-void solve_staged(const Statistic<Parameters>& op, CudaStream stream) {
-  with_key_type(op.slices.codec.type(), [&]<class Key>(Key) {
-    const auto kernel = solve<Key, Parameters>;
-    const Layout layout = choose_layout<Key>(op.slices, allow_most_shared_memory(kernel));
-    const int64_t blocks = ceil_div<int64_t>(op.slices.count, layout.groups);
-    launch(kernel, {blocks, layout.groups * layout.group_size, layout.bytes<Key>()}, stream, op,
-           layout);
+bool solve_staged(const Statistic<Parameters>& op, CudaStream stream) {
+  return with_key_type(op.slices.codec.type(), [&]<class Key>(Key) {
+    const auto kernel = solve_slices<Key, Parameters>;
+    const size_t limit = allow_most_shared_memory(kernel);
+    for (int slices = kMostSlices; slices > 0; slices /= 2) {
+      const Layout layout = layout_for(op, slices);
+      const int threads = layout.groups * layout.group_size;
+      const bool is_larger_than_needed = !layout.across && slices > 1 && threads > kSmallestBlock;
+      if (layout.bytes() > limit || is_larger_than_needed) continue;
+      launch(kernel, {ceil_div<int64_t>(op.slices.count, slices), threads, layout.bytes()}, stream,
+             op, layout);
+      return true;
+    }
+    return false;
   });
 }
 
-template void solve_staged(const Statistic<QuantileParameters>&, CudaStream);
-template void solve_staged(const Statistic<ClipParameters>&, CudaStream);
+template bool solve_staged(const Statistic<QuantileParameters>&, CudaStream);
+template bool solve_staged(const Statistic<ClipParameters>&, CudaStream);
 
 }  // namespace gpuops::cuda

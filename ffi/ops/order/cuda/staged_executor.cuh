@@ -2,87 +2,96 @@
 
 #include <cstdint>
 
-#include "ops/order/cuda/bins.cuh"
-#include "ops/order/cuda/reader.cuh"
-#include "ops/order/solver.h"
+#include "ops/order/cuda/batch_pass.cuh"
+#include "ops/order/cuda/candidates.cuh"
+#include "ops/order/cuda/warp_group.cuh"
+#include "ops/order/search.h"
 
 namespace gpuops::cuda {
 
-// The Solver's executor for a slice that is staged in shared memory: one warp group. Its passes are
-// so cheap that it draws no sample, and takes one search at a time.
+// The keys of a slice in shared memory, in its own order.
 template <class Key>
-class StagedExecutor {
- public:
-  using State = SelectState<1>;
+struct StagedSlice {
+  using Batch = KeyBatch<Key>;
 
-  struct alignas(16) Memory {
-    State state;
-    WarpGroup::Memory warps;
-    Finding finding;
-  };
+  const Slices& slices;
+  int64_t index;
+  Key* keys;
+  // For each quad, a bit for each element that `where` includes.
+  uint8_t* included;
+  ThreadRank thread;
 
-  __device__ StagedExecutor(const KeyCodec& codec, const KeyArray<Key>& keys, int group_size,
-                            Memory& memory, uint32_t* bins)
-      : codec_(codec),
-        keys_(keys),
-        warps_(group_size, memory.warps),
-        memory_(&memory),
-        bins_(bins) {}
+  __device__ int length() const { return static_cast<int>(slices.length); }
+  __device__ int stride() const { return thread.stride(); }
+  __device__ Slice slice() const { return {slices, index}; }
 
-  __device__ State& state() const { return memory_->state; }
-  __device__ bool answers() const { return true; }
-  __device__ int windows() const { return 1; }
-  __device__ int64_t sample_size() const { return 0; }
-  __device__ void draw_sample() const {}
-
-  template <class Body>
-  __device__ void each(int count, Body body) const {
-    warps_.each(count, body);
+  __device__ void stage() const {
+    const Slice own = slice();
+    SliceReader<Key>(own, stride()).for_each_batch(thread.first(), [&](Batch batch, int first) {
+#pragma unroll
+      for (int quad = 0; quad < Batch::kQuads; ++quad, first += stride()) {
+        if (first >= length()) continue;
+        if (slices.where.exists) included[first / kQuad] = batch.present >> kQuad * quad & 15;
+        uint4 stored[sizeof(Key) / 4];
+        memcpy(stored, batch.keys + kQuad * quad, sizeof(stored));
+#pragma unroll
+        for (int i = 0; i < sizeof(Key) / 4; ++i) reinterpret_cast<uint4*>(keys + first)[i] = stored[i];
+      }
+    });
   }
 
-  // With no sample there are no brackets, so this only counts.
-  __device__ void filter(const Ordering&, int) const {
-    uint32_t own = 0;
-    keys_.for_each_batch_quickly(thread_rank(), [&](const auto& batch, auto) {
-      own += below_last_key(batch, keys_.last_key);
-    });
-    const uint32_t numbers = warps_.sum(own);
-    each(1, [&](int) { state().below_last_key = numbers; });
-  }
-
-  __device__ void refine(const Ordering& ordering, Search* searches, int) const {
-    Search& search = SharedPointer(searches)[0];
-    Finding& finding = memory_->finding;
-    uint4& own_bins = reinterpret_cast<uint4*>(bins_.get())[warps_.rank()];
-    const int bits = bin_bits(warps_);
-    own_bins = {};
-    each(1, [&](int) { finding.sides = {}; });
-    with_order(codec_, ordering, [&](auto order) {
-      keys_.for_each_batch_quickly(thread_rank(), [&](const auto& batch, auto) {
-        finding.add(order(batch), search, bits, bins_.get());
-      });
-    });
-    warps_.sync();
-    if (search.stage == Search::Stage::kCount) {
-      const uint4 own = own_bins;
-      finding.locate<uint32_t>(warps_, {own.x, own.y, own.z, own.w}, search.ranks);
+  template <class Visit>
+  __device__ void for_each_batch(Visit visit) const {
+    const int end = length() + kQuad * lane_index();
+#pragma unroll 1
+    for (int first = thread.first(); first < end; first += Batch::kQuads * stride()) {
+      Batch batch = Batch::of_keys(keys, length(), first, stride());
+      if (slices.where.exists) {
+#pragma unroll
+        for (int quad = 0; quad < Batch::kQuads; ++quad) {
+          if (!batch.has(kQuad * quad)) continue;
+          batch.present &= ~((15u ^ included[(first + quad * stride()) / kQuad]) << kQuad * quad);
+        }
+      }
+      visit(batch, first);
     }
-    each(1, [&](int) { finding.advance(search, bits); });
   }
+};
 
-  __device__ Moments moments(const Ordering& ordering) const {
-    return warps_.sum(codec_.with_values(
-        [&](auto value) { return own_moments(value, ordering, keys_, thread_rank()); }));
+// Runs a Solver's passes over a staged slice, with one warp group. They are so cheap that it keeps
+// no candidates.
+template <class Key>
+struct StagedExecutor {
+  StagedSlice<Key> source;
+  WarpGroup<false> warps;
+  const Search<false>& search;
+  SharedCounts counts;
+
+  __device__ const WarpGroup<false>& team() const { return warps; }
+
+  template <bool kMayClip>
+  __device__ Findings run_pass() const {
+    const KeyCodec& codec = source.slices.codec;
+    const Pass& pass = search.pass;
+    const Selection& selection = search.selection;
+    warps.each(ceil_div(pass.counts << counts.wide, 4),
+               [&](int i) { reinterpret_cast<uint4*>(counts.words)[i] = {}; });
+    const NoBuffer none;
+    Sums sums{};
+    if (is_plain_histogram(pass, selection.windows(), counts.wide)) {
+      take_plain_histogram<Key>(source, selection.windows(), counts);
+    } else if (kMayClip && pass.kind == Pass::Kind::kMoments) {
+      sums = warps.sum(take_moments<Key>(source, codec, pass.ordering, counts));
+    } else if (kMayClip && pass.ordering.by_deviation) {
+      take_windows<Key, true>(source, codec, pass, selection, counts, none);
+    } else if (!kMayClip && pass.kind == Pass::Kind::kWeigh) {
+      take_weight_bound<Key>(source, codec, counts);
+    } else {
+      take_windows<Key, false>(source, codec, pass, selection, counts, none);
+    }
+    warps.sync();
+    return {counts.read(), sums};
   }
-
- private:
-  __device__ ThreadRank thread_rank() const { return {warps_.rank(), warps_.size()}; }
-
-  KeyCodec codec_;
-  KeyArray<Key> keys_;
-  WarpGroup warps_;
-  SharedPointer<Memory> memory_;
-  SharedPointer<uint32_t> bins_;
 };
 
 }  // namespace gpuops::cuda

@@ -6,11 +6,11 @@ namespace gpuops {
 
 template <class Parameters>
 void Statistic<Parameters>::run(CudaStream stream) const {
-  if (slices.count == 0 || parameters.tasks_per_slice() == 0) return;
-  const int64_t key_bytes =
-      slices.length * with_key_type(slices.codec.type(), [](auto key) { return sizeof(key); });
-  if (key_bytes <= cuda::kSortedBytes) return cuda::solve_short(*this, stream);
-  if (key_bytes <= cuda::kStagedBytes) return cuda::solve_staged(*this, stream);
+  if (!has_work()) return;
+  if (!step.exists()) {
+    if (cuda::sorted_bytes(slices) <= cuda::kSortedBytes) return cuda::solve_short(*this, stream);
+    if (cuda::key_bytes(slices) <= cuda::kStagedBytes && cuda::solve_staged(*this, stream)) return;
+  }
   cuda::solve_streamed(*this, stream);
 }
 

@@ -1,137 +1,172 @@
 // The blocks that fit on the GPU at once form groups, and each group takes one slice after another.
 // All passes run in one launch, so the host never needs to know how many there will be.
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
+#include "ops/order/clip_solver.h"
 #include "ops/order/cuda/clip_mask.cuh"
 #include "ops/order/cuda/regimes.h"
 #include "ops/order/cuda/streaming_executor.cuh"
+#include "ops/order/quantile_solver.h"
 #include "runtime/cuda/device.h"
 
 namespace gpuops::cuda {
 namespace {
 
-constexpr int kBlock = WarpGroup::kLargest;
-constexpr int kBins = kBinsPerThread * kBlock;
+constexpr int kBlock = kLargestWarpGroup;
+constexpr int kWarps = kBlock / kWarp;
 // Fewer elements than this do not repay a block's waiting for the others.
-constexpr int64_t kLeastPerBlock = 32768;
-// One bracket that fits saves about this many passes. Several save fewer, being more work.
-constexpr int kSavedPasses = 4;
+constexpr int64_t kLeastPerBlock = 8192;
+// A shorter pass takes less time than the search of a sample.
+constexpr int64_t kLeastSampledPerBlock = 49152;
 constexpr int kSectorBytes = 32;
 
-// A block's shared memory. Its histograms follow.
+// A block's shared memory holds its executor, its team's memory, its Solver and its counts.
 template <class Key>
-struct Block {
-  typename StreamingExecutor<Key>::Memory memory;
-  BlockGroup blocks;
-  StreamingExecutor<Key> executor;
-};
+struct Plan {
+  static constexpr int kTeamOffset = sizeof(StreamingExecutor<Key>);
 
-// A block group would write single bytes of many sectors, so interleaved slices get their mask
-// afterwards.
-struct LaterMask {
-  Slices slices;
-  uint8_t* mask;
-  KeyRange* ranges;
-
-  __device__ KeyRange kept(int64_t slice) const { return ranges[slice]; }
+  Budget budget;
+  int solver_offset;
+  int counts_offset;
+  BlockGroup::Plan group;
+  CandidateBuffers<Key> candidates;
+  // Where a ClipMask will look, if that writes the mask.
+  KeyRange* kept = nullptr;
 };
 
 template <class Key, class Parameters>
 __global__ void __launch_bounds__(kBlock, 2)
-    solve(const __grid_constant__ Statistic<Parameters> op, BlockGroup::Plan plan,
-          CandidateBuffer<Key> candidates, int windows, KeyRange* later_ranges) {
-  Block<Key>& block = *dynamic_shared<Block<Key>>();
-  if (threadIdx.x == 0) block.blocks = BlockGroup(plan);
-  candidates.keys += int64_t{blockIdx.x} * candidates.capacity;
+    solve_slices(const __grid_constant__ Statistic<Parameters> op,
+                 const __grid_constant__ Plan<Key> plan) {
+  std::byte* memory = dynamic_shared<std::byte>();
+  auto& executor = *reinterpret_cast<StreamingExecutor<Key>*>(memory);
+  auto& solver = *reinterpret_cast<Solver<Parameters, true>*>(memory + plan.solver_offset);
+  BlockGroup(plan.group).clear_memory();
+  const int group = blockIdx.x / plan.group.blocks;
 #pragma unroll 1
-  for (int64_t slice = blockIdx.x / plan.blocks; slice < op.slices.count;
-       slice += gridDim.x / plan.blocks) {
+  for (int64_t slice = group; slice < op.slices.count; slice += gridDim.x / plan.group.blocks) {
     __syncthreads();
     if (threadIdx.x == 0) {
-      block.executor = {op.slices.codec, {op.slices, slice},
-                        block.memory,    reinterpret_cast<uint32_t*>(&block + 1),
-                        windows,         &block.blocks,
-                        candidates};
+      const BlockGroup blocks = slice == group ? BlockGroup(plan.group) : executor.blocks();
+      // The candidates of a step must last until the next.
+      const int64_t owner = op.step.exists() ? slice : group;
+      const int64_t warp = (owner * blocks.count() + blocks.rank()) * kWarps;
+      CandidateBuffers<Key> own = plan.candidates;
+      own.keys += warp * own.capacity;
+      own.sizes += warp;
+      executor = {{op.slices, slice},
+                  blocks,
+                  own,
+                  solver.search(),
+                  reinterpret_cast<uint64_t*>(memory + plan.kTeamOffset),
+                  reinterpret_cast<uint32_t*>(memory + plan.counts_offset)};
     }
     __syncthreads();
-    Solver(block.executor, op.slices.codec).solve(op.parameters, slice);
+    const bool answers = executor.blocks().rank() == 0;
+    solve(solver, executor, Task<Parameters>{op.parameters, plan.budget, slice, answers}, op.step);
     if (!op.has_mask()) continue;
-    const KeyRange kept = block.memory.state.clipper.kept();
-    if (later_ranges == nullptr) {
-      SliceReader<Key>(op.slices, slice).write_mask(block.executor.thread_rank(), kept, op.mask);
-    } else if (threadIdx.x == 0 && block.executor.answers()) {
-      later_ranges[slice] = kept;
+    if (plan.kept == nullptr) {
+      executor.write_mask(solver.kept(), op.mask);
+    } else if (threadIdx.x == 0 && answers) {
+      plan.kept[slice] = solver.kept();
     }
   }
 }
 
 // How many elements a pass fetches for each that it uses.
 int64_t spacing(const Slices& slices) {
-  return std::clamp<int64_t>(slices.element.step(), 1, kSectorBytes / slices.codec.type().bytes);
+  return std::clamp<int64_t>(slices.x.element.step(), 1, kSectorBytes / slices.codec.type().bytes);
+}
+
+// Chooses the budget, and returns the bytes of shared memory that it needs.
+template <class Key, class Parameters>
+int plan_shared_memory(const Statistic<Parameters>& op, int limit, Plan<Key>& plan) {
+  const int64_t ranks = op.parameters.ranks();
+  const bool is_weighted = op.parameters.is_weighted();
+  const int table = Parameters::kMayClip ? Budget::kLargestTable : kBlock;
+  // Shrinks as far as it must, but all the devices of a step must agree.
+  for (int bin_bits = Budget::bin_bits_for(ranks, op.slices.length) - is_weighted;; --bin_bits) {
+    plan.budget = op.step.exists() ? op.step.budget(ranks) : Budget::within(ranks, bin_bits, table);
+    plan.solver_offset = plan.kTeamOffset + WarpGroup<true>::memory_bytes(kBlock);
+    plan.counts_offset = plan.solver_offset + solver_bytes<Solver<Parameters, true>>(plan.budget);
+    const int bytes = plan.counts_offset + plan.budget.counts() * (is_weighted ? 8 : 4);
+    if (bytes <= limit || op.step.exists()) return bytes;
+  }
+}
+
+BlockGroup::Plan plan_groups(const Budget& budget, int blocks, bool wide, int64_t groups,
+                             Workspace& workspace) {
+  BlockGroup::Plan plan{blocks, wide, GlobalScratch::bytes(budget, blocks, wide)};
+  const int64_t units = groups * plan.bytes_per_group() / sizeof(uint4);
+  if (blocks == 1 || units > workspace.capacity_for<uint4>()) return {};
+  plan.memory = reinterpret_cast<std::byte*>(workspace.take<uint4>(units));
+  return plan;
+}
+
+template <class Key>
+CandidateBuffers<Key> take_buffers(int64_t warps, int64_t most_each, Workspace& workspace) {
+  constexpr int kUnitsPerQuad = kQuad * sizeof(Key) / sizeof(uint4);
+  const int64_t size_units = ceil_div<int64_t>(warps, 4);
+  const int64_t quads = std::min((workspace.capacity_for<uint4>() - size_units) / warps / kUnitsPerQuad,
+                                 ceil_div<int64_t>(most_each, kQuad));
+  if (quads <= 0) return {};
+  auto* sizes = reinterpret_cast<uint32_t*>(workspace.take<uint4>(size_units));
+  auto* keys = reinterpret_cast<Key*>(workspace.take<uint4>(warps * quads * kUnitsPerQuad));
+  return {keys, sizes, static_cast<int>(quads * kQuad)};
 }
 
 template <class Key, class Parameters>
-void launch_groups(const Statistic<Parameters>& op, Workspace workspace, KeyRange* later_ranges,
-                   CudaStream stream) {
+void launch_groups(Statistic<Parameters> op, CudaStream stream) {
   const int64_t length = op.slices.length;
-  // Each end of each bracket is a search.
-  const int windows =
-      std::min<int64_t>(2 * op.parameters.tasks_per_slice(), StreamingExecutor<Key>::kGroup);
-  const size_t shared_bytes = sizeof(Block<Key>) + windows * kBins * sizeof(uint32_t);
-  const auto kernel = solve<Key, Parameters>;
-  allow_most_shared_memory(kernel);
+  const auto kernel = solve_slices<Key, Parameters>;
+  Plan<Key> plan;
+  const int shared_bytes = plan_shared_memory(op, allow_most_shared_memory(kernel), plan);
   const int64_t resident = resident_blocks(kernel, kBlock, shared_bytes);
   const int64_t groups = std::min(op.slices.count, resident);
 
-  BlockGroup::Plan plan;
-  plan.wide = length > std::numeric_limits<int32_t>::max();
-  plan.scratch_bytes = GlobalScratch::bytes(windows * kBins, plan.wide);
-  const int64_t scratch_units = groups * plan.bytes_per_group() / sizeof(uint4);
-  if (scratch_units <= workspace.capacity_for<uint4>()) {
-    plan.blocks = std::min({resident / groups, ceil_div(length, kLeastPerBlock), int64_t{kBlock}});
+  // Each step of a loop lays the workspace out alike, whether or not it writes the mask.
+  Workspace workspace = op.workspace;
+  if (op.step.exists()) {
+    op.step.take_solvers(workspace, op.slices.count, plan.counts_offset - plan.solver_offset);
   }
-  // A few blocks gain less than a bracket does, so their scratch must not take its memory.
-  const auto brackets =
-      std::min<int64_t>(op.parameters.tasks_per_slice(), StreamingExecutor<Key>::kGroup);
-  const SampleSize sample_size(length, brackets, spacing(op.slices));
-  const int64_t capacity_each = workspace.capacity_for<Key>() / groups;
-  if (plan.blocks * brackets <= kSavedPasses && sample_size.fits(capacity_each) &&
-      !sample_size.fits(capacity_each - plan.bytes_per_group() / int64_t{sizeof(Key)})) {
-    plan.blocks = 1;
+  if (Parameters::kMayClip && op.slices.are_interleaved() &&
+      workspace.capacity_for<KeyRange>() >= op.slices.count) {
+    plan.kept = workspace.take<KeyRange>(op.slices.count);
   }
-  require(length / plan.blocks <= std::numeric_limits<int32_t>::max(),
+  const bool wide =
+      op.parameters.is_weighted() || op.parameters.length > std::numeric_limits<int32_t>::max();
+  const int64_t wanted = std::clamp<int64_t>(ceil_div(length, kLeastPerBlock), 1, kBlock);
+  plan.group = plan_groups(plan.budget, std::min(resident / groups, wanted), wide, groups,
+                                workspace);
+  const int blocks = plan.group.blocks;
+  require(length / blocks <= std::numeric_limits<int32_t>::max(),
           "a slice is too long for this GPU's multiprocessors");
-  if (plan.blocks > 1) {
-    plan.memory = reinterpret_cast<std::byte*>(workspace.take<uint4>(scratch_units));
-    clear(plan.memory, scratch_units * sizeof(uint4), stream);
-  }
 
-  const int64_t blocks = groups * plan.blocks;
-  CandidateBuffer<Key> candidates;
-  constexpr int kPerLoad = KeyArray<Key>::kPerLoad;
-  const int64_t loads =
-      std::min(workspace.capacity_for<uint4>() / blocks, length / plan.blocks / kPerLoad);
-  candidates.capacity = loads * kPerLoad;
-  candidates.keys = reinterpret_cast<Key*>(workspace.take<uint4>(blocks * loads));
-  candidates.sample_share =
-      sample_size.within(int64_t{candidates.capacity} * plan.blocks) / plan.blocks;
-  launch(kernel, {blocks, kBlock, shared_bytes, plan.blocks > 1}, stream, op, plan, candidates,
-         windows, later_ranges);
+  const int64_t warps = blocks * kWarps;
+  const int64_t owners = op.step.exists() ? op.slices.count : groups;
+  plan.candidates = take_buffers<Key>(owners * warps, ceil_div(length, warps), workspace);
+  // The fullest of many buffers lies a few standard deviations above their mean.
+  const double capacity = plan.candidates.capacity;
+  const auto usable = static_cast<int64_t>(std::max(capacity - 3 * std::sqrt(capacity), 0.0));
+  op.plan_candidates(plan.budget, usable * warps, spacing(op.slices),
+                     length * spacing(op.slices) >= blocks * kLeastSampledPerBlock);
+  plan.candidates.sample_share =
+      std::min<int64_t>(ceil_div(plan.budget.sample, warps), plan.candidates.capacity);
+
+  launch(kernel, {groups * blocks, kBlock, static_cast<size_t>(shared_bytes), blocks > 1}, stream,
+         op, plan);
+  if (op.has_mask() && plan.kept != nullptr) {
+    launch_clip_mask<Key>({op.slices, op.mask, plan.kept}, stream);
+  }
 }
 
 }  // namespace
 
 template <class Parameters>
 void solve_streamed(const Statistic<Parameters>& op, CudaStream stream) {
-  Workspace workspace = op.workspace;
-  const bool masks_later = op.has_mask() && op.slices.are_interleaved() &&
-                           workspace.capacity_for<KeyRange>() >= op.slices.count;
-  KeyRange* ranges = masks_later ? workspace.take<KeyRange>(op.slices.count) : nullptr;
-  with_key_type(op.slices.codec.type(), [&]<class Key>(Key) {
-    launch_groups<Key>(op, workspace, ranges, stream);
-    if (masks_later) launch_clip_mask<Key>(LaterMask{op.slices, op.mask, ranges}, stream);
-  });
+  with_key_type(op.slices.codec.type(), [&]<class Key>(Key) { launch_groups<Key>(op, stream); });
 }
 
 template void solve_streamed(const Statistic<QuantileParameters>&, CudaStream);

@@ -2,281 +2,228 @@
 
 #include <cstdint>
 
-#include "ops/order/cuda/bins.cuh"
+#include "ops/order/cuda/batch_pass.cuh"
 #include "ops/order/cuda/block_group.cuh"
-#include "ops/order/cuda/reader.cuh"
-#include "ops/order/solver.h"
+#include "ops/order/cuda/candidates.cuh"
+#include "ops/order/cuda/warp_group.cuh"
+#include "ops/order/search.h"
 
 namespace gpuops::cuda {
 
-// A block's own memory for its sample, and then for its stores.
+// The candidate buffers of some warps, one after the other.
 template <class Key>
-struct CandidateBuffer {
+struct CandidateBuffers {
   Key* keys = nullptr;
+  uint32_t* sizes = nullptr;
   int capacity = 0;
   int sample_share = 0;
 };
 
-// The Solver's executor for a long slice: one or more whole blocks that stream it from device
-// memory. Each keeps its own copy of the state and its own part of each store.
-//
-// It must itself lie in shared memory, once for the block. Each thread's own copy would be spilled
-// around every step, and all those spills would not fit in the caches.
+// A long slice, or else a warp's candidates.
 template <class Key>
-class StreamingExecutor {
+class StreamedSource {
  public:
-  static constexpr int kGroup = 8;
-  using State = SelectState<kGroup>;
+  using Batch = KeyBatch<Key>;
 
-  struct alignas(16) Memory {
-    State state;
-    WarpGroup::Memory warps;
-    Finding findings[kGroup];
-    uint32_t below[kGroup];
-    uint32_t stored[kGroup];
-    int store_capacity;
-  };
+  __device__ StreamedSource(const Slice& slice, ThreadRank thread,
+                            const CandidateBuffer<Key>* candidates)
+      : slice_(slice),
+        reader_(slice, thread.stride()),
+        candidates_(candidates != nullptr ? candidates->keys : nullptr),
+        reads_slice_(candidates == nullptr),
+        thread_(reads_slice_ ? thread : ThreadRank{lane_index(), kWarp}),
+        length_(reads_slice_ ? reader_.length() : candidates->size) {}
 
-  // `bins` has room for `windows` histograms.
-  __device__ StreamingExecutor(const KeyCodec& codec, const SliceReader<Key>& source,
-                               Memory& memory, uint32_t* bins, int windows,
-                               SharedPointer<BlockGroup> blocks, CandidateBuffer<Key> candidates)
-      : codec_(codec),
-        source_(source),
-        memory_(&memory),
-        bins_(bins),
-        windows_(windows),
-        blocks_(blocks),
-        candidates_(candidates) {}
+  __device__ int stride() const { return thread_.stride(); }
+  __device__ const Slice& slice() const { return slice_; }
 
-  __device__ State& state() const { return memory_->state; }
-  __device__ bool answers() const { return blocks_->rank() == 0; }
-  __device__ int windows() const { return windows_; }
-  __device__ int64_t sample_size() const { return candidates_.sample_share * blocks_->count(); }
-
-  __device__ ThreadRank thread_rank() const {
-    return {warps().rank(), warps().size(), blocks_->rank(), blocks_->count()};
-  }
-
-  template <class Body>
-  __device__ void each(int count, Body body) const {
-    warps().each(count, body);
-  }
-
-  __device__ void draw_sample() const {
-    each(1, [&](int) { memory_->stored[0] = memory_->store_capacity = candidates_.sample_share; });
-    outlined(this, [](const Self& self) { self.pool_counts(self.copy_sample(), 0); });
-  }
-
-  __device__ void filter(const Ordering& ordering, int count) const {
-    each(count, [&](int i) {
-      memory_->below[i] = memory_->stored[i] = 0;
-      // Stores start on the boundaries of loads.
-      if (i == 0) memory_->store_capacity = candidates_.capacity / count & -KeyArray<Key>::kPerLoad;
-    });
-    uint32_t numbers = 0;
-    with_order(codec_, ordering, [&](auto order) {
-      numbers = outlined(this, [=](const Self& self) { return self.fill_stores(order, count); });
-    });
-    outlined(this, [=](const Self& self) { self.pool_counts(numbers, count); });
-  }
-
-  __device__ void refine(const Ordering& ordering, Search* given_searches, int count) const {
-    const SharedPointer searches(given_searches);
-    for (int i = 0; i < count; ++i) own_bins(i) = {};
-    each(count, [&](int i) { memory_->findings[i].sides = {}; });
-    with_order(codec_, ordering, [&](auto order) {
-      outlined(this, [=](const Self& self) { self.count_bins(order, searches.get(), count); });
-    });
-    warps().sync();
-    outlined(this, [=](const Self& self) { self.conclude(searches.get(), count); });
-  }
-
-  __device__ Moments moments(const Ordering& ordering) const {
-    const Moments own = codec_.with_values([&](auto value) {
-      return outlined(this, [=](const Self& self) {
-        return own_moments(value, ordering, self.source_, self.thread_rank());
-      });
-    });
-    return outlined(this, [own](const Self& self) { return self.pool_moments(own); });
+  template <class Visit>
+  __device__ void for_each_batch(Visit visit) const {
+    const int64_t end = length_ + kQuad * lane_index();
+#pragma unroll 1
+    for (int64_t first = thread_.first(); first < end; first += Batch::kQuads * stride()) {
+      visit(reads_slice_ ? reader_.template load<true>(first)
+                         : Batch::of_keys(candidates_, length_, first, kQuad * kWarp),
+            first);
+    }
   }
 
  private:
-  using Self = StreamingExecutor;
+  const Slice& slice_;
+  SliceReader<Key> reader_;
+  const Key* candidates_;
+  bool reads_slice_;
+  ThreadRank thread_;
+  int64_t length_;
+};
 
-  // The steps are too large to inline, and each loop needs all the registers. A step gets a copy of
-  // the executor, so that its stores to shared memory cannot seem to change that.
-  template <class Step>
-  __device__ __noinline__ static auto outlined(SharedPointer<const Self> self, Step step) {
-    return step(Self(self[0]));
+// Runs a Solver's passes over a long slice, with one or more whole blocks that stream it from
+// device memory. Each has its own copy of the Solver.
+//
+// It must itself lie in shared memory, once for the block. Each thread's own copy would be spilled
+// around every pass, and all those spills would not fit in the caches.
+template <class Key>
+class alignas(16) StreamingExecutor {
+ public:
+  __device__ StreamingExecutor(const Slice& slice, const BlockGroup& blocks,
+                               CandidateBuffers<Key> candidates, const Search<true>& search,
+                               uint64_t* team_memory, uint32_t* counts)
+      : slice_(slice),
+        blocks_(blocks),
+        candidates_(candidates),
+        search_(&search),
+        team_memory_(team_memory),
+        counts_(counts) {}
+
+  __device__ const BlockGroup& blocks() const { return blocks_; }
+  __device__ WarpGroup<true> team() const { return {kLargestWarpGroup, team_memory_.get()}; }
+
+  __device__ void settle() {
+    if (blocks_.count() > 1) blocks_.sync();
   }
 
-  __device__ WarpGroup warps() const { return {WarpGroup::kLargest, memory_->warps}; }
-
-  // Returns how many of this thread's keys lie below the last.
-  __device__ uint32_t copy_sample() const {
-    const int share = candidates_.sample_share;
-    const int64_t stretch = source_.length() / sample_size();
-    uint32_t numbers = 0;
-#pragma unroll 2
-    for (int i = warps().rank(); i < share; i += warps().size()) {
-      const Key key = source_.key(sampled_index(thread_rank().part * share + i, stretch));
-      candidates_.keys[i] = key;
-      numbers += key != last_key();
+  template <bool kMayClip>
+  __device__ Findings run_pass() {
+    const Pass& pass = search_->pass;
+    team().each(ceil_div(pass.counts << counts().wide, 4),
+                [&](int i) { reinterpret_cast<uint4*>(counts_.get())[i] = {}; });
+    if (pass.source == Pass::Source::kNewSample) draw_sample(this);
+    Sums sums{};
+    if (is_plain_histogram(pass, search_->selection.windows(), counts().wide)) {
+      plain_histogram(this);
+    } else if (pass.kind == Pass::Kind::kPartition) {
+      sums = partition(this);
+    } else if (kMayClip && pass.kind == Pass::Kind::kMoments) {
+      sums = moments(this);
+    } else if (kMayClip && pass.ordering.by_deviation) {
+      windows<true>(this);
+    } else if (!kMayClip && pass.kind == Pass::Kind::kWeigh) {
+      weight_bound(this);
+    } else {
+      windows<false>(this);
     }
-    return numbers;
+    __syncthreads();
+    if (kMayClip && pass.has_sums()) sums = team().sum(sums);
+    return blocks_.count() == 1 ? Findings{counts().read(), sums} : pool(sums, kMayClip);
   }
 
-  // Returns how many of this thread's keys lie below the last.
-  template <class Order>
-  __device__ uint32_t fill_stores(Order order, int count) const {
-    Memory& memory = memory_[0];
-    uint32_t numbers = 0;
-    for_each_batch_in(order, source_, thread_rank(), [&](const auto& batch, auto key_of_lane) {
-      numbers += below_last_key(batch, last_key());
-      const auto& ordered = order(batch);
+  __device__ void write_mask(KeyRange kept, uint8_t* mask) const { write_mask(this, kept, mask); }
+
+ private:
+  using Self = SharedPointer<const StreamingExecutor>;
+
+  __device__ const KeyCodec& codec() const { return slice_.all->codec; }
+  __device__ SharedCounts counts() const { return {counts_.get(), slice_.all->weights.exists}; }
+
+  __device__ ThreadRank thread() const {
+    return {blocks_.rank() * kLargestWarpGroup + static_cast<int>(threadIdx.x),
+            blocks_.count() * kLargestWarpGroup};
+  }
+
+  __device__ CandidateBuffer<Key> empty_buffer() const {
+    const auto capacity = static_cast<uint32_t>(candidates_.capacity);
+    return {candidates_.keys + int64_t{capacity} * (threadIdx.x / kWarp), capacity, 0};
+  }
+
+  __device__ void keep(const CandidateBuffer<Key>& buffer) const {
+    if (lane_index() == 0) {
+      if (candidates_.capacity > 0) candidates_.sizes[threadIdx.x / kWarp] = buffer.size;
+      if (buffer.overflows()) atomicAdd(counts_.get() + Counts::kOverflows, 1);
+    }
+    __syncwarp();
+  }
+
+  __device__ StreamedSource<Key> whole_slice() const { return {slice_, thread(), nullptr}; }
+
+  __device__ StreamedSource<Key> source() const {
+    const bool reads_slice = search_->pass.source == Pass::Source::kSlice;
+    CandidateBuffer<Key> buffer = empty_buffer();
+    if (!reads_slice && buffer.capacity > 0) buffer.size = candidates_.sizes[threadIdx.x / kWarp];
+    return {slice_, thread(), reads_slice ? nullptr : &buffer};
+  }
+
+  // The passes are out of line, since each loop needs all the registers.
+
+  __device__ __noinline__ static void draw_sample(Self self) {
+    CandidateBuffer<Key> buffer = self->empty_buffer();
+    const ThreadRank thread = self->thread();
+    buffer.draw_sample(Slice(self->slice_), thread.rank / kWarp, thread.count / kWarp,
+                       self->candidates_.sample_share);
+    self->keep(buffer);
+  }
+
+  __device__ __noinline__ static void plain_histogram(Self self) {
+    take_plain_histogram<Key>(self->source(), self->search_->selection.windows(), self->counts());
+  }
+
+  __device__ __noinline__ static Sums partition(Self self) {
+    const Search<true>& search = self->search_[0];
+    CandidateBuffer<Key> buffer = self->empty_buffer();
+    const Sums sums =
+        take_partition<Key>(self->whole_slice(), self->codec(), search.candidates.partition,
+                            search.pass.ordering.center, self->counts(), buffer);
+    self->keep(buffer);
+    return sums;
+  }
+
+  __device__ __noinline__ static Sums moments(Self self) {
+    return take_moments<Key>(self->source(), self->codec(), self->search_->pass.ordering,
+                             self->counts());
+  }
+
+  template <bool kByDeviation>
+  __device__ __noinline__ static void windows(Self self) {
+    const Search<true>& search = self->search_[0];
+    CandidateBuffer<Key> buffer = self->empty_buffer();
+    take_windows<Key, kByDeviation>(self->source(), self->codec(), search.pass, search.selection,
+                                    self->counts(), buffer);
+    if (search.pass.copies) self->keep(buffer);
+  }
+
+  __device__ __noinline__ static void weight_bound(Self self) {
+    take_weight_bound<Key>(self->whole_slice(), self->codec(), self->counts());
+  }
+
+  __device__ __noinline__ static void write_mask(Self self, KeyRange kept, uint8_t* mask) {
+    const ThreadRank thread = self->thread();
+    SliceReader<Key>(self->slice_, thread.stride())
+        .template write_mask<true>(thread.first(), kept, mask);
+  }
+
+  // Adds up the findings of all blocks.
+  __device__ Findings pool(Sums sums, bool may_sum) {
+    const Pass& pass = search_->pass;
+    const GlobalScratch scratch = blocks_.scratch();
+    const Counts own = counts().read();
+    const auto rank = static_cast<int>(threadIdx.x);
+    const bool has_sums = may_sum && pass.has_sums();
+    const bool gathers = pass.kind == Pass::Kind::kGather;
+    uint64_t* table = search_->selection.table();
+#pragma unroll 4
+    for (int i = rank; i < pass.counts; i += kLargestWarpGroup) {
+      const int64_t amount = own[i];
+      if (amount != 0 && i != Counts::kGathered && i != Counts::kUnused) scratch.add(i, amount);
+    }
+    if (has_sums && rank == 0) scratch.extra<Sums>()[blocks_.rank()] = sums;
 #pragma unroll 1
-      for (int i = 0; i < count; ++i) {
-        const Bracket& bracket = memory.state.brackets[i];
-        const Sorting lanes = sort_lanes(ordered, {bracket.low, bracket.high});
-        const uint32_t below = __reduce_add_sync(kWholeWarp, __popc(lanes.below));
-        if (lane_index() == 0) atomicAdd(memory.below + i, below);
-        if (lanes.inside == 0) continue;
-        const uint32_t slot = atomicAdd(memory.stored + i, __popc(lanes.inside));
-        if (slot + __popc(lanes.inside) > memory.store_capacity) continue;
-        // Registers cannot be indexed, so the few keys inside are read again, from the cache.
-        Key* store = candidates_.keys + (i * memory.store_capacity + slot);
-#pragma unroll 1
-        for (uint32_t left = lanes.inside; left != 0; left &= left - 1) {
-          *store++ = key_of_lane(__ffs(left) - 1);
-        }
-      }
-    });
-    return numbers;
-  }
-
-  // Reads the slice once for all the searches that need it, and each store for its own.
-  template <class Order>
-  __device__ void count_bins(Order order, const Search* searches, int count) const {
-    const int bits = bin_bits(warps());
-    const auto add = [&](const auto& ordered, int i) {
-      memory_->findings[i].add(ordered, searches[i], bits, bins_.get() + (i << bits));
-    };
-    uint32_t of_whole = 0;
-#pragma unroll 1
-    for (int i = 0; i < count; ++i) {
-      if (searches[i].is_done()) continue;
-      if (searches[i].store == Search::kWholeSlice) {
-        of_whole |= 1 << i;
-      } else {
-        for_each_batch_in(order, store(searches[i].store), thread_rank(),
-                          [&](const auto& batch, auto) { add(order(batch), i); });
-      }
+    for (int i = rank; gathers && i < own[Counts::kGathered]; i += kLargestWarpGroup) {
+      scratch.extra<uint64_t>()[scratch.add(Counts::kGathered, 1)] = table[i];
     }
-    if (of_whole == 0) return;
-    for_each_batch_in(order, source_, thread_rank(), [&](const auto& batch, auto) {
-      const auto& ordered = order(batch);
-#pragma unroll 1
-      for (uint32_t left = of_whole; left != 0; left &= left - 1) add(ordered, __ffs(left) - 1);
-    });
-  }
-
-  __device__ Key last_key() const { return static_cast<Key>(codec_.last_key()); }
-  __device__ bool has_other_blocks() const { return blocks_->count() > 1; }
-
-  __device__ uint4& own_bins(int window) const {
-    return reinterpret_cast<uint4*>(bins_.get())[window * warps().size() + warps().rank()];
-  }
-
-  __device__ KeyArray<Key> store(int index) const {
-    return {candidates_.keys + index * memory_->store_capacity,
-            static_cast<int>(memory_->stored[index]), last_key()};
-  }
-
-  // Sets the state's below_last_key and that many brackets from the counts of all blocks.
-  __device__ void pool_counts(uint32_t own_numbers, int count) const {
-    Word numbers = warps().sum(own_numbers);
-    const int i = warps().rank();
-    Word counts[3] = {};
-    if (i < count) {
-      const uint32_t stored = memory_->stored[i];
-      counts[0] = memory_->below[i];
-      counts[1] = stored;
-      counts[2] = stored > static_cast<uint32_t>(memory_->store_capacity);
+    blocks_.sync();
+    if (has_sums) sums = team().sum(rank < blocks_.count() ? scratch.extra<Sums>()[rank] : Sums{});
+    if (gathers) {
+      team().each(static_cast<int>(scratch.counts()[Counts::kGathered]),
+                  [&](int i) { table[i] = scratch.extra<uint64_t>()[i]; });
     }
-    if (has_other_blocks()) {
-      const GlobalScratch scratch = blocks_->scratch();
-      if (i == 0) atomicAdd(scratch.word(3 * kGroup), numbers);
-      for (int k = 0; k < 3 && i < count; ++k) atomicAdd(scratch.word(3 * i + k), counts[k]);
-      blocks_->sync();
-      if (i == 0) numbers = scratch.read(3 * kGroup);
-      for (int k = 0; k < 3 && i < count; ++k) counts[k] = scratch.read(3 * i + k);
-    }
-    each(max(count, 1), [&](int) {
-      if (i == 0) state().below_last_key = numbers;
-      if (i == count) return;
-      Bracket& bracket = state().brackets[i];
-      bracket = {bracket.low, bracket.high, static_cast<int64_t>(counts[0]),
-                 static_cast<int64_t>(counts[1]), counts[2] == 0};
-    });
+    return {scratch.counts(), sums};
   }
 
-  __device__ Moments pool_moments(Moments own) const {
-    Moments sums = warps().sum(own);
-    if (!has_other_blocks()) return sums;
-    const GlobalScratch scratch = blocks_->scratch();
-    if (warps().rank() == 0) *reinterpret_cast<Moments*>(scratch.moments(blocks_->rank())) = sums;
-    blocks_->sync();
-    sums = {};
-    if (warps().rank() < blocks_->count()) {
-      const double* words = scratch.moments(warps().rank());
-      sums = {__ldcg(words), __ldcg(words + 1), __ldcg(words + 2), __ldcg(words + 3)};
-    }
-    return warps().sum(sums);
-  }
-
-  // Moves each search on by what all blocks have found.
-  __device__ void conclude(Search* searches, int count) const {
-    const int bits = bin_bits(warps());
-    const int own = warps().rank();
-    Finding* findings = memory_->findings;
-    const GlobalScratch scratch =
-        has_other_blocks() ? blocks_->scratch() : GlobalScratch(nullptr, false);
-    if (has_other_blocks()) {
-#pragma unroll 2
-      for (int bin = own; bin < count << bits; bin += warps().size()) {
-        if (bins_[bin] != 0) scratch.add_to_bin(bin, bins_[bin]);
-      }
-      if (own < count && searches[own].stage == Search::Stage::kSplit) {
-        atomicMax(scratch.word(2 * own), findings[own].sides.before);
-        atomicMax(scratch.word(2 * own + 1), findings[own].sides.complement_after);
-      }
-      blocks_->sync();
-      if (own < count) findings[own].sides = {scratch.read(2 * own), scratch.read(2 * own + 1)};
-    }
-#pragma unroll 1
-    for (int i = 0; i < count; ++i) {
-      if (searches[i].stage != Search::Stage::kCount) continue;
-      const uint4 local = own_bins(i);
-      uint64_t sizes[] = {local.x, local.y, local.z, local.w};
-      if (has_other_blocks()) {
-#pragma unroll
-        for (int k = 0; k < kBinsPerThread; ++k) {
-          sizes[k] = scratch.bin((i << bits) + own * kBinsPerThread + k);
-        }
-      }
-      findings[i].locate(warps(), sizes, searches[i].ranks);
-    }
-    each(count, [&](int i) { findings[i].advance(searches[i], bits); });
-  }
-
-  KeyCodec codec_;
-  SliceReader<Key> source_;
-  SharedPointer<Memory> memory_;
-  SharedPointer<uint32_t> bins_;
-  int windows_;
-  SharedPointer<BlockGroup> blocks_;
-  CandidateBuffer<Key> candidates_;
+  Slice slice_;
+  BlockGroup blocks_;
+  CandidateBuffers<Key> candidates_;
+  SharedPointer<const Search<true>> search_;
+  SharedPointer<uint64_t> team_memory_;
+  SharedPointer<uint32_t> counts_;
 };
 
 }  // namespace gpuops::cuda

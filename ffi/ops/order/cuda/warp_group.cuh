@@ -1,83 +1,140 @@
 #pragma once
 
 #include <cstdint>
-#include <cub/warp/warp_reduce.cuh>
 #include <cub/warp/warp_scan.cuh>
 
 #include "ops/order/moments.h"
+#include "ops/order/ranks.h"
 #include "runtime/cuda/launch.cuh"
 
 namespace gpuops::cuda {
 
-// The warps of one block that work on one slice. Their number is chosen at run time, which rules
-// out CUB's block primitives. Sums are taken in a fixed order.
+inline constexpr int kLargestWarpGroup = 512;
+// Of those that have several warps. Each needs a barrier, beside the block's own, and sm_120 has
+// only 24 for the four blocks that a multiprocessor may hold.
+inline constexpr int kMostWarpGroups = 4;
+
+// The Team of a GPU: the warps of one block that work on one slice. Unless they are the whole
+// block, their number is chosen at run time, which rules out CUB's block primitives. Sums are taken
+// in a fixed order.
+template <bool kIsBlock>
 class WarpGroup {
  public:
-  static constexpr int kLargest = 512;
-  // Barrier 0 is the whole block's.
-  static constexpr int kMostPerBlock = 8;
-
-  struct Memory {
-    uint64_t of_warp[kLargest / kWarp];
-  };
-
-  __device__ WarpGroup(int size, Memory& memory) : size_(size), memory_(&memory) {}
-
-  __device__ int size() const { return size_; }
-  __device__ int rank() const { return threadIdx.x & (size_ - 1); }
-
-  __device__ void sync() const {
-    if (size_ == kWarp) return __syncwarp();
-    __barrier_sync_count(1 + (threadIdx.x >> (__ffs(size_) - 1)), size_);
+  __host__ __device__ static int memory_bytes(int size) {
+    return size * sizeof(uint64_t) + size / kWarp * sizeof(Sums);
   }
 
-  // Runs body(0) to body(count - 1) on one thread each, with all threads in step around it.
+  __device__ WarpGroup(int size, uint64_t* memory) : size_(size), memory_(memory) {}
+
+  __device__ int size() const { return kIsBlock ? kLargestWarpGroup : size_; }
+  __device__ int rank() const { return kIsBlock ? threadIdx.x : threadIdx.x & (size_ - 1); }
+
+  __device__ void sync() const {
+    if constexpr (kIsBlock) return __syncthreads();
+    if (size_ == kWarp) return __syncwarp();
+    // An id that is not a constant would make ptxas reserve all 16.
+    static_assert(kMostWarpGroups == 4);
+    asm volatile(
+        "{ .reg .pred p;\n"
+        "  setp.eq.u32 p, %0, 0; @p barrier.sync 1, %1;\n"
+        "  setp.eq.u32 p, %0, 1; @p barrier.sync 2, %1;\n"
+        "  setp.eq.u32 p, %0, 2; @p barrier.sync 3, %1;\n"
+        "  setp.eq.u32 p, %0, 3; @p barrier.sync 4, %1; }"
+        :
+        : "r"(threadIdx.x >> (__ffs(size_) - 1)), "r"(size_)
+        : "memory");
+  }
+
   template <class Body>
   __device__ void each(int count, Body body) const {
     sync();
-    if (rank() < count) body(rank());
+#pragma unroll 1
+    for (int i = rank(); i < count; i += size()) body(i);
     sync();
+  }
+
+  __device__ int chunks(int) const { return size(); }
+
+  template <class SizeOf>
+  __device__ const uint64_t* accumulate(int chunks, bool wide, SizeOf size_of) const {
+    const uint64_t own = rank() < chunks ? size_of(rank()) : 0;
+    memory_[rank()] = wide ? running_total(own) : running_total(static_cast<uint32_t>(own));
+    sync();
+    return memory_.get();
   }
 
   // Every thread gets the total.
-  template <class T>
-  __device__ T sum(T value) const {
-    typename cub::WarpReduce<T>::TempStorage unused;
-    value = __shfl_sync(kWholeWarp, cub::WarpReduce<T>(unused).Sum(value), 0);
-    return size_ == kWarp ? value : sum_of_warps(value, size_ / kWarp);
+  __device__ Sums sum(Sums own) const {
+    own = {warp_sum(own.sum), warp_sum(own.squares)};
+    if (size() == kWarp) return own;
+    own = of_warp(own, size() / kWarp);
+    return {warp_sum(own.sum), warp_sum(own.squares)};
   }
 
-  __device__ Moments sum(Moments own) const { return sum_each(*this, own); }
-
-  // The total of the threads of lower rank.
-  template <class T>
-  __device__ T sum_before(T value) const {
-    typename cub::WarpScan<T>::TempStorage unused;
-    T running;
-    cub::WarpScan<T>(unused).InclusiveSum(value, running);
-    return running - value + (size_ == kWarp ? 0 : sum_of_warps(running, rank() / kWarp));
+  template <class Key>
+  __device__ void sort(Key* keys, int count) const {
+    sync();
+    if (count > min(size(), int{kMostRanked})) return merge_sort(*this, SharedPointer(keys), count);
+    const Key own = keys[min(rank(), count - 1)];
+    int place = 0;
+#pragma unroll 4
+    for (int i = 0; i < (rank() < count ? count : 0); ++i) {
+      place += i < rank() ? keys[i] <= own : keys[i] < own;
+    }
+    sync();
+    if (rank() < count) keys[place] = own;
+    sync();
   }
 
  private:
-  __device__ __noinline__ static Moments sum_each(WarpGroup warps, Moments own) {
-    return {warps.sum(own.below), warps.sum(own.count), warps.sum(own.sum), warps.sum(own.squares)};
+  // So few keys are sorted sooner by counting the smaller ones.
+  static constexpr int kMostRanked = 128;
+
+  // Lane i gets what the last lane of warp i has, for the first `warps`.
+  template <class T>
+  __device__ T of_warp(T value, int warps) const {
+    T* all = reinterpret_cast<T*>(memory_.get() + size());
+    if (lane_index() == kWarp - 1) all[rank() / kWarp] = value;
+    sync();
+    value = lane_index() < warps ? all[lane_index()] : T{};
+    sync();
+    return value;
   }
 
-  // Adds up what the last lanes of the first `warps` hold.
   template <class T>
-  __device__ T sum_of_warps(T value, int warps) const {
-    T* of_warp = reinterpret_cast<T*>(memory_->of_warp);
-    sync();
-    if (lane_index() == kWarp - 1) of_warp[rank() / kWarp] = value;
-    sync();
-    T total = 0;
-#pragma unroll 2
-    for (int warp = 0; warp < warps; ++warp) total += of_warp[warp];
-    return total;
+  __device__ T running_total(T value) const {
+    typename cub::WarpScan<T>::TempStorage unused;
+    cub::WarpScan<T>(unused).InclusiveSum(value, value);
+    return size() == kWarp ? value : value + warp_sum(of_warp(value, rank() / kWarp));
+  }
+
+  // Bitonic. Every exchange puts the smaller key first, so the keys beyond `count` need not exist.
+  template <class Key>
+  __device__ __noinline__ static void merge_sort(WarpGroup self, SharedPointer<Key> keys,
+                                                 int count) {
+    const int pairs = 1 << bit_width(count - 1) >> 1;
+#pragma unroll 1
+    for (int run = 1; run < count; run *= 2) {
+#pragma unroll 1
+      for (int distance = run; distance > 0; distance /= 2) {
+#pragma unroll 1
+        for (int pair = self.rank(); pair < pairs; pair += self.size()) {
+          const int first = 2 * pair - (pair & (distance - 1));
+          const int second = first ^ (distance == run ? 2 * run - 1 : distance);
+          if (second >= count) continue;
+          const Key a = keys[first];
+          const Key b = keys[second];
+          if (b < a) keys[first] = b, keys[second] = a;
+        }
+        // While a warp's pairs lie among its own 64 keys, the other warps need not wait for it.
+        const bool is_local = distance > 1 ? distance <= kWarp : run < kWarp && 2 * run < count;
+        is_local ? __syncwarp() : self.sync();
+      }
+    }
   }
 
   int size_;
-  SharedPointer<Memory> memory_;
+  SharedPointer<uint64_t> memory_;
 };
 
 }  // namespace gpuops::cuda

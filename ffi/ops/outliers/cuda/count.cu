@@ -75,7 +75,7 @@ class SpanCounters {
   __device__ int64_t result(int run) const { return counters_.indexer.offset(own_.first + run); }
 
   __device__ void add_for_warp(uint32_t position, int hits) const {
-    const int total = __reduce_add_sync(kWholeWarp, hits);
+    const int total = warp_sum(hits);
     if (total != 0 && lane_index() == 0) add(position, total);
   }
 

@@ -62,7 +62,7 @@ __global__ void __launch_bounds__(kThreads)
     return count_chunk<Bits>(query, leaf, batch_index, chunk);
   });
 
-  const int warp_hits = __reduce_add_sync(kWholeWarp, own);
+  const int warp_hits = warp_sum(own);
   if (lane_index() == 0) of_warp[threadIdx.x / kWarp] = warp_hits;
   __syncthreads();
   if (threadIdx.x != 0) return;

@@ -44,7 +44,12 @@ struct Element<BFloat16> {
 
   GPUOPS_KERNEL static BFloat16 store(float value) {
     uint16_t bits;
+#if __CUDA_ARCH__ >= 800
     asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+#else
+    const uint32_t wide = __float_as_uint(value);
+    bits = value != value ? 0x7fff : (wide + 0x7fff + (wide >> 16 & 1)) >> 16;
+#endif
     return static_cast<BFloat16>(bits);
   }
 };

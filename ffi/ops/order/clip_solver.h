@@ -1,0 +1,236 @@
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+
+#include "ops/order/clip_brackets.h"
+#include "ops/order/clipper.h"
+#include "ops/order/search.h"
+#include "ops/order/solver.h"
+
+namespace gpuops {
+
+// Tells a Clipper what it needs to know, each time from the least data that will do: the table of
+// the last median's neighbours, the candidates, or the slice.
+template <bool kHasCandidates>
+class Solver<ClipParameters, kHasCandidates> {
+ public:
+  using Task = gpuops::Task<ClipParameters>;
+
+  GPUOPS_HOST_DEVICE void reset(const Budget& budget) {
+    stage_ = Stage::kStart;
+    table_size_ = 0;
+    search_.reset(budget);
+    if constexpr (kHasCandidates) {
+      copies_.brackets.reset();
+      copies_.overflows = 0;
+      copies_.reads = copies_.last_read = 0;
+      copies_.start_round();
+    }
+  }
+
+  GPUOPS_HOST_DEVICE Search<kHasCandidates>& search() { return search_; }
+  GPUOPS_HOST_DEVICE KeyRange kept() const { return clipper_.kept(); }
+
+  template <class Team>
+  GPUOPS_KERNEL void aim(const Team& team, const Task& task, const Findings&, int64_t total) {
+    if constexpr (kHasCandidates) {
+      if (stage_ == Stage::kBrackets) {
+        once(team, [&] { search_.tolerance = copies_.brackets.place(task, clipper_, total); });
+        const int ranks = search_.pass.ordering.by_deviation ? 2 : 4;
+        return search_.selection.aim(team, total == 0 ? 0 : ranks, [&](int i) {
+          return search_.clamped(copies_.brackets.rank(i), total);
+        });
+      }
+    }
+    once(team, [&] {
+      const Ranks ranks = clipper_.ranks();
+      search_.selection.aim(ranks, before_);
+      if (ranks[0] < before_ || ranks[1] - before_ >= total) search_.selection.give_up();
+    });
+  }
+
+  template <class Team>
+  GPUOPS_KERNEL void proceed(const Team& team, const Task& task, const Findings& findings) {
+    once(team, [&] {
+      if (take(task, findings)) return;
+      search_.pass.kind = Pass::Kind::kNone;
+      GPUOPS_ROLLED
+      while (clipper_.step() != Clipper::Step::kDone && !requests_pass(task)) {
+      }
+      if (clipper_.step() == Clipper::Step::kDone && task.answers) {
+        clipper_.answer(task.parameters, task.slice);
+      }
+    });
+  }
+
+ private:
+  enum class Stage : uint8_t { kStart, kMoments, kBrackets, kPartition, kSearch };
+  using Source = Pass::Source;
+
+  struct Copies {
+    // Where a sample's brackets do not fit, another's will hardly do better.
+    static constexpr int kMostOverflows = 2;
+
+    ClipBrackets brackets;
+    Moments rest;
+    // The elements that the rounds have summed since the last partition, and the last of them alone.
+    int64_t reads, last_read;
+    int overflows;
+    // Whether this round has bracketed its values or its deviations, and has failed to find the
+    // latter among the candidates.
+    bool has_values, has_deviations, has_missed;
+
+    GPUOPS_HOST_DEVICE void start_round() { has_values = has_deviations = has_missed = false; }
+  };
+
+  // Returns whether that has led to another pass.
+  GPUOPS_KERNEL bool take(const Task& task, const Findings& findings) {
+    const Pass& pass = search_.pass;
+    if (stage_ == Stage::kStart) clipper_.start(task.parameters);
+    if (stage_ == Stage::kSearch) take_search(task);
+    if (stage_ == Stage::kMoments) {
+      const Counts& counts = findings.counts;
+      Moments moments{counts[Counts::kElements], counts[Counts::kBelow], counts[Counts::kKept],
+                      findings.sums};
+      if constexpr (kHasCandidates) {
+        copies_.last_read = moments.elements;
+        copies_.reads += moments.elements;
+        if (pass.source == Source::kCandidates) moments = copies_.rest + moments;
+      }
+      clipper_.take(task.parameters, moments);
+    }
+    if constexpr (kHasCandidates) {
+      Partition& partition = search_.candidates.partition;
+      if (stage_ == Stage::kPartition) {
+        partition.take(findings, pass.ordering.center);
+        copies_.overflows += !partition.is_copied();
+        copies_.reads = 0;
+        copies_.has_missed = false;
+      }
+      if (stage_ == Stage::kBrackets) {
+        copies_.brackets.take(task, search_, clipper_);
+        partition.plan(task.parameters.codec, kept(), task.parameters.clips, ClipBrackets::kCount,
+                       [&](int i) { return copies_.brackets.within(kept(), i); });
+        search_.request(Pass::Kind::kPartition, Source::kSlice, clipper_.summing(),
+                        partition.cuts());
+        stage_ = Stage::kPartition;
+        return true;
+      }
+    }
+    return false;
+  }
+
+  GPUOPS_HOST_DEVICE void take_search(const Task& task) {
+    const Selection& selection = search_.selection;
+    const Ordering& ordering = search_.pass.ordering;
+    if (search_.has_gathered) {
+      table_rank_ = selection.table_rank();
+      table_size_ = ordering.by_deviation ? 0 : static_cast<int>(selection.inside());
+    }
+    if constexpr (kHasCandidates) {
+      if (selection.targets() == 0 ||
+          (ordering.least_deviation > 0 &&
+           selection.target(0).bin.keys.low == ordering.least_deviation)) {
+        copies_.has_missed = true;
+        return;
+      }
+    }
+    take_keys(task);
+  }
+
+  GPUOPS_HOST_DEVICE void take_keys(const Task& task) {
+    const Selection& selection = search_.selection;
+    clipper_.take(task.parameters, selection.target(0).bin.keys.low,
+                  selection.target(1).bin.keys.low);
+  }
+
+  // Takes the clipper one step further, or asks for a pass.
+  GPUOPS_KERNEL bool requests_pass(const Task& task) {
+    const KeyCodec& codec = task.parameters.codec;
+    const Clipper::Step step = clipper_.step();
+    if (step == Clipper::Step::kBounds) {
+      clipper_.move_bounds(task.parameters, task.slice);
+      if constexpr (kHasCandidates) copies_.start_round();
+      return false;
+    }
+    const Ranks ranks = clipper_.ranks();
+    if (step == Clipper::Step::kMedian && table_size_ > 0 && ranks[0] >= table_rank_ &&
+        ranks[1] < table_rank_ + table_size_) {
+      const uint64_t* table = search_.selection.table();
+      clipper_.take(task.parameters, table[ranks[0] - table_rank_], table[ranks[1] - table_rank_]);
+      return false;
+    }
+    Ordering ordering = clipper_.ordering();
+    KeyRange window = ordering.by_deviation ? KeyRange{0, Ordering::kLargestDeviation} : kept();
+    Source source = Source::kSlice;
+    before_ = ordering.by_deviation ? 0 : clipper_.below();
+    stage_ = step == Clipper::Step::kMoments ? Stage::kMoments : Stage::kSearch;
+    if constexpr (kHasCandidates) {
+      const int64_t exact_reach = ClipBrackets::exact_reach(task, clipper_);
+      Bin deviations{};
+      const bool suffice = candidates_suffice(task, exact_reach, deviations);
+      bool& has_tried = ordering.by_deviation ? copies_.has_deviations : copies_.has_values;
+      const bool samples = task.budget.sample > 0 && copies_.overflows < Copies::kMostOverflows;
+      if (!suffice && !has_tried && !is_empty(kept()) && (samples || exact_reach > 0)) {
+        has_tried = true;
+        stage_ = Stage::kBrackets;
+        source = exact_reach > 0 ? Source::kSlice : Source::kNewSample;
+      } else if (step == Clipper::Step::kMedian && search_.candidates.partition.exists()) {
+        search_.selection.aim(ranks, 0);
+        if (search_.start_in_segments(codec, task.budget, task.parameters.clips)) return true;
+        take_keys(task);
+        return false;
+      } else if (suffice) {
+        source = Source::kCandidates;
+        if (ordering.by_deviation) {
+          window = deviations.keys;
+          before_ = deviations.before;
+          ordering.least_deviation = window.low;
+        }
+      }
+    }
+    if (stage_ == Stage::kMoments) {
+      search_.request(Pass::Kind::kMoments, source, ordering, 2);
+      return true;
+    }
+    search_.start(codec, ordering, window, source);
+    search_.gathers = stage_ == Stage::kSearch;
+    search_.widens = search_.gathers && task.parameters.clips && !ordering.by_deviation;
+    return true;
+  }
+
+  // For the clipper's present step.
+  GPUOPS_HOST_DEVICE bool candidates_suffice(const Task& task, int64_t exact_reach,
+                                             Bin& deviations) {
+    const Partition& partition = search_.candidates.partition;
+    if (!partition.exists()) return false;
+    if (clipper_.step() == Clipper::Step::kMoments) {
+      // Far fewer would do, and these have by now cost more than a partition.
+      const bool are_too_many = exact_reach > 0 && copies_.reads > 4 * task.parameters.length &&
+                                copies_.last_read > 2 * ClipBrackets::kMostReaches * exact_reach;
+      return !are_too_many && partition.moments_of_rest(clipper_.ordering(), copies_.rest);
+    }
+    if (clipper_.step() == Clipper::Step::kMedian) {
+      const Ranks ranks = clipper_.ranks();
+      return partition.is_known(partition.segment_of_rank(ranks[0])) &&
+             partition.is_known(partition.segment_of_rank(ranks[1]));
+    }
+    if (!partition.is_copied() || copies_.has_missed || !copies_.brackets.has_deviations()) {
+      return false;
+    }
+    deviations = partition.known_deviations(task.parameters.codec, clipper_.ordering(),
+                                            copies_.brackets.deviation());
+    return deviations.keys.low < deviations.keys.high;
+  }
+
+  Clipper clipper_;
+  Stage stage_;
+  int table_size_;
+  int64_t table_rank_;
+  int64_t before_;  // The elements that sort before the search's window.
+  std::conditional_t<kHasCandidates, Copies, NoCandidates> copies_;
+  Search<kHasCandidates> search_;
+};
+
+}  // namespace gpuops

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <bit>
+#include <cstdint>
+
+#include "numeric/portable.h"
+
+namespace gpuops {
+
+// One rank, or two that are next to each other.
+struct Ranks {
+  int64_t first;
+  int gap;
+
+  GPUOPS_HOST_DEVICE static Ranks middle(int64_t below, int64_t count) {
+    return {below + (count - 1) / 2, static_cast<int>(1 - count % 2)};
+  }
+
+  // The first for an even index, and the second for an odd one.
+  GPUOPS_HOST_DEVICE int64_t operator[](int index) const { return first + (index & gap); }
+};
+
+// nvcc has no std::bit_width for the device.
+GPUOPS_HOST_DEVICE int bit_width(uint64_t value) {
+#ifdef __CUDA_ARCH__
+  return 64 - __clzll(value);
+#else
+  return static_cast<int>(std::bit_width(value));
+#endif
+}
+
+// The first index in [0, count) that `is_before` rejects, or count. It must accept a prefix.
+template <class Index, class IsBefore>
+GPUOPS_HOST_DEVICE Index partition_point(Index count, IsBefore is_before) {
+  Index first = 0;
+  GPUOPS_ROLLED
+  while (first < count) {
+    const Index middle = first + (count - first) / 2;
+    if (is_before(middle)) {
+      first = middle + 1;
+    } else {
+      count = middle;
+    }
+  }
+  return first;
+}
+
+}  // namespace gpuops

@@ -1,0 +1,104 @@
+"""Sums over the elements that tie with each of a slice's quantiles, for their derivatives.
+
+Elements are compared as bits, since XLA may flush subnormals.
+"""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jax_gpuops._core.op import Arrays, Op
+from jax_gpuops._core.signature import Operand, Result, Signature
+from jax_gpuops._ops.order.statistics import as_rows, both
+from jax_gpuops._sharding.shard import Shard
+
+# So few are compared with each element in one fused pass. More are searched for.
+_MOST_COMPARED = 4
+
+_GROUPS = (
+    Operand("bits", "U"),
+    Operand("where", bool, optional=True),
+    Operand("ties", "U", ("groups",)),
+)
+
+
+def _bisect(table: jax.Array, bits: jax.Array) -> jax.Array:
+    """`jnp.searchsorted`, with one temporary instead of several."""
+    place = jnp.zeros(bits.shape, np.int32)
+    for level in reversed(range((len(table) - 1).bit_length())):
+        is_beyond = table.at[place + (2**level - 1)].get(mode="clip") < bits
+        place += is_beyond * np.int32(2**level)
+    return place
+
+
+def _sums(
+    moves: jax.Array, bits: jax.Array, ties: jax.Array, axes: tuple[int, ...], where: Any = True
+) -> jax.Array:
+    shape = jnp.broadcast_shapes(moves.shape, bits.shape, ties.shape[:-1], jnp.shape(where))
+    kept, groups = [1 if i - len(shape) in axes else n for i, n in enumerate(shape)], ties.shape[-1]
+    if not isinstance(groups, int) or groups <= _MOST_COMPARED:
+        own = jnp.where((bits[..., None] == ties) & jnp.expand_dims(where, -1), moves[..., None], 0)
+        return own.sum([axis - 1 for axis in axes], moves.dtype, keepdims=True)
+
+    def of_slice(moves: Any, bits: Any, where: Any, ties: Any) -> Any:
+        table = jnp.sort(ties)
+        place = _bisect(table, bits)
+        place = jnp.where((table.at[place].get(mode="clip") == bits) & where, place, groups)
+        sums = jnp.zeros(groups, moves.dtype).at[place].add(moves, mode="drop")
+        return sums[jnp.searchsorted(table, ties)]
+
+    rows = [as_rows(each, shape, axes) for each in (moves, bits, where)]
+    rows.append(jnp.broadcast_to(ties, (*kept, groups)).reshape(*rows[0].shape[:-1], groups))
+    of_slices = functools.reduce(lambda f, _: jax.vmap(f), rows[0].shape[:-1], of_slice)
+    sums: jax.Array = of_slices(*rows)
+    return sums.reshape(*kept, groups)
+
+
+def _spread(amounts: jax.Array, **groups: Any) -> Arrays:
+    shapes = amounts.shape[:-1], groups["ties"].shape[:-1], jnp.shape(groups.get("where", True))
+    shape = jnp.broadcast_shapes(groups["bits"].shape, *shapes)
+    sums, moves = functools.partial(_sums, **groups), jax.ShapeDtypeStruct(shape, amounts.dtype)
+    amounts = jnp.broadcast_to(amounts, jax.eval_shape(sums, moves).shape)
+    return {"spread": jax.linear_transpose(sums, moves)(amounts)[0]}
+
+
+def _sums_on_shard(shard: Shard, **arguments: Any) -> Arrays:
+    if shard.padding:
+        is_real = shard.without_padding(jnp.ones_like(arguments["bits"], bool), "bits")
+        arguments["where"] = both(arguments.get("where"), is_real)
+    return {"sums": shard.sum(_sums(**arguments))}
+
+
+_tie_sums = Op(
+    "tie_sums",
+    Signature(
+        [*_GROUPS, Operand("moves", "R")],
+        [Result("sums", "R", ("groups",), reduced=True)],
+        {"axes": tuple},
+    ),
+    _sums_on_shard,
+)
+_tie_spread = Op(
+    "tie_spread",
+    Signature(
+        [*_GROUPS, Operand("amounts", "R", ("groups",))], [Result("spread", "R")], {"axes": tuple}
+    ),
+    lambda shard, **arguments: _spread(**arguments),
+)
+_tie_sums.define_program(lambda call: lambda **arguments: {"sums": _sums(**arguments)})
+_tie_spread.define_program(lambda call: _spread)
+_tie_sums.define_linear(lambda sums, **groups: {"moves": _tie_spread(amounts=sums, **groups)["spread"]})
+_tie_spread.define_linear(lambda spread, **groups: {"amounts": _tie_sums(moves=spread, **groups)["sums"]})
+
+
+def tie_means(moves: jax.Array, bits: jax.Array, ties: jax.Array, **groups: Any) -> jax.Array:
+    """For each of a slice's `ties`, the mean of `moves` over the elements that equal that float."""
+    # The two zeros tie.
+    bits, ties = (jnp.where(each << 1 == 0, 0, each) for each in (bits, ties))
+    one = jnp.ones((1,) * bits.ndim, int)
+    counts = _tie_sums(moves=one, bits=bits, ties=ties, **groups)["sums"]
+    sums: jax.Array = _tie_sums(moves=moves, bits=bits, ties=ties, **groups)["sums"]
+    return sums / jnp.maximum(counts, 1).astype(sums.dtype)

@@ -44,6 +44,18 @@ class Indexer {
     return sum;
   }
 
+  // Takes `(first + i * stride) * step()` for each i, and makes those the offsets of these indices.
+  template <int kCount>
+  GPUOPS_HOST_DEVICE void add_terms(int64_t first, int stride, int64_t (&offsets)[kCount]) const {
+    GPUOPS_ROLLED
+    for (int term = 0; term < term_count_; ++term) {
+      GPUOPS_UNROLLED
+      for (int i = 0; i < kCount; ++i) {
+        offsets[i] += terms_[term].divisor.quotient(first + i * stride) * terms_[term].weight;
+      }
+    }
+  }
+
   // From `index` on, this many offsets lie step() apart.
   GPUOPS_HOST_DEVICE int64_t stretch_from(int64_t index) const {
     return stretch_.value() - stretch_.remainder(index);

@@ -59,14 +59,19 @@ class Partition {
       if (is_tie(i)) copied_ &= ~(uint64_t{1} << i);
     }
     rest_ = segments_within(kept) & ~copied_;
-    sums_rest_ = sums;
+    has_sums_ = sums;
+    GPUOPS_ROLLED
+    for (int i = 0; i < cuts(); ++i) changes_[i] = treatment(i) ^ treatment(i + 1);
+    first_treatment_ = treatment(0);
   }
 
-  // For the pass. Bit i of each set stands for the keys between cut i - 1 and cut i.
+  // For the pass. A key's treatment is that of the first segment, flipped at each cut below it.
+  static constexpr uint32_t kCopied = 1, kSummed = 1 << 16;
   GPUOPS_HOST_DEVICE int cuts() const { return segments_ - 1; }
   GPUOPS_HOST_DEVICE uint64_t last_key_before_cut(int i) const { return ends_[i]; }
-  GPUOPS_HOST_DEVICE uint64_t copied() const { return copied_; }
-  GPUOPS_HOST_DEVICE uint64_t summed() const { return sums_rest_ ? rest_ : 0; }
+  GPUOPS_HOST_DEVICE uint32_t first_treatment() const { return first_treatment_; }
+  GPUOPS_HOST_DEVICE uint32_t change_at_cut(int i) const { return changes_[i]; }
+  GPUOPS_HOST_DEVICE bool has_sums() const { return has_sums_; }
 
   GPUOPS_HOST_DEVICE void take(const Findings& findings, double center) {
     const int64_t elements = findings.counts[Counts::kElements];
@@ -141,6 +146,10 @@ class Partition {
   }
 
  private:
+  GPUOPS_HOST_DEVICE uint32_t treatment(int i) const {
+    return (copied_ >> i & 1) * kCopied + (rest_ >> i & 1) * kSummed;
+  }
+
   GPUOPS_HOST_DEVICE KeyRange keys_of(int i) const {
     return {i == 0 ? 0 : ends_[i - 1] + 1, ends_[i]};
   }
@@ -162,7 +171,10 @@ class Partition {
 
   int segments_;
   bool is_copied_;
-  bool sums_rest_;
+  bool has_sums_;
+  uint32_t first_treatment_;
+  uint32_t changes_[kMostCuts];
+  // A bit for each segment that is copied, and for each other one that is kept.
   uint64_t copied_;
   uint64_t rest_;
   double center_;

@@ -98,10 +98,10 @@ class Quantile {
 };
 
 // For a slice whose first `elements` ranks can be looked up.
-template <class KeyOfRank>
-GPUOPS_HOST_DEVICE Census census_of_sorted(const KeyCodec& codec, int64_t elements,
+template <class Index, class KeyOfRank>
+GPUOPS_HOST_DEVICE Census census_of_sorted(const KeyCodec& codec, Index elements,
                                            KeyOfRank key_of) {
-  const auto is_number = [&](int64_t rank) { return key_of(rank) <= codec.numbers().high; };
+  const auto is_number = [&](Index rank) { return key_of(rank) <= codec.numbers().high; };
   const bool has_nan = elements > 0 && !is_number(elements - 1);
   return Census::unweighted(elements, has_nan ? partition_point(elements, is_number) : elements);
 }

@@ -31,11 +31,7 @@ struct SlicedOperand {
   }
 
   GPUOPS_HOST_DEVICE double value_at(int64_t offset) const {
-    return is_float32() ? static_cast<const float*>(data)[offset] : any_value(data, type, offset);
-  }
-
- private:
-  GPUOPS_OUTLINED static double any_value(const void* data, DType type, int64_t offset) {
+    if (is_float32()) return static_cast<const float*>(data)[offset];
     return with_width(type, [&]<class Bits>(Bits) {
       return Format<Bits>(type).to_double(static_cast<const Bits*>(data)[offset]);
     });

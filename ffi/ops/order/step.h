@@ -24,7 +24,7 @@ class Step {
   // More than the Counts of any pass that has sums.
   static constexpr int kFirstSum = 64;
   // What a Solver needs at most, apart from its arrays.
-  static constexpr int kSolverBytes = 1536;
+  static constexpr int kSolverBytes = 1792;
 
   Step() = default;
 

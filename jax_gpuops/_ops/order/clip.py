@@ -68,6 +68,7 @@ _spread = statistic_op(
         workspace=workspace_bytes,
     ),
     ranks=lambda call: 4,
+    steps=lambda call: 11,
 )
 _clip = statistic_op(
     "sigma_clip",
@@ -96,6 +97,7 @@ _clip = statistic_op(
         workspace=functools.partial(workspace_bytes, per_mille=120),
     ),
     ranks=lambda call: 4,
+    steps=lambda call: 11,
 )
 
 

@@ -6,6 +6,7 @@ slices.
 """
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -28,11 +29,15 @@ _SHORTEST_PART_BYTES = 2**13
 _BINS_PER_RANK = 16
 # What a step passes on to the next, apart from the statistic's own results.
 _STATE = Result("workspace", np.uint8, ("workspace_bytes",), reduced=True)
-_SURE_STEPS = 0
+# To learn whether the loop goes on, the host must wait for a GPU, which takes as long as a few steps
+# with nothing to do. So it first takes the usual number unasked, and then several at a time.
+_STEPS_PER_CHECK = 3
 
 
-def statistic_op(name: str, signature: Signature, ranks: Callable[[Call], int]) -> Op:
-    """`ranks` gives how many it looks for in each slice."""
+def statistic_op(
+    name: str, signature: Signature, ranks: Callable[[Call], int], steps: Callable[[Call], int]
+) -> Op:
+    """`ranks` gives how many it looks for in each slice, and `steps` how many that usually takes."""
     step = Op(f"{name}_step", _step_signature(signature))
 
     def per_shard(shard: Shard, **arguments: Any) -> Arrays:
@@ -46,7 +51,7 @@ def statistic_op(name: str, signature: Signature, ranks: Callable[[Call], int]) 
             part_bytes // batches < _SHORTEST_PART_BYTES and slices >= shard.group_size
         ):
             return on_whole_slices(shard, op, **arguments)
-        return in_steps(shard, step, bin_bits, arguments)
+        return _in_steps(shard, step, steps(call), bin_bits, arguments)
 
     op = Op(name, signature, per_shard)
     return op
@@ -95,7 +100,7 @@ def _sizes(shard: Shard, bin_bits: int, local: Call) -> dict[str, Any]:
     }
 
 
-def in_steps(shard: Shard, step: Op, bin_bits: int, arguments: Arrays) -> Arrays:
+def _in_steps(shard: Shard, step: Op, usual: int, bin_bits: int, arguments: Arrays) -> Arrays:
     call = shard.call
     # The devices of a group must agree on when to stop, in the slices that are padding too.
     for name in (own.name for own in call.operands if own.core):
@@ -109,13 +114,18 @@ def in_steps(shard: Shard, step: Op, bin_bits: int, arguments: Arrays) -> Arrays
         carried = {f"last_{name}": last[name] for name in last.keys() - {"findings", "busy"}}
         return step(**given, **carried, totals=totals)
 
-    def one_step(last: Arrays) -> Arrays:
+    @jax.jit
+    def one_step(_: Any, last: Arrays) -> Arrays:
         return after(last, unmasked, shard.sum(last["findings"]))
 
-    results = step(**unmasked)
-    if _SURE_STEPS:
-        results = jax.lax.fori_loop(0, _SURE_STEPS, lambda _, last: one_step(last), results)
-    results = jax.lax.while_loop(lambda last: last["busy"].any(), one_step, results)
+    def several(count: int, last: Arrays) -> Any:
+        return jax.lax.fori_loop(0, count, one_step, last, unroll=True)
+
+    results = jax.lax.while_loop(
+        lambda last: last["busy"].any(),
+        functools.partial(several, _STEPS_PER_CHECK),
+        several(usual, step(**unmasked)),
+    )
     if arguments.get("with_mask"):
         results = after(results, arguments, results["findings"])
     return {own.name: results[own.name] for own in call.results}

@@ -152,6 +152,6 @@ _look_up = Op(
         _SIGNATURE, operands=[*_SIGNATURE.operands, Operand("elements")], workspace=None
     ),
 )
-quantiles = statistic_op("quantile", _SIGNATURE, ranks=lambda call: 2 * call["quantiles"])
+quantiles = statistic_op("quantile", _SIGNATURE, ranks=lambda call: 2 * call["quantiles"], steps=lambda call: min(call["T"].itemsize ** 2, 5))
 quantiles.define_jvp(_jvp)
 quantiles.define_program(_sorting_if_quicker)

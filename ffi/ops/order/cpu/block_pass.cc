@@ -108,17 +108,16 @@ void BlockPass<Key>::add_to_windows(const Key* keys, const Ordered* ordered, con
 
 template <class Key>
 void BlockPass<Key>::add_to_segments(const Key* keys, int64_t count) const {
-  const auto flag_of = [&](int segment) -> uint8_t {
-    return (partition.copied() >> segment & 1) * kChosen |
-           (partition.summed() >> segment & 1) * kSummed;
+  const auto flag_of = [](uint32_t treatment) -> uint8_t {
+    return (treatment & Partition::kCopied) * kChosen + treatment / Partition::kSummed * kSummed;
   };
   alignas(64) Flags flags;
-  std::memset(flags, flag_of(0), count);
+  std::memset(flags, flag_of(partition.first_treatment()), count);
   for (int i = 0; i < partition.cuts(); ++i) {
     findings.counts[Counts::kFirst + i] += flip_above<Key>(
-        keys, count, partition.last_key_before_cut(i), flag_of(i) ^ flag_of(i + 1), flags);
+        keys, count, partition.last_key_before_cut(i), flag_of(partition.change_at_cut(i)), flags);
   }
-  if (partition.summed() != 0) add_to_sums(keys, flags, count);
+  if (partition.has_sums()) add_to_sums(keys, flags, count);
   CandidateBuffer<Key> own = candidates;
   for_each_chosen(flags, count, [&](int64_t i) { own.add(keys[i]); });
   candidates = own;

@@ -20,6 +20,10 @@ struct ThreadRank {
   __device__ int stride() const { return kQuad * count; }
 };
 
+// In a loop, makes the compiler read shared memory again. Otherwise it works out beforehand what
+// every dtype and layout might need, and has no registers left for the one at hand.
+__device__ inline void forget_loads() { asm volatile("" ::: "memory"); }
+
 // The keys that one thread has in flight, each in its own *lane*. Its quads lie a stride apart.
 template <class Key>
 struct KeyBatch {
@@ -36,7 +40,8 @@ struct KeyBatch {
   // The lanes whose index is less than `length`.
   template <class Index>
   __device__ static uint32_t lanes_before(Index length, Index first, int stride) {
-    const auto left = static_cast<int>(min(length - first, Index{kQuads} * stride));
+    if (length - first >= (kQuads - 1) * stride + kQuad) return kAll;
+    const auto left = static_cast<int>(length - first);
     uint32_t lanes = 0;
 #pragma unroll
     for (int quad = 0; quad < kQuads; ++quad) {
@@ -48,7 +53,7 @@ struct KeyBatch {
   // From keys that are aligned to a quad, and readable up to the end of their last.
   __device__ static KeyBatch of_keys(const Key* all, int length, int first, int stride) {
     KeyBatch batch;
-    batch.present = first + kQuads * stride <= length ? kAll : lanes_before(length, first, stride);
+    batch.present = lanes_before(length, first, stride);
 #pragma unroll
     for (int lane = 0; lane < kLanes; lane += sizeof(uint4) / sizeof(Key)) {
       const Key* own = all + first + lane / kQuad * stride + lane % kQuad;

@@ -47,7 +47,7 @@ __device__ void add_to_sums(const KeyCodec& codec, const KeyBatch<Key>& batch, u
 }
 
 template <class Key, class Source>
-__device__ Sums take_moments(const Source& source, KeyCodec codec, Ordering ordering,
+__device__ Sums take_moments(const Source& source, const KeyCodec& codec, const Ordering& ordering,
                              SharedCounts counts) {
   uint32_t elements = 0;
   uint32_t below = 0;
@@ -67,37 +67,45 @@ __device__ Sums take_moments(const Source& source, KeyCodec codec, Ordering orde
   return sums;
 }
 
-template <class Key, class Source, class Buffer>
-__device__ Sums take_partition(const Source& source, KeyCodec codec, const Partition& partition,
-                               double center, SharedCounts counts, Buffer& candidates) {
-  const int cuts = partition.cuts();
-  const bool has_sums = partition.summed() != 0;
-  // Bit i tells whether crossing cut i changes what happens to a key.
-  const auto copy_flips = static_cast<uint32_t>(partition.copied() ^ partition.copied() >> 1);
-  const auto sum_flips = static_cast<uint32_t>(partition.summed() ^ partition.summed() >> 1);
-  const uint32_t copies_first = 0 - static_cast<uint32_t>(partition.copied() & 1);
-  const uint32_t sums_first = 0 - static_cast<uint32_t>(partition.summed() & 1);
+template <class Key, bool kMaySum, class Source, class Buffer>
+__device__ Sums take_partition(const Source& source, const KeyCodec& codec, const Partition& partition,
+                               const double& center, SharedCounts counts, Buffer& candidates) {
   uint32_t elements = 0;
   uint32_t above_own_cut = 0;
   Sums sums{};
+  const int lane = lane_index();
   source.for_each_batch([&](const KeyBatch<Key>& batch, int64_t) {
     elements += __popc(batch.present);
-    uint32_t copied = batch.present & copies_first;
-    uint32_t summed = batch.present & sums_first;
+    // The lanes to copy are in the low half, and those to sum in the high one.
+    uint32_t chosen = batch.present * partition.first_treatment();
+    const int cuts = partition.cuts();
 #pragma unroll 1
     for (int i = 0; i < cuts; ++i) {
       const uint32_t above = batch.lanes_above(partition.last_key_before_cut(i));
       const uint32_t of_warp = warp_sum(__popc(above));
-      if (lane_index() == i) above_own_cut += of_warp;
-      if (copy_flips >> i & 1) copied ^= above;
-      if (sum_flips >> i & 1) summed ^= above;
+      if (lane == i) above_own_cut += of_warp;
+      chosen ^= above * partition.change_at_cut(i);
     }
-    candidates.add(batch, copied);
-    if (has_sums) add_to_sums(codec, batch, summed, center, sums);
+    candidates.add(batch, chosen % Partition::kSummed);
+    if (kMaySum && partition.has_sums()) {
+      add_to_sums(codec, batch, chosen / Partition::kSummed, center, sums);
+    }
   });
   counts.add_of_warp(Counts::kElements, elements);
-  if (lane_index() < cuts) atomicAdd(counts.words + Counts::kFirst + lane_index(), above_own_cut);
+  if (lane < partition.cuts()) atomicAdd(counts.words + Counts::kFirst + lane, above_own_cut);
   return sums;
+}
+
+// The word before the bins counts the other lanes, since a branch would cost more.
+template <class Key>
+__device__ void add_to_bins(const KeyBatch<Key>& batch, Key low, Key span, int shift,
+                            uint32_t* bins) {
+#pragma unroll
+  for (int lane = 0; lane < KeyBatch<Key>::kLanes; ++lane) {
+    const Key offset = batch.keys[lane] - low;
+    const bool inside = (offset <= span) & batch.has(lane);
+    atomicAdd(bins + (inside ? static_cast<int>(offset >> shift) : -1), 1);
+  }
 }
 
 // Most histograms are of this kind, which takes a third of the instructions of any other.
@@ -113,31 +121,27 @@ __device__ void take_plain_histogram(const Source& source, const Windows& window
   const auto low = static_cast<Key>(windows.ranges[0].low);
   const auto span = static_cast<Key>(windows.ranges[0].high) - low;
   const int shift = windows.shift;
-  uint32_t* bins = counts.words + Counts::kFirst;
   uint32_t elements = 0;
   source.for_each_batch([&](const KeyBatch<Key>& batch, int64_t) {
     elements += __popc(batch.present);
-#pragma unroll
-    for (int lane = 0; lane < KeyBatch<Key>::kLanes; ++lane) {
-      const Key offset = batch.keys[lane] - low;
-      // A branch would cost more than counting the others in a word that nothing reads.
-      const bool inside = (offset <= span) & batch.has(lane);
-      atomicAdd(bins + (inside ? static_cast<int>(offset >> shift) : -1), 1);
-    }
+    add_to_bins(batch, low, span, shift, counts.words + Counts::kFirst);
   });
   counts.add_of_warp(Counts::kElements, elements);
 }
 
+enum class Windowing { kValues, kDeviations, kWeights };
+
 // Any other histogram, or a gather.
-template <class Key, bool kByDeviation, class Source, class Buffer>
+template <class Key, Windowing kWindowing, class Source, class Buffer>
 __device__ void take_windows(const Source& source, const KeyCodec& codec, const Pass& pass,
                              const Selection& selection, SharedCounts counts, Buffer& candidates) {
+  constexpr bool kByDeviation = kWindowing == Windowing::kDeviations;
+  constexpr bool kIsWeighted = kWindowing == Windowing::kWeights;
   using Ordered = std::conditional_t<kByDeviation, uint64_t, Key>;
-  const Windows windows = selection.windows();
-  const bool gathers = pass.kind == Pass::Kind::kGather;
   uint32_t elements = 0;
   source.for_each_batch([&](KeyBatch<Key> batch, int64_t first) {
     elements += __popc(batch.present);
+    const Windows windows = selection.windows();
     const uint32_t near = batch.lanes_within(kByDeviation ? pass.ordering.kept : windows.hull());
     uint32_t inside = 0;
 #pragma unroll 1
@@ -167,13 +171,13 @@ __device__ void take_windows(const Source& source, const KeyCodec& codec, const 
       });
       if (lanes == 0) continue;
       inside |= lanes << kQuad * quad;
-      if (gathers) {
+      if (!kIsWeighted && pass.kind == Pass::Kind::kGather) {
         uint64_t* next =
             selection.table() + atomicAdd(counts.words + Counts::kGathered, __popc(lanes));
         each([&](int i) {
           if (lanes >> i & 1) *next++ = ordered[i];
         });
-      } else if (!kByDeviation && counts.wide) {
+      } else if constexpr (kIsWeighted) {
         double weights[kQuad];
         SliceReader<Key>::load_weights(source.slice(), first + quad * source.stride(), lanes,
                                        weights);
@@ -186,7 +190,7 @@ __device__ void take_windows(const Source& source, const KeyCodec& codec, const 
         });
       }
     }
-    if (pass.copies) candidates.add(batch, inside);
+    if (!kIsWeighted && pass.copies) candidates.add(batch, inside);
   });
   counts.add_of_warp(Counts::kElements, elements);
 }

@@ -9,10 +9,12 @@
 namespace gpuops::cuda {
 
 // KeyCodec::key for float32, in two integer instructions, which are what limits a pass. Adding -0
-// changes no number, and turns every NaN into 0x7fffffff.
+// changes no number, and turns every NaN into 0x7fffffff. The key is then bits ^ (sign | top bit).
 __device__ inline uint32_t float32_key(uint32_t bits) {
-  asm("add.rn.f32 %0, %0, 0f80000000;" : "+r"(bits));
-  return Format<uint32_t>(kFloat32).to_key(bits);
+  asm("{ .reg .s32 sign; add.rn.f32 %0, %0, 0f80000000; shr.s32 sign, %0, 31;"
+      "  lop3.b32 %0, %0, sign, 0x80000000, 0x1e; }"
+      : "+r"(bits));
+  return bits;
 }
 
 template <class Bits, class Lane>
@@ -31,65 +33,47 @@ __device__ void load_quad(const Bits* aligned, Lane* lanes) {
 
 // Reads one slice where it lies. A batch that starts at `first` has the element at
 // `first + lane / kQuad * stride + lane % kQuad` in each lane.
+//
+// Nothing here is out of line, since a call would make the loop around it spill its registers.
 template <class Key>
 class SliceReader {
  public:
   using Batch = KeyBatch<Key>;
 
-  __device__ SliceReader(const Slice& slice, int stride)
-      : slice_(slice), codec_(slice.all->codec), stride_(stride) {
+  // Without `has_plain_batches`, it does not look for any.
+  __device__ SliceReader(const Slice& slice, int stride, bool has_plain_batches = true)
+      : slice_(slice), codec_(slice.all->codec), stride_(stride), length_(slice.all->length) {
     const Slices& slices = *slice.all;
     const int bytes = codec_.type().bytes;
     x_ = static_cast<const std::byte*>(slices.x.data) + slice.x_start * bytes;
-    where_ = slices.where.exists ? flags() : nullptr;
+    if (slices.where.exists) {
+      where_ = static_cast<const uint8_t*>(slices.where.data) + slice.where_start;
+    }
     const bool is_plain =
-        slices.x.element.is_identity() && !slices.padding.exists() &&
+        has_plain_batches && slices.x.element.is_identity() && !slices.padding.exists() &&
         (reinterpret_cast<uintptr_t>(x_) & (min(kQuad * bytes, kPackBytes) - 1)) == 0 &&
         (!slices.where.exists || (slices.where.element.is_identity() && is_aligned(where_, kQuad)));
-    plain_end_ = is_plain ? slices.length - (Batch::kQuads - 1) * stride - (kQuad - 1) : 0;
+    if (is_plain) plain_end_ = max(length_ - (Batch::kQuads - 1) * stride - (kQuad - 1), 0L);
   }
 
-  __device__ int64_t length() const { return slice_.all->length; }
+  __device__ const Slice& slice() const { return slice_; }
+  __device__ const KeyCodec& codec() const { return codec_; }
+  __device__ int stride() const { return stride_; }
+  __device__ int64_t length() const { return length_; }
 
-  // A loop that must run at memory speed has no registers to spare for the general case.
-  template <bool kIsHot = false>
   __device__ Batch load(int64_t first) const {
-    if (first >= plain_end_) {
-      if constexpr (kIsHot) return load_outlined(&slice_, first, stride_);
-      return load_any(slice_, first, stride_);
-    }
-    Batch batch{{}, Batch::kAll};
-    uint32_t flags[Batch::kQuads];
-    if (where_ != nullptr) {
-#pragma unroll
-      for (int quad = 0; quad < Batch::kQuads; ++quad) {
-        flags[quad] = __ldg(reinterpret_cast<const uint32_t*>(where_ + first + quad * stride_));
-      }
-    }
-    with_bits(codec_, [&]<class Bits>(Bits) {
-      const Bits* own = reinterpret_cast<const Bits*>(x_) + first;
-#pragma unroll
-      for (int quad = 0; quad < Batch::kQuads; ++quad) {
-        load_quad(own + quad * stride_, batch.keys + kQuad * quad);
-      }
-    });
-    if (where_ != nullptr) {
-      batch.present = 0;
-#pragma unroll
-      for (int quad = 0; quad < Batch::kQuads; ++quad) {
-        batch.present |= bits_of_flags(flags[quad]) << kQuad * quad;
-      }
-    }
-    convert(codec_, batch);
+    Batch batch = is_plain(first) ? load_plain(first) : load_any(first);
+    convert(batch);
     return batch;
   }
 
   // Calls `visit(batch, first)`.
-  template <bool kIsHot = false, class Visit>
+  template <class Visit>
   __device__ void for_each_batch(int64_t first, Visit visit) const {
 #pragma unroll 1
-    for (const int64_t end = length(); first < end; first += Batch::kQuads * stride_) {
-      visit(load<kIsHot>(first), first);
+    for (; first < length_; first += Batch::kQuads * stride_) {
+      forget_loads();
+      visit(load(first), first);
     }
   }
 
@@ -106,20 +90,19 @@ class SliceReader {
       for (int lane = 0; lane < kQuad; ++lane) weights[lane] = __uint_as_float(bits[lane]);
       return;
     }
-#pragma unroll
+#pragma unroll 1
     for (int lane = 0; lane < kQuad; ++lane) {
-      weights[lane] = lanes >> lane & 1 ? weight_outlined(slice, first + lane) : 0;
+      const double weight = lanes >> lane & 1 ? slice.weight(first + lane) : 0;
+      weights[0] = weights[1], weights[1] = weights[2], weights[2] = weights[3];
+      weights[3] = weight;
     }
   }
 
-  template <bool kIsHot = false>
   __device__ void write_mask(int64_t own_first, KeyRange kept, uint8_t* mask) const {
-    const Indexer& element = slice_.all->x.element;
     mask += slice_.flat_start();
-    const bool is_plain = is_aligned(mask, kQuad);
-    for_each_batch<kIsHot>(own_first, [&](const Batch& batch, int64_t first) {
-      const uint32_t outside = ~batch.lanes_within(kept);
-      if (is_plain && first < plain_end_) {
+    for_each_batch(own_first, [&](const Batch& batch, int64_t first) {
+      uint32_t outside = ~batch.lanes_within(kept);
+      if (is_plain(first) && is_aligned(mask, kQuad)) {
 #pragma unroll
         for (int quad = 0; quad < Batch::kQuads; ++quad) {
           *reinterpret_cast<uint32_t*>(mask + first + quad * stride_) =
@@ -128,131 +111,179 @@ class SliceReader {
         return;
       }
 #pragma unroll 1
-      for (int quad = 0; quad < Batch::kQuads && first < length(); ++quad, first += stride_) {
-        write_flags(element, first, length(), outside >> kQuad * quad & 15, mask);
+      for (int quad = 0; quad < Batch::kQuads && first < length_; ++quad, first += stride_) {
+        write_flags(first, outside >> kQuad * quad & 15, mask);
       }
     });
   }
 
  private:
   template <class Body>
-  __device__ static void with_bits(const KeyCodec& codec, Body body) {
+  __device__ void with_bits(Body body) const {
     if constexpr (sizeof(Key) == 4) {
-      if (codec.type().bytes == 2) return body(uint16_t{});
-      if (codec.type().bytes == 1) return body(uint8_t{});
+      if (codec_.type().bytes == 2) return body(uint16_t{});
+      if (codec_.type().bytes == 1) return body(uint8_t{});
     }
     body(Key{});
   }
 
-  __device__ const uint8_t* flags() const {
-    return static_cast<const uint8_t*>(slice_.all->where.data) + slice_.where_start;
+  // Whether the batch is whole, contiguous and aligned.
+  __device__ bool is_plain(int64_t first) const {
+    return static_cast<uint64_t>(first) < plain_end_;
   }
 
-  __device__ static void convert(const KeyCodec& codec, Batch& batch) {
+  __device__ Batch load_plain(int64_t first) const {
+    Batch batch{{}, Batch::kAll};
+    uint32_t flags[Batch::kQuads];
+    const auto load_elements = [&] {
+      with_bits([&]<class Bits>(Bits) {
+        const Bits* own = reinterpret_cast<const Bits*>(x_) + first;
+#pragma unroll
+        for (int quad = 0; quad < Batch::kQuads; ++quad, own += stride_) {
+          load_quad(own, batch.keys + kQuad * quad);
+        }
+      });
+    };
+    if (where_ == nullptr) return load_elements(), batch;
+    const uint8_t* own = where_ + first;
+#pragma unroll
+    for (int quad = 0; quad < Batch::kQuads; ++quad, own += stride_) {
+      flags[quad] = __ldg(reinterpret_cast<const uint32_t*>(own));
+    }
+    load_elements();
+    batch.present = bits_of_quads(flags);
+    return batch;
+  }
+
+  __device__ static uint32_t bits_of_quads(const uint32_t (&flags)[Batch::kQuads]) {
+    uint32_t bits = 0;
+#pragma unroll
+    for (int quad = 0; quad < Batch::kQuads; ++quad) bits += bits_of_flags(flags[quad]) << kQuad * quad;
+    return bits;
+  }
+
+  __device__ void convert(Batch& batch) const {
     const auto each = [&](auto change) {
 #pragma unroll
       for (Key& key : batch.keys) key = change(key);
     };
-    const DType type = codec.type();
-    const auto low_bits = static_cast<Key>(codec.last_key() / 2);
+    const DType type = codec_.type();
     if (type.is_float()) {
-      if (codec.is_absolute()) each([=](Key bits) { return bits & low_bits; });
+      if (codec_.is_absolute()) {
+        each([low_bits = static_cast<Key>(codec_.last_key() / 2)](Key bits) { return bits & low_bits; });
+      }
       if constexpr (sizeof(Key) == 4) {
         if (type.bytes == 4) return each(float32_key);
-      }
-      each([&](Key bits) { return codec.key(bits); });
-    } else if (codec.is_absolute()) {
-      each([&](Key bits) { return codec.magnitude(bits); });
-    } else if (type.kind == Kind::kSigned) {
-      each([=](Key bits) { return bits ^ (low_bits + 1); });
-    }
-  }
-
-  // Whether the elements of each quad lie one step apart.
-  __device__ static bool has_quads(const Indexer& element) {
-    return element.is_linear() || element.stretch() % kQuad == 0;
-  }
-
-  template <class Bits, class Lane>
-  __device__ static void load_lanes(const Bits* elements, const Indexer& element, int64_t first,
-                                    int stride, uint32_t present, Lane (&lanes)[Batch::kLanes]) {
-    const int64_t step = element.step();
-    const Bits* quads[Batch::kQuads];
-    uintptr_t address_bits = 0;
-#pragma unroll
-    for (int quad = 0; quad < Batch::kQuads; ++quad) {
-      quads[quad] = elements + element.offset(first + quad * stride);
-      address_bits |= reinterpret_cast<uintptr_t>(quads[quad]);
-    }
-    if (step == 1 && present == Batch::kAll && address_bits % (kQuad * sizeof(Bits)) == 0) {
-#pragma unroll
-      for (int quad = 0; quad < Batch::kQuads; ++quad) load_quad(quads[quad], lanes + kQuad * quad);
-      return;
-    }
-#pragma unroll
-    for (int lane = 0; lane < Batch::kLanes; ++lane) {
-      lanes[lane] = present >> lane & 1 ? __ldg(quads[lane / kQuad] + lane % kQuad * step) : 0;
-    }
-  }
-
-  __device__ static Batch load_any(const Slice& slice, int64_t first, int stride) {
-    const Slices& slices = *slice.all;
-    const SlicedOperand& where = slices.where;
-    Batch batch{{}, Batch::lanes_before(slices.length, first, stride)};
-    if (slices.padding.exists() || !has_quads(slices.x.element) || !has_quads(where.element)) {
-      return load_irregular(slice, first, stride, batch.present);
-    }
-    with_bits(slices.codec, [&]<class Bits>(Bits) {
-      load_lanes(static_cast<const Bits*>(slices.x.data) + slice.x_start, slices.x.element, first,
-                 stride, batch.present, batch.keys);
-    });
-    if (where.exists && batch.present != 0) {
-      const uint8_t* flags = static_cast<const uint8_t*>(where.data) + slice.where_start;
-      if (where.element.is_constant()) {
-        batch.present *= __ldg(flags);
+        each([largest = Format<uint16_t>(type).infinity()](Key bits) {
+          return (bits & 0x7fff) > largest ? 0xffff : bits ^ (0x8000 + (bits >> 15) * 0x7fff);
+        });
       } else {
-        uint32_t lanes[Batch::kLanes];
-        load_lanes(flags, where.element, first, stride, batch.present, lanes);
-        batch.present = 0;
+        each([&](Key bits) { return codec_.key(bits); });
+      }
+    } else if (codec_.is_absolute()) {
+      each([&](Key bits) { return codec_.magnitude(bits); });
+    } else if (type.kind == Kind::kSigned) {
+      each([top_bit = static_cast<Key>(codec_.last_key() / 2 + 1)](Key bits) { return bits ^ top_bit; });
+    }
+  }
+
+  // Where the quads of a batch start, in elements.
+  struct Quads {
+    int64_t offsets[Batch::kQuads];
+    int64_t step;
+    // The lanes that do not lie a step behind the one before, or follow such a lane.
+    uint32_t irregular = 0;
+
+    __device__ Quads(const Indexer& element, int64_t first, int stride) : step(element.step()) {
 #pragma unroll
-        for (int lane = 0; lane < Batch::kLanes; ++lane) batch.present += lanes[lane] << lane;
+      for (int quad = 0; quad < Batch::kQuads; ++quad) offsets[quad] = (first + quad * stride) * step;
+      if (element.is_linear()) return;
+      element.add_terms(first, stride, offsets);
+      if (element.stretch() % kQuad == 0) return;
+#pragma unroll 1
+      for (int quad = 0; quad < Batch::kQuads; ++quad) {
+        const auto left = static_cast<int>(min(element.stretch_from(first + quad * stride), 4L));
+        irregular |= (15 << left & 15) << kQuad * quad;
       }
     }
-    convert(slices.codec, batch);
+
+    template <class Bits>
+    __device__ bool are_aligned(const Bits* elements, uint32_t lanes) const {
+      auto bits = static_cast<uint32_t>(reinterpret_cast<uintptr_t>(elements));
+#pragma unroll
+      for (const int64_t offset : offsets) bits |= static_cast<uint32_t>(offset) * sizeof(Bits);
+      return step == 1 && lanes == Batch::kAll && bits % (kQuad * sizeof(Bits)) == 0;
+    }
+
+    template <class Bits, class Take>
+    __device__ void load_lanes(const Bits* elements, uint32_t lanes, Take take) const {
+#pragma unroll
+      for (int quad = 0; quad < Batch::kQuads; ++quad) {
+        const Bits* own = elements + offsets[quad];
+#pragma unroll
+        for (int lane = kQuad * quad; lane < kQuad * (quad + 1); ++lane, own += step) {
+          if (lanes >> lane & 1) take(lane, __ldg(own));
+        }
+      }
+    }
+  };
+
+  __device__ Batch load_any(int64_t first) const {
+    const Slices& slices = *slice_.all;
+    const uint32_t exist = Batch::lanes_before(length_, first, stride_);
+    Batch batch{{}, exist};
+    uint32_t irregular = slices.padding.exists() ? exist : 0;
+    if (where_ != nullptr && slices.where.element.is_constant()) {
+      batch.present *= exist != 0 && __ldg(where_);
+    } else if (where_ != nullptr) {
+      const Quads quads(slices.where.element, first, stride_);
+      irregular |= quads.irregular & exist;
+      uint32_t flags[Batch::kQuads] = {};
+      if (quads.are_aligned(where_, exist & ~irregular)) {
+#pragma unroll
+        for (int quad = 0; quad < Batch::kQuads; ++quad) {
+          flags[quad] = __ldg(reinterpret_cast<const uint32_t*>(where_ + quads.offsets[quad]));
+        }
+      } else {
+        quads.load_lanes(where_, exist & ~irregular, [&](int lane, uint32_t flag) {
+          flags[lane / kQuad] += flag << 8 * (lane % kQuad);
+        });
+      }
+      batch.present = bits_of_quads(flags);
+    }
+    const Quads quads(slices.x.element, first, stride_);
+    irregular |= quads.irregular & exist;
+    with_bits([&]<class Bits>(Bits) {
+      const auto* elements = reinterpret_cast<const Bits*>(x_);
+      if (quads.are_aligned(elements, exist & ~irregular)) {
+#pragma unroll
+        for (int quad = 0; quad < Batch::kQuads; ++quad) {
+          load_quad(elements + quads.offsets[quad], batch.keys + kQuad * quad);
+        }
+      } else {
+        quads.load_lanes(elements, exist & ~irregular,
+                         [&](int lane, Bits bits) { batch.keys[lane] = bits; });
+      }
+    });
+#pragma unroll 1
+    for (; irregular != 0; irregular &= irregular - 1) {
+      const int own = __ffs(irregular) - 1;
+      const int64_t index = first + own / kQuad * stride_ + own % kQuad;
+      const Key bits = slices.x.bits_at<Key>(slice_.x_start + slices.x.element.offset(index));
+      batch.present = (batch.present & ~(1u << own)) | uint32_t{slice_.includes(index)} << own;
+#pragma unroll
+      for (int lane = 0; lane < Batch::kLanes; ++lane) {
+        batch.keys[lane] = lane == own ? bits : batch.keys[lane];
+      }
+    }
     return batch;
   }
 
-  __device__ __noinline__ static Batch load_outlined(const Slice* slice, int64_t first,
-                                                     int stride) {
-    return load_any(*slice, first, stride);
-  }
-
-  // For axes that are not adjacent and end within a quad, and for shards with padding.
-  __device__ __noinline__ static Batch load_irregular(Slice slice, int64_t first, int stride,
-                                                      uint32_t present) {
-    Batch batch{{}, 0};
+  __device__ void write_flags(int64_t first, uint32_t bits, uint8_t* mask) const {
+    const Indexer& element = slice_.all->x.element;
+    if (first + kQuad > length_ || (!element.is_linear() && element.stretch() % kQuad != 0)) {
 #pragma unroll 1
-    for (int quad = 0; quad < Batch::kQuads; ++quad, first += stride, present >>= kQuad) {
-#pragma unroll
-      for (int lane = 0; lane < kQuad; ++lane) {
-        if ((present >> lane & 1) == 0) continue;
-        batch.keys[lane] = slice.key<Key>(first + lane);
-        batch.present |= slice.includes(first + lane) << (kQuad * quad + lane);
-      }
-      batch.rotate();
-    }
-    return batch;
-  }
-
-  __device__ __noinline__ static double weight_outlined(Slice slice, int64_t index) {
-    return slice.weight(index);
-  }
-
-  __device__ static void write_flags(const Indexer& element, int64_t first, int64_t length,
-                                     uint32_t bits, uint8_t* mask) {
-    if (first + kQuad > length || !has_quads(element)) {
-#pragma unroll 1
-      for (int lane = 0; lane < kQuad && first + lane < length; ++lane) {
+      for (int lane = 0; lane < kQuad && first + lane < length_; ++lane) {
         mask[element.offset(first + lane)] = bits >> lane & 1;
       }
       return;
@@ -263,16 +294,16 @@ class SliceReader {
       return;
     }
 #pragma unroll
-    for (int lane = 0; lane < kQuad; ++lane) own[lane * element.step()] = bits >> lane & 1;
+    for (int lane = 0; lane < kQuad; ++lane, own += element.step()) *own = bits >> lane & 1;
   }
 
-  const Slice& slice_;
+  Slice slice_;
   KeyCodec codec_;
   int stride_;
-  // A batch that starts before `plain_end_` is whole, contiguous and aligned.
+  int64_t length_;
   const std::byte* x_;
-  const uint8_t* where_;
-  int64_t plain_end_;
+  const uint8_t* where_ = nullptr;
+  uint64_t plain_end_ = 0;
 };
 
 }  // namespace gpuops::cuda

@@ -73,10 +73,9 @@ __global__ void __launch_bounds__(kSorters, kLight ? 6 : 3)
   const auto longest = static_cast<int>(op.slices.length);
   Key* column = dynamic_shared<Key>() + threadIdx.x;
   auto* totals = reinterpret_cast<uint64_t*>(dynamic_shared<Key>() + longest * kSorters);
-  const Slice own(op.slices, slice);
-  const SliceReader<Key> reader(own, kQuad);
+  const auto reader = [&] { return SliceReader<Key>({op.slices, slice}, kQuad, false); };
   int length = 0;
-  reader.for_each_batch(0, [&](const KeyBatch<Key>& batch, int64_t) {
+  reader().for_each_batch(0, [&](const KeyBatch<Key>& batch, int64_t) {
 #pragma unroll
     for (int lane = 0; lane < KeyBatch<Key>::kLanes; ++lane) {
       if (batch.has(lane)) column[length++ * kSorters] = batch.keys[lane];
@@ -86,7 +85,7 @@ __global__ void __launch_bounds__(kSorters, kLight ? 6 : 3)
   const KeyRange kept = SortedSlice<Key, kSorters>(op.slices, column, length, totals + threadIdx.x)
                             .solve(op.parameters, slice);
   // The slice is still in the cache, in its own order.
-  if (op.has_mask()) SliceReader<Key>(Slice(op.slices, slice), kQuad).write_mask(0, kept, op.mask);
+  if (op.has_mask()) reader().write_mask(0, kept, op.mask);
 }
 
 }  // namespace

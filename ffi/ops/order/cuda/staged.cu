@@ -5,6 +5,7 @@
 #include "ops/order/clip_solver.h"
 #include "ops/order/cuda/regimes.h"
 #include "ops/order/cuda/staged_executor.cuh"
+#include "ops/order/cuda/staged_quantiles.cuh"
 #include "ops/order/quantile_solver.h"
 #include "runtime/cuda/device.h"
 
@@ -16,14 +17,12 @@ constexpr int kSmallestBlock = 256;
 constexpr int kKeysPerThread = 32;
 // As many float32s as fill a sector.
 constexpr int kMostSlices = 8;
-// For more, sorting the slice is quicker.
-constexpr int kMostSearchedRanks = 32;
+constexpr int kMostTargets = 32;
 
-// Shared memory holds each warp group's Solver, team memory and counts, and then each slice's kept
+// Shared memory holds each warp group's state, team memory and counts, and then each slice's kept
 // range, keys and flags.
 struct Layout {
   Budget budget;
-  bool sorts;
   // Whether neighbouring threads copy from neighbouring slices, not from one.
   bool across;
   int slices;
@@ -35,27 +34,7 @@ struct Layout {
   size_t bytes() const { return groups * group_bytes + slices * slice_bytes; }
 };
 
-template <class Key>
-__device__ void sort_and_answer(const QuantileParameters& parameters, const StagedSlice<Key>& slice,
-                                const WarpGroup<false>& team) {
-  Sums excluded{};
-  if (slice.slices.where.exists) {
-    team.each(slice.length(), [&](int i) {
-      if (slice.included[i / kQuad] >> i % kQuad & 1) return;
-      slice.keys[i] = ~Key{0};
-      ++excluded.sum;
-    });
-    excluded = team.sum(excluded);
-  }
-  team.sort(slice.keys, slice.length());
-  const auto key_of = [&](int64_t rank) -> uint64_t { return slice.keys[rank]; };
-  const Census census =
-      census_of_sorted(parameters.codec, slice.length() - static_cast<int>(excluded.sum), key_of);
-  team.each(static_cast<int>(parameters.q.count()),
-            [&](int i) { Quantile(parameters, slice.index, i, census).answer(key_of); });
-}
-
-template <class Key, class Parameters>
+template <class Key, class Parameters, bool kHasSolver>
 __global__ void __launch_bounds__(kLargestBlock)
     solve_slices(const __grid_constant__ Statistic<Parameters> op,
                  const __grid_constant__ Layout layout) {
@@ -87,46 +66,46 @@ __global__ void __launch_bounds__(kLargestBlock)
 #pragma unroll 1
   for (int slice = group; slice < slices; slice += layout.groups) {
     const StagedSlice<Key> source = staged(slice, {team.rank(), team.size()});
-    if constexpr (!Parameters::kMayClip) {
-      if (layout.sorts) {
-        sort_and_answer(op.parameters, source, team);
-        continue;
+    if constexpr (kHasSolver) {
+      StagedExecutor<Key> executor{source, team, solver.search(), counts};
+      solve(solver, executor, Task<Parameters>{op.parameters, layout.budget, source.index, true});
+      if (op.has_mask() && team.rank() == 0) {
+        *reinterpret_cast<KeyRange*>(memory_of(slice)) = solver.kept();
       }
-    }
-    StagedExecutor<Key> executor{source, team, solver.search(), counts};
-    solve(solver, executor, Task<Parameters>{op.parameters, layout.budget, source.index, true});
-    if (op.has_mask() && team.rank() == 0) {
-      *reinterpret_cast<KeyRange*>(memory_of(slice)) = solver.kept();
+    } else {
+      StagedQuantiles<Key>(source, team, own, counts.words + Counts::kFirst).answer(op.parameters);
     }
   }
   if (!op.has_mask()) return;
   __syncthreads();
   if (copied >= slices) return;
   const ThreadRank thread{copier, copiers};
-  const Slice slice(op.slices, first_slice + copied);
-  SliceReader<Key>(slice, thread.stride())
+  SliceReader<Key>({op.slices, first_slice + copied}, thread.stride())
       .write_mask(thread.first(), *reinterpret_cast<KeyRange*>(memory_of(copied)), op.mask);
+}
+
+template <class Parameters>
+bool has_solver(const Statistic<Parameters>& op) {
+  return Parameters::kMayClip || op.parameters.is_weighted();
 }
 
 template <class Parameters>
 Layout layout_for(const Statistic<Parameters>& op, int slices) {
   const auto length = static_cast<int>(op.slices.length);
   const int wanted = std::bit_ceil<unsigned>(ceil_div(length, kKeysPerThread));
-  const int64_t ranks = op.parameters.ranks();
+  const int64_t ranks = has_solver(op) ? std::min<int64_t>(op.parameters.ranks(), kMostTargets) : 2;
   const bool is_weighted = op.parameters.is_weighted();
   Layout own{};
-  own.sorts = ranks > kMostSearchedRanks && !is_weighted;
   own.across = op.slices.are_interleaved();
   own.slices = slices;
   own.groups = wanted <= kWarp ? slices : std::min(slices, kMostWarpGroups);
   own.group_size = std::min(std::clamp(wanted * slices / own.groups, int{kWarp}, int{kLargestWarpGroup}),
                             kLargestBlock / own.groups);
   // Four bins for each thread, and more if many windows share them.
-  const int bin_bits = std::max(bit_width(own.group_size) + 1,
-                                own.sorts ? 0 : bit_width(std::min<int64_t>(ranks, 32) - 1) + 4);
-  own.budget = Budget::within(own.sorts ? 2 : std::min<int64_t>(ranks, kMostSearchedRanks),
-                              bin_bits, own.group_size);
-  own.team_offset = solver_bytes<Solver<Parameters, false>>(own.budget);
+  const int bin_bits = std::max(bit_width(own.group_size) + 1, bit_width(ranks - 1) + 4);
+  own.budget = Budget::within(ranks, bin_bits, own.group_size);
+  own.team_offset = has_solver(op) ? solver_bytes<Solver<Parameters, false>>(own.budget)
+                                   : StagedQuantiles<uint64_t>::kMemoryBytes;
   own.counts_offset = own.team_offset + WarpGroup<false>::memory_bytes(own.group_size);
   own.group_bytes = own.counts_offset + own.budget.counts() * (is_weighted ? 8 : 4);
   const int quads = ceil_div(length, kQuad);
@@ -141,7 +120,8 @@ Layout layout_for(const Statistic<Parameters>& op, int slices) {
 template <class Parameters>
 bool solve_staged(const Statistic<Parameters>& op, CudaStream stream) {
   return with_key_type(op.slices.codec.type(), [&]<class Key>(Key) {
-    const auto kernel = solve_slices<Key, Parameters>;
+    const auto kernel = has_solver(op) ? solve_slices<Key, Parameters, true>
+                                       : solve_slices<Key, Parameters, Parameters::kMayClip>;
     const size_t limit = allow_most_shared_memory(kernel);
     for (int slices = kMostSlices; slices > 0; slices /= 2) {
       const Layout layout = layout_for(op, slices);

@@ -25,36 +25,38 @@ class StreamedSource {
  public:
   using Batch = KeyBatch<Key>;
 
-  __device__ StreamedSource(const Slice& slice, ThreadRank thread,
+  // With no `candidates`, it reads the slice.
+  __device__ StreamedSource(const SliceReader<Key>& reader, int rank,
                             const CandidateBuffer<Key>* candidates)
-      : slice_(slice),
-        reader_(slice, thread.stride()),
+      : reader_(reader),
         candidates_(candidates != nullptr ? candidates->keys : nullptr),
-        reads_slice_(candidates == nullptr),
-        thread_(reads_slice_ ? thread : ThreadRank{lane_index(), kWarp}),
-        length_(reads_slice_ ? reader_.length() : candidates->size) {}
+        candidate_count_(candidates != nullptr ? static_cast<int>(candidates->size) : -1),
+        rank_(rank) {}
 
-  __device__ int stride() const { return thread_.stride(); }
-  __device__ const Slice& slice() const { return slice_; }
+  __device__ int stride() const { return reader_.stride(); }
+  __device__ const Slice& slice() const { return reader_.slice(); }
 
   template <class Visit>
   __device__ void for_each_batch(Visit visit) const {
-    const int64_t end = length_ + kQuad * lane_index();
+    const bool reads_slice = candidate_count_ < 0;
+    const int step = Batch::kQuads * (reads_slice ? stride() : kQuad * kWarp);
+    const int start = reads_slice ? kQuad * (rank_ - lane_index()) : 0;
+    const int64_t length = reads_slice ? reader_.length() : candidate_count_;
+    int64_t first = start + kQuad * lane_index();
 #pragma unroll 1
-    for (int64_t first = thread_.first(); first < end; first += Batch::kQuads * stride()) {
-      visit(reads_slice_ ? reader_.template load<true>(first)
-                         : Batch::of_keys(candidates_, length_, first, kQuad * kWarp),
+    for (int64_t left = length - start; left > 0; left -= step, first += step) {
+      forget_loads();
+      visit(reads_slice ? reader_.load(first)
+                        : Batch::of_keys(candidates_, candidate_count_, first, kQuad * kWarp),
             first);
     }
   }
 
  private:
-  const Slice& slice_;
-  SliceReader<Key> reader_;
+  const SliceReader<Key>& reader_;
   const Key* candidates_;
-  bool reads_slice_;
-  ThreadRank thread_;
-  int64_t length_;
+  int candidate_count_;
+  int rank_;
 };
 
 // Runs a Solver's passes over a long slice, with one or more whole blocks that stream it from
@@ -68,7 +70,7 @@ class alignas(16) StreamingExecutor {
   __device__ StreamingExecutor(const Slice& slice, const BlockGroup& blocks,
                                CandidateBuffers<Key> candidates, const Search<true>& search,
                                uint64_t* team_memory, uint32_t* counts)
-      : slice_(slice),
+      : reader_(slice, kQuad * kLargestWarpGroup * blocks.count()),
         blocks_(blocks),
         candidates_(candidates),
         search_(&search),
@@ -92,15 +94,17 @@ class alignas(16) StreamingExecutor {
     if (is_plain_histogram(pass, search_->selection.windows(), counts().wide)) {
       plain_histogram(this);
     } else if (pass.kind == Pass::Kind::kPartition) {
-      sums = partition(this);
+      sums = partition<kMayClip>(this);
     } else if (kMayClip && pass.kind == Pass::Kind::kMoments) {
       sums = moments(this);
     } else if (kMayClip && pass.ordering.by_deviation) {
-      windows<true>(this);
+      windows<Windowing::kDeviations>(this);
     } else if (!kMayClip && pass.kind == Pass::Kind::kWeigh) {
       weight_bound(this);
+    } else if (!kMayClip && counts().wide) {
+      windows<Windowing::kWeights>(this);
     } else {
-      windows<false>(this);
+      windows<Windowing::kValues>(this);
     }
     __syncthreads();
     if (kMayClip && pass.has_sums()) sums = team().sum(sums);
@@ -112,8 +116,8 @@ class alignas(16) StreamingExecutor {
  private:
   using Self = SharedPointer<const StreamingExecutor>;
 
-  __device__ const KeyCodec& codec() const { return slice_.all->codec; }
-  __device__ SharedCounts counts() const { return {counts_.get(), slice_.all->weights.exists}; }
+  __device__ const KeyCodec& codec() const { return reader_.codec(); }
+  __device__ SharedCounts counts() const { return {counts_.get(), reader_.slice().all->weights.exists}; }
 
   __device__ ThreadRank thread() const {
     return {blocks_.rank() * kLargestWarpGroup + static_cast<int>(threadIdx.x),
@@ -133,13 +137,13 @@ class alignas(16) StreamingExecutor {
     __syncwarp();
   }
 
-  __device__ StreamedSource<Key> whole_slice() const { return {slice_, thread(), nullptr}; }
+  __device__ StreamedSource<Key> whole_slice() const { return {reader_, thread().rank, nullptr}; }
 
   __device__ StreamedSource<Key> source() const {
     const bool reads_slice = search_->pass.source == Pass::Source::kSlice;
     CandidateBuffer<Key> buffer = empty_buffer();
     if (!reads_slice && buffer.capacity > 0) buffer.size = candidates_.sizes[threadIdx.x / kWarp];
-    return {slice_, thread(), reads_slice ? nullptr : &buffer};
+    return {reader_, thread().rank, reads_slice ? nullptr : &buffer};
   }
 
   // The passes are out of line, since each loop needs all the registers.
@@ -147,7 +151,7 @@ class alignas(16) StreamingExecutor {
   __device__ __noinline__ static void draw_sample(Self self) {
     CandidateBuffer<Key> buffer = self->empty_buffer();
     const ThreadRank thread = self->thread();
-    buffer.draw_sample(Slice(self->slice_), thread.rank / kWarp, thread.count / kWarp,
+    buffer.draw_sample(Slice(self->reader_.slice()), thread.rank / kWarp, thread.count / kWarp,
                        self->candidates_.sample_share);
     self->keep(buffer);
   }
@@ -156,11 +160,12 @@ class alignas(16) StreamingExecutor {
     take_plain_histogram<Key>(self->source(), self->search_->selection.windows(), self->counts());
   }
 
+  template <bool kMaySum>
   __device__ __noinline__ static Sums partition(Self self) {
     const Search<true>& search = self->search_[0];
     CandidateBuffer<Key> buffer = self->empty_buffer();
     const Sums sums =
-        take_partition<Key>(self->whole_slice(), self->codec(), search.candidates.partition,
+        take_partition<Key, kMaySum>(self->whole_slice(), self->codec(), search.candidates.partition,
                             search.pass.ordering.center, self->counts(), buffer);
     self->keep(buffer);
     return sums;
@@ -171,11 +176,11 @@ class alignas(16) StreamingExecutor {
                              self->counts());
   }
 
-  template <bool kByDeviation>
+  template <Windowing kWindowing>
   __device__ __noinline__ static void windows(Self self) {
     const Search<true>& search = self->search_[0];
     CandidateBuffer<Key> buffer = self->empty_buffer();
-    take_windows<Key, kByDeviation>(self->source(), self->codec(), search.pass, search.selection,
+    take_windows<Key, kWindowing>(kWindowing == Windowing::kWeights ? self->whole_slice() : self->source(), self->codec(), search.pass, search.selection,
                                     self->counts(), buffer);
     if (search.pass.copies) self->keep(buffer);
   }
@@ -185,9 +190,7 @@ class alignas(16) StreamingExecutor {
   }
 
   __device__ __noinline__ static void write_mask(Self self, KeyRange kept, uint8_t* mask) {
-    const ThreadRank thread = self->thread();
-    SliceReader<Key>(self->slice_, thread.stride())
-        .template write_mask<true>(thread.first(), kept, mask);
+    self->reader_.write_mask(self->thread().first(), kept, mask);
   }
 
   // Adds up the findings of all blocks.
@@ -218,7 +221,7 @@ class alignas(16) StreamingExecutor {
     return {scratch.counts(), sums};
   }
 
-  Slice slice_;
+  SliceReader<Key> reader_;
   BlockGroup blocks_;
   CandidateBuffers<Key> candidates_;
   SharedPointer<const Search<true>> search_;

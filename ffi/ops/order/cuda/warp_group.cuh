@@ -58,16 +58,31 @@ class WarpGroup {
   template <class SizeOf>
   __device__ const uint64_t* accumulate(int chunks, bool wide, SizeOf size_of) const {
     const uint64_t own = rank() < chunks ? size_of(rank()) : 0;
-    memory_[rank()] = wide ? running_total(own) : running_total(static_cast<uint32_t>(own));
+    memory_[rank()] = wide ? scan(own).up_to_own : scan(static_cast<uint32_t>(own)).up_to_own;
     sync();
     return memory_.get();
+  }
+
+  template <class T>
+  struct Scan {
+    T up_to_own;
+    T total;
+  };
+
+  template <class T>
+  __device__ Scan<T> scan(T value) const {
+    typename cub::WarpScan<T>::TempStorage unused;
+    cub::WarpScan<T>(unused).InclusiveSum(value, value);
+    if (size() == kWarp) return {value, __shfl_sync(kWholeWarp, value, kWarp - 1)};
+    const T total = of_warp(value);
+    return {value + warp_sum(lane_index() < rank() / kWarp ? total : 0), warp_sum(total)};
   }
 
   // Every thread gets the total.
   __device__ Sums sum(Sums own) const {
     own = {warp_sum(own.sum), warp_sum(own.squares)};
     if (size() == kWarp) return own;
-    own = of_warp(own, size() / kWarp);
+    own = of_warp(own);
     return {warp_sum(own.sum), warp_sum(own.squares)};
   }
 
@@ -76,36 +91,34 @@ class WarpGroup {
     sync();
     if (count > min(size(), int{kMostRanked})) return merge_sort(*this, SharedPointer(keys), count);
     const Key own = keys[min(rank(), count - 1)];
-    int place = 0;
-#pragma unroll 4
-    for (int i = 0; i < (rank() < count ? count : 0); ++i) {
-      place += i < rank() ? keys[i] <= own : keys[i] < own;
-    }
+    const int place = rank() < count ? place_among(keys, count, own, rank()) : 0;
     sync();
     if (rank() < count) keys[place] = own;
     sync();
+  }
+
+  // Where the key at `index` belongs.
+  template <class Key>
+  __device__ static int place_among(const Key* keys, int count, Key key, int index) {
+    int place = 0;
+#pragma unroll 2
+    for (int i = 0; i < count; ++i) place += i < index ? keys[i] <= key : keys[i] < key;
+    return place;
   }
 
  private:
   // So few keys are sorted sooner by counting the smaller ones.
   static constexpr int kMostRanked = 128;
 
-  // Lane i gets what the last lane of warp i has, for the first `warps`.
+  // Lane i gets what the last lane of warp i has, if there is one.
   template <class T>
-  __device__ T of_warp(T value, int warps) const {
+  __device__ T of_warp(T value) const {
     T* all = reinterpret_cast<T*>(memory_.get() + size());
     if (lane_index() == kWarp - 1) all[rank() / kWarp] = value;
     sync();
-    value = lane_index() < warps ? all[lane_index()] : T{};
+    value = lane_index() < size() / kWarp ? all[lane_index()] : T{};
     sync();
     return value;
-  }
-
-  template <class T>
-  __device__ T running_total(T value) const {
-    typename cub::WarpScan<T>::TempStorage unused;
-    cub::WarpScan<T>(unused).InclusiveSum(value, value);
-    return size() == kWarp ? value : value + warp_sum(of_warp(value, rank() / kWarp));
   }
 
   // Bitonic. Every exchange puts the smaller key first, so the keys beyond `count` need not exist.

@@ -92,7 +92,9 @@ def median_with(shape: Shape, axis: Axis, kind: str, option: str) -> Job:
         return abs(x) if where is None else library.where(where, x.astype("float32"), np.nan)
 
     contenders = {
-        OURS: jitted(lambda x, w: jax_gpuops.median(x, axis, where=w, absolute=w is None), x, where),
+        OURS: jitted(
+            lambda x, w: jax_gpuops.median(x, axis, where=w, absolute=w is None), x, where
+        ),
         "plain job": jitted(lambda x: jax_gpuops.median(x, axis), x),
         "jnp": jitted(lambda *own: jnp.nanmedian(replaced(jnp, *own), axis), x, where),
         "NumPy": with_numpy(lambda np, *own: np.nanmedian(replaced(np, *own), axis), x, where),
@@ -163,13 +165,20 @@ def jobs() -> Iterator[tuple[str, Callable[[], Job]]]:
     ):
         yield f"median with {option}{label(*rest)}", functools.partial(median_with, *rest, option)
     several = [((large,), 0, 5), *(((size,), 0, count) for count in (9, 101, 512, 1024, 10_000))]
-    for shape, axis, count in (*several, ((size // 64, 64), 0, 256), ((size // 4096, 4096), 1, 101)):
+    for shape, axis, count in (
+        *several,
+        ((size // 64, 64), 0, 256),
+        ((size // 4096, 4096), 1, 101),
+    ):
         yield (
             f"{count} quantiles{label(shape, axis)}",
             functools.partial(quantiles, shape, axis, count),
         )
     for shape, axis in ((size,), 0), ((size // 2**17, 2**17), 1), ((16, size // 64), 0):
-        yield f"weighted median{label(shape, axis)}", functools.partial(weighted_median, shape, axis)
+        yield (
+            f"weighted median{label(shape, axis)}",
+            functools.partial(weighted_median, shape, axis),
+        )
 
 
 def sweep() -> Iterator[tuple[str, Callable[[], Job]]]:

@@ -5,7 +5,9 @@ import sys as _sys
 from jax_gpuops import distributed, host, kernels, placement, testing
 from jax_gpuops._core.extension import export_disabled_checks
 from jax_gpuops._ops.add import add_vectors
-from jax_gpuops._ops.order.clip import SigmaClip, mad_std, sigma_clip, sigma_clipped_stats
+from jax_gpuops._ops.order.clip import SigmaClip, sigma_clip
+from jax_gpuops._ops.order.clipped_stats import sigma_clipped_stats
+from jax_gpuops._ops.order.mad_std import mad_std
 from jax_gpuops._ops.order.quantile import (
     median,
     nanmedian,

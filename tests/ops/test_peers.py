@@ -123,9 +123,14 @@ def test_each_method_beside_numpy(method):
     for length in 1, 2, 5, 8, 20, 1000, 40_000:
         a = samples.normal((2, length), np.float64)
         a[1, 1::7] = np.nan
-        for own, peer in (jax_gpuops.nanquantile, np.nanquantile), (jax_gpuops.quantile, np.quantile):
+        for own, peer in (
+            (jax_gpuops.nanquantile, np.nanquantile),
+            (jax_gpuops.quantile, np.quantile),
+        ):
             # Halfway between two elements NumPy rounds twice, and we once.
-            np.testing.assert_allclose(own(a, q, 1, method=method), peer(a, q, 1, method=method), 0, 5e-16)
+            np.testing.assert_allclose(
+                own(a, q, 1, method=method), peer(a, q, 1, method=method), 0, 5e-16
+            )
     whole = np.arange(10) ** 2
     ours = jax_gpuops.percentile(whole, 100 * q, method=method)
     assert_matches(ours, np.percentile(whole, 100 * q, method=method))

@@ -60,7 +60,8 @@ class ClipBrackets {
     const bool has_deviations = task.parameters.spreads_by_mad;
     const double room = size * static_cast<double>(task.budget.candidates) / length;
     const double spare = room / kCandidateMargin - (has_deviations ? 4 : 2) * error;
-    const double wanted = std::max(double{kUsualTail}, 2 * static_cast<double>(clipper.loss()) / length);
+    const double wanted =
+        std::max(double{kUsualTail}, 2 * static_cast<double>(clipper.loss()) / length);
     const double tail = std::min(wanted * size, std::max(spare, 0.0) / (has_deviations ? 5 : 3));
     tail_ = task.parameters.clips ? static_cast<int64_t>(tail) : 0;
     reach_ = static_cast<int64_t>(error) + (by_deviation ? tail_ : tail_ / 2);

@@ -74,7 +74,8 @@ class Solver<ClipParameters, kHasCandidates> {
 
     ClipBrackets brackets;
     Moments rest;
-    // The elements that the rounds have summed since the last partition, and the last of them alone.
+    // The elements that the rounds have summed since the last partition, and the last of them
+    // alone.
     int64_t reads, last_read;
     int overflows;
     // Whether this round has bracketed its values or its deviations, and has failed to find the

@@ -77,7 +77,8 @@ class Partition {
     const int64_t elements = findings.counts[Counts::kElements];
     starts_[0] = 0;
     GPUOPS_ROLLED
-    for (int i = 0; i < cuts(); ++i) starts_[i + 1] = elements - findings.counts[Counts::kFirst + i];
+    for (int i = 0; i < cuts(); ++i)
+      starts_[i + 1] = elements - findings.counts[Counts::kFirst + i];
     starts_[segments_] = elements;
     is_copied_ = findings.counts[Counts::kOverflows] == 0;
     sums_ = findings.sums;

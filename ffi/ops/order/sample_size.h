@@ -60,8 +60,8 @@ class SampleSize {
 
   // A median's bracket holds kBracketReach / sqrt(size) of the slice.
   double narrow_enough(int64_t capacity) const {
-    const double root = kCandidateMargin * kBracketReach * static_cast<double>(length_ * brackets_) /
-                        static_cast<double>(capacity);
+    const double root = kCandidateMargin * kBracketReach *
+                        static_cast<double>(length_ * brackets_) / static_cast<double>(capacity);
     return root * root;
   }
 

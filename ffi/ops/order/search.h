@@ -148,8 +148,8 @@ struct Search {
     pass.kind = Pass::Kind::kNone;
     has_gathered = false;
     if (selection.most_unresolved() <= tolerance) return false;
-    bool is_gathering = gathers && selection.inside() <= budget.table &&
-                        (widens || !selection.is_next_pass_last());
+    bool is_gathering =
+        gathers && selection.inside() <= budget.table && (widens || !selection.is_next_pass_last());
     if constexpr (kHasCandidates) {
       find_ties(codec);
       if (candidates.ties > 0) is_gathering = widens = false;

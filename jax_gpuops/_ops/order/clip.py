@@ -5,40 +5,31 @@ import math
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
 from jax_gpuops import _native
 from jax_gpuops._core import dispatch
 from jax_gpuops._core.arguments import (
-    Array,
     as_axes,
     as_choice,
     as_flag,
     as_integer,
     check_scalar,
     index_dtype,
-    wide_float,
 )
 from jax_gpuops._core.op import Arrays
 from jax_gpuops._core.scalars import Floats, as_floats, floats_operand, packed_floats
 from jax_gpuops._core.signature import Operand, Result, Signature
-from jax_gpuops._core.units import in_unit, unit_of
-from jax_gpuops._ops.order.distributed import statistic_op
-from jax_gpuops._ops.order.quantile import nanmedian
+from jax_gpuops._ops.order.distributed import Effort, statistic_op
 from jax_gpuops._ops.order.statistics import (
     DATA,
     Axis,
     as_data,
-    as_mask,
-    both,
-    inexact,
     wide,
     with_rank,
     workspace_bytes,
 )
-from jax_gpuops._ops.outliers.mask import notnear_center
 
 
 class SigmaClip(NamedTuple):
@@ -59,17 +50,6 @@ class SigmaClip(NamedTuple):
 jax.export.register_namedtuple_serialization(SigmaClip, serialized_name="jax_gpuops.SigmaClip")
 
 
-_spread = statistic_op(
-    "mad_std",
-    Signature(
-        DATA,
-        [Result("std", lambda call: inexact(call["T"]), reduced=True)],
-        {"axes": tuple, "ignore_nan": bool},
-        workspace=workspace_bytes,
-    ),
-    ranks=lambda call: 4,
-    steps=lambda call: 11,
-)
 _clip = statistic_op(
     "sigma_clip",
     Signature(
@@ -96,52 +76,10 @@ _clip = statistic_op(
         # Both tails are candidates too.
         workspace=functools.partial(workspace_bytes, per_mille=120),
     ),
-    ranks=lambda call: 4,
-    steps=lambda call: 11,
+    lambda call: Effort(ranks=4, usual_steps=11),
 )
-
-
-def _spread_jvp(primals: Arrays, tangents: Arrays, **parameters: Any) -> tuple[Arrays, Arrays]:
-    def by_definition(a: jax.Array) -> Any:
-        a, options = a.astype(wide_float(a.dtype)), {"keepdims": True, "where": primals.get("where")}
-        offsets = a - nanmedian(a, parameters["axes"], **options)
-        deviation = nanmedian(offsets, parameters["axes"], absolute=True, **options)
-        return _native.constants["mad_to_std"] * deviation
-
-    spread = _spread(**primals, **parameters)["std"]
-    tangent = jax.jvp(by_definition, (primals["x"],), (tangents["x"],))[1]
-    return {"std": spread}, {"std": jnp.where(jnp.isnan(spread), 0, tangent).astype(spread.dtype)}
-
-
-_spread.define_jvp(_spread_jvp)
 _clip.define_constant()
 _clip.skip_if_unused("with_mask")
-
-
-@dispatch.jit(2, 3, 4)
-def _mad_std(a: jax.Array, where: Any, axes: tuple[int, ...], ignore_nan: bool, keepdims: bool) -> Any:
-    spread = _spread(x=a, where=with_rank(where, a.ndim), axes=axes, ignore_nan=ignore_nan)["std"]
-    return spread if keepdims else spread.squeeze(axes)
-
-
-def mad_std(
-    a: ArrayLike, axis: Axis = None, *, ignore_nan: bool = False, keepdims: bool = False, where: ArrayLike | None = None
-) -> jax.Array:
-    """Estimates a standard deviation as 1.4826 times the median of `|a - median(a)|`.
-
-    It is computed in float64 and rounded once, to the dtype of `median(a)`.
-
-    Args:
-      a: an array of floats or integers, with any shape and sharding. It may be a masked array.
-      axis: the dimensions to reduce. None means all.
-      ignore_nan: whether to leave NaNs out. If not, a slice that has one gives NaN.
-      keepdims: whether the reduced dimensions stay, with extent 1.
-      where: bools that broadcast to a, and are True for the elements that count.
-    """
-    a, where = as_data("a", a, where)
-    flags = as_flag("ignore_nan", ignore_nan), as_flag("keepdims", keepdims)
-    spread: jax.Array = _mad_std(a, where, as_axes(axis, a.ndim), *flags)
-    return spread
 
 
 class _Rule(NamedTuple):
@@ -155,7 +93,7 @@ class _Rule(NamedTuple):
 
 
 @dispatch.jit(3, 4)
-def _clipped(x: jax.Array, where: Any, sigmas: list[Floats], rule: _Rule, keepdims: bool) -> Arrays:
+def clipped(x: jax.Array, where: Any, sigmas: list[Floats], rule: _Rule, keepdims: bool) -> Arrays:
     results = _clip(
         x=x,
         where=with_rank(where, x.ndim),
@@ -178,7 +116,7 @@ def _as_sigma(name: str, value: Any) -> Floats:
     return packed_floats(sigma)
 
 
-def _as_sigmas(sigma: Any, lower: Any, upper: Any) -> list[Floats]:
+def as_sigmas(sigma: Any, lower: Any, upper: Any) -> list[Floats]:
     default, sides = _as_sigma("sigma", sigma), {"sigma_lower": lower, "sigma_upper": upper}
     return [default if own is None else _as_sigma(name, own) for name, own in sides.items()]
 
@@ -193,7 +131,7 @@ def _as_rounds(maxiters: Any) -> int:
     return min(rounds, 2**63 - 1)
 
 
-def _as_rule(rank: int, axis: Axis, maxiters: Any, cenfunc: str, stdfunc: str, ddof: Any) -> _Rule:
+def as_rule(rank: int, axis: Axis, maxiters: Any, cenfunc: str, stdfunc: str, ddof: Any) -> _Rule:
     if (ddof := as_integer("std_ddof", ddof)) < 0:
         raise ValueError(f"std_ddof must not be negative, but is {ddof}")
     return _Rule(
@@ -240,59 +178,6 @@ def sigma_clip(
       keepdims: whether the reduced dimensions stay with extent 1, so that all fields broadcast to x.
     """
     x, where = as_data("x", x, where)
-    sigmas = _as_sigmas(sigma, sigma_lower, sigma_upper)
-    rule = _as_rule(x.ndim, axis, maxiters, cenfunc, stdfunc, std_ddof)
-    return SigmaClip(**_clipped(x, where, sigmas, rule, as_flag("keepdims", keepdims)))
-
-
-def _differs(data: Array, value: Any) -> jax.Array:
-    """The opposite of `numpy.ma.masked_values`, with its tolerances."""
-    check_scalar("mask_value", value)
-    if not jnp.issubdtype(data.dtype, jnp.floating):
-        radius: Any = 0
-    elif isinstance(value := as_floats("mask_value", value), np.ndarray):
-        radius = 1e-8 + 1e-5 * abs(value) if np.isfinite(value) else 0
-    else:
-        radius = jnp.where(jnp.isfinite(value), 1e-8 + 1e-5 * abs(value), 0)
-    # A clip leaves NaN out anyway, and nothing lies outside a NaN.
-    return notnear_center(data, value, radius) | (value != value)
-
-
-def sigma_clipped_stats(
-    data: ArrayLike,
-    mask: ArrayLike | None = None,
-    mask_value: ArrayLike | None = None,
-    sigma: ArrayLike = 3.0,
-    sigma_lower: ArrayLike | None = None,
-    sigma_upper: ArrayLike | None = None,
-    maxiters: int | float | None = 5,
-    cenfunc: str = "median",
-    stdfunc: str = "std",
-    std_ddof: int = 0,
-    axis: Axis = None,
-    grow: bool | float | None = False,
-) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """Returns the mean, median and standard deviation after a sigma clip, as astropy does.
-
-    Args:
-      data: an array of floats or integers, with any shape and sharding. It may be a masked array.
-      mask: bools that broadcast to the data, and are True for the elements to leave out.
-      mask_value: a scalar. It leaves out the integers that equal it, or the floats that are close
-        to it, as `numpy.ma.masked_values` does.
-      grow: not supported. It is here so that astropy's default can be passed.
-
-    The other arguments are those of `sigma_clip`.
-    """
-    if grow:
-        raise NotImplementedError("grow is not supported; dilate the mask of sigma_clip instead")
-    unit, (data, where) = unit_of(data), as_data("data", data, None)
-    if mask is not None:
-        where = both(where, ~as_mask("mask", mask, "data", data))
-    if mask_value is not None:
-        where = both(where, _differs(data, in_unit("mask_value", mask_value, unit)))
-    sigmas = _as_sigmas(sigma, sigma_lower, sigma_upper)
-    rule = _as_rule(data.ndim, axis, maxiters, cenfunc, stdfunc, std_ddof)
-    # Without an axis, astropy describes the survivors, and so no rejected value returns.
-    rule = rule._replace(readmits=axis is not None, with_mask=False)
-    results = _clipped(data, where, sigmas, rule, False)
-    return results["mean"], results["median"], results["std"]
+    sigmas = as_sigmas(sigma, sigma_lower, sigma_upper)
+    rule = as_rule(x.ndim, axis, maxiters, cenfunc, stdfunc, std_ddof)
+    return SigmaClip(**clipped(x, where, sigmas, rule, as_flag("keepdims", keepdims)))

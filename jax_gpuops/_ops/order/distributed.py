@@ -9,7 +9,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -27,31 +27,49 @@ _SHORTEST_SLICE_BYTES = 2**16
 _SHORTEST_PART_BYTES = 2**13
 # As Budget::within has it.
 _BINS_PER_RANK = 16
+# The histograms of so few slices are small enough for latency to set the time of their sum.
+_FEW_SLICES = 8
 # What a step passes on to the next, apart from the statistic's own results.
 _STATE = Result("workspace", np.uint8, ("workspace_bytes",), reduced=True)
-# To learn whether the loop goes on, the host must wait for a GPU, which takes as long as a few steps
-# with nothing to do. So it first takes the usual number unasked, and then several at a time.
+# To learn whether the loop goes on, the host must wait for a GPU, which takes as long as several
+# steps with nothing to do. So it first takes the usual number unasked, and then a few at a time.
 _STEPS_PER_CHECK = 3
+# It never asks if the worst case is no more steps than this, and their findings no more bytes.
+_MOST_UNCHECKED_STEPS = 12
+_MOST_UNCHECKED_BYTES = 2**24
 
 
-def statistic_op(
-    name: str, signature: Signature, ranks: Callable[[Call], int], steps: Callable[[Call], int]
-) -> Op:
-    """`ranks` gives how many it looks for in each slice, and `steps` how many that usually takes."""
+class Effort(NamedTuple):
+    """What a statistic takes, in each slice."""
+
+    ranks: int
+    usual_steps: int
+    # For histograms of so many bits, if there is a limit.
+    most_steps: Callable[[int], int] | None = None
+
+
+def statistic_op(name: str, signature: Signature, effort_of: Callable[[Call], Effort]) -> Op:
     step = Op(f"{name}_step", _step_signature(signature))
 
     def per_shard(shard: Shard, **arguments: Any) -> Arrays:
-        call = shard.call
+        call, effort = shard.call, effort_of(shard.call)
         slice_bytes = call.slice_length * call["T"].itemsize
         part_bytes = slice_bytes // shard.group_size
-        bin_bits = _bin_bits(part_bytes, ranks(call) > 4 and "weights" not in arguments)
-        batches = math.ceil(ranks(call) * _BINS_PER_RANK / 2**bin_bits)
         slices = math.prod(n for axis, n in enumerate(shard.shape) if axis not in call.axes)
+        wants_more_bins = (effort.ranks > 4 or slices <= _FEW_SLICES) and "weights" not in arguments
+        bin_bits = _bin_bits(part_bytes, wants_more_bins)
+        batches = math.ceil(effort.ranks * _BINS_PER_RANK / 2**bin_bits)
         if slice_bytes // batches < _SHORTEST_SLICE_BYTES or (
             part_bytes // batches < _SHORTEST_PART_BYTES and slices >= shard.group_size
         ):
             return on_whole_slices(shard, op, **arguments)
-        return _in_steps(shard, step, steps(call), bin_bits, arguments)
+        if batches == 1 and effort.most_steps:
+            most = effort.most_steps(bin_bits)
+            if most <= min(
+                _MOST_UNCHECKED_STEPS, _MOST_UNCHECKED_BYTES // (8 * slices << bin_bits)
+            ):
+                return _in_steps(shard, step, bin_bits, arguments, most, may_need_more=False)
+        return _in_steps(shard, step, bin_bits, arguments, effort.usual_steps, may_need_more=True)
 
     op = Op(name, signature, per_shard)
     return op
@@ -79,10 +97,10 @@ def _step_signature(statistic: Signature) -> Signature:
     )
 
 
-def _bin_bits(part_bytes: int, has_many_ranks: bool) -> int:
+def _bin_bits(part_bytes: int, wants_more: bool) -> int:
     """A histogram may take a quarter of the data's size, and must fit any GPU's shared memory."""
     affordable = (part_bytes // 32).bit_length() - 1
-    return max(min(affordable, 11 + has_many_ranks), int(_native.constants["fewest_bin_bits"]))
+    return max(min(affordable, 11 + wants_more), int(_native.constants["fewest_bin_bits"]))
 
 
 def _sizes(shard: Shard, bin_bits: int, local: Call) -> dict[str, Any]:
@@ -100,7 +118,9 @@ def _sizes(shard: Shard, bin_bits: int, local: Call) -> dict[str, Any]:
     }
 
 
-def _in_steps(shard: Shard, step: Op, usual: int, bin_bits: int, arguments: Arrays) -> Arrays:
+def _in_steps(
+    shard: Shard, step: Op, bin_bits: int, arguments: Arrays, steps: int, may_need_more: bool
+) -> Arrays:
     call = shard.call
     # The devices of a group must agree on when to stop, in the slices that are padding too.
     for name in (own.name for own in call.operands if own.core):
@@ -121,11 +141,10 @@ def _in_steps(shard: Shard, step: Op, usual: int, bin_bits: int, arguments: Arra
     def several(count: int, last: Arrays) -> Any:
         return jax.lax.fori_loop(0, count, one_step, last, unroll=True)
 
-    results = jax.lax.while_loop(
-        lambda last: last["busy"].any(),
-        functools.partial(several, _STEPS_PER_CHECK),
-        several(usual, step(**unmasked)),
-    )
+    results = several(steps, step(**unmasked))
+    if may_need_more:
+        more = functools.partial(several, _STEPS_PER_CHECK)
+        results = jax.lax.while_loop(lambda last: last["busy"].any(), more, results)
     if arguments.get("with_mask"):
         results = after(results, arguments, results["findings"])
     return {own.name: results[own.name] for own in call.results}

@@ -59,7 +59,9 @@ def _arranged(
         **options._asdict(),
     )
     values = jnp.moveaxis(results["values"], -1, 0)
-    return values.squeeze((0,) * (not layout.has_q_axis) + (() if layout.keepdims else options.axes))
+    return values.squeeze(
+        (0,) * (not layout.has_q_axis) + (() if layout.keepdims else options.axes)
+    )
 
 
 def _as_weights(value: Any, a: Array, axis: Axis, method: str) -> tuple[Array, tuple[int, ...]]:
@@ -188,7 +190,9 @@ def nanpercentile(
     weights: ArrayLike | None = None,
 ) -> jax.Array:
     """Like `percentile`, but ignores NaNs."""
-    return _quantile(a, q, axis, method, keepdims, where, absolute, weights, ignore_nan=True, top=100)
+    return _quantile(
+        a, q, axis, method, keepdims, where, absolute, weights, ignore_nan=True, top=100
+    )
 
 
 def median(

@@ -14,7 +14,7 @@ from jax_gpuops import _native
 from jax_gpuops._core.call import Call
 from jax_gpuops._core.op import Arrays, Op
 from jax_gpuops._core.signature import Operand, Result, Signature
-from jax_gpuops._ops.order.distributed import statistic_op
+from jax_gpuops._ops.order.distributed import Effort, statistic_op
 from jax_gpuops._ops.order.statistics import (
     DATA,
     as_rows,
@@ -29,7 +29,7 @@ from jax_gpuops._ops.order.ties import tie_means
 # More quantiles than this need larger histograms, and keep more candidates.
 _FEW = 12
 # XLA sorts a long slice in the time of this many batches of ranks, and several slices more slowly.
-_BATCHES_PER_SORT = 3
+_BATCHES_PER_SORT = 2
 _MOST_SLOWDOWN = 4
 
 
@@ -91,7 +91,10 @@ def _jvp(
         moves, where = tangents["x"].astype(weight.dtype), primals.get("where")
         if parameters["absolute"]:
             magnitudes = bits << 1 >> 1
-            bits, moves = magnitudes, jnp.where((bits != magnitudes) & (magnitudes != 0), -moves, moves)
+            bits, moves = (
+                magnitudes,
+                jnp.where((bits != magnitudes) & (magnitudes != 0), -moves, moves),
+            )
         if "weights" in primals:
             where = both(where, primals["weights"].astype(bool))
         ties = jnp.concatenate([results["lower_bits"], results["upper_bits"]], -1)
@@ -146,12 +149,26 @@ def _sorting_if_quicker(call: Call) -> Callable[..., Arrays] | None:
     return functools.partial(_by_sorting, call) if is_quicker else None
 
 
+def _effort(call: Call) -> Effort:
+    ranks, key_bits = 2 * call["quantiles"], 8 * call["T"].itemsize
+
+    def most_steps(bin_bits: int) -> int:
+        # Each pass settles this many bits of a key, even if all ranks have windows of their own.
+        search = math.ceil(key_bits / (bin_bits - (ranks - 1).bit_length()))
+        if call.buffers("weights"):
+            return 1 + search
+        # 8-bit keys are never sampled. Others may take a sample's search, and then a partition.
+        return search if key_bits == 8 else 2 * search + 1
+
+    return Effort(ranks, min(call["T"].itemsize ** 2, 5), most_steps)
+
+
 _look_up = Op(
     "quantile_look_up",
     dataclasses.replace(
         _SIGNATURE, operands=[*_SIGNATURE.operands, Operand("elements")], workspace=None
     ),
 )
-quantiles = statistic_op("quantile", _SIGNATURE, ranks=lambda call: 2 * call["quantiles"], steps=lambda call: min(call["T"].itemsize ** 2, 5))
+quantiles = statistic_op("quantile", _SIGNATURE, _effort)
 quantiles.define_jvp(_jvp)
 quantiles.define_program(_sorting_if_quicker)

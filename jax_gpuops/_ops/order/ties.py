@@ -90,8 +90,12 @@ _tie_spread = Op(
 )
 _tie_sums.define_program(lambda call: lambda **arguments: {"sums": _sums(**arguments)})
 _tie_spread.define_program(lambda call: _spread)
-_tie_sums.define_linear(lambda sums, **groups: {"moves": _tie_spread(amounts=sums, **groups)["spread"]})
-_tie_spread.define_linear(lambda spread, **groups: {"amounts": _tie_sums(moves=spread, **groups)["sums"]})
+_tie_sums.define_linear(
+    lambda sums, **groups: {"moves": _tie_spread(amounts=sums, **groups)["spread"]}
+)
+_tie_spread.define_linear(
+    lambda spread, **groups: {"amounts": _tie_sums(moves=spread, **groups)["sums"]}
+)
 
 
 def tie_means(moves: jax.Array, bits: jax.Array, ties: jax.Array, **groups: Any) -> jax.Array:

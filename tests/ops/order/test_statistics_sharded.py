@@ -48,6 +48,19 @@ def test_shards_agree_on_a_sampled_bracket(name):
     assert_never_gathered(compiled, shard_size(x), HISTOGRAMS)
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.float16, np.float32, np.int32])
+@pytest.mark.parametrize("length", [2**16, 2**22])
+def test_a_median_never_makes_the_host_wait(dtype, length):
+    """The middle ranks lie far apart, each among too many close keys to gather."""
+    kind = np.dtype(f"i{np.dtype(dtype).itemsize}")
+    near = (np.array(100, dtype).view(kind) + np.arange(length // 2) % 7).astype(kind).view(dtype)
+    data = np.random.default_rng(0).permutation(np.concatenate([-near, near + near // 50]))
+    x = put(data, line("explicit"), P("a"))
+    compiled = jax.jit(median).lower(x).compile()
+    assert_matches(compiled(x), oracles.median(data))
+    assert " while(" not in compiled.as_text()
+
+
 def test_many_quantiles_exchange_only_histograms():
     data, q = samples.normal(2**20), np.linspace(0, 1, 1000)
     x = put(data, line("explicit"), P("a"))

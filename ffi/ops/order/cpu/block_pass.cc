@@ -82,7 +82,8 @@ void BlockPass<Key>::add_to_windows(const Key* keys, const Ordered* ordered, con
   for (int64_t i = 0; i < count; ++i) flags[i] = static_cast<Ordered>(ordered[i] - low) <= span;
   const bool only_counts = pass.kind == Pass::Kind::kHistogram && !pass.copies && !weights;
   if (only_counts && own.count == 1) {
-    return for_each_chosen(flags, count, [=](int64_t i) { ++bins[(ordered[i] - low) >> own.shift]; });
+    return for_each_chosen(flags, count,
+                           [=](int64_t i) { ++bins[(ordered[i] - low) >> own.shift]; });
   }
   // A level at a time, so that the look-ups of many keys overlap.
   int chosen[kKeyBlock];

@@ -130,12 +130,9 @@ class Executor {
       candidates = {reinterpret_cast<Key*>(sizes_ + parts_) + part * capacity_, capacity_, 0};
       if (pass.source == Pass::Source::kCandidates) candidates.size = sizes_[part];
     }
-    const BlockPass<Key> block{slices_.codec,
-                               pass,
-                               search_.selection.windows(),
-                               search_.candidates.partition,
-                               findings,
-                               candidates};
+    const BlockPass<Key> block{
+        slices_.codec, pass,      search_.selection.windows(), search_.candidates.partition,
+        findings,      candidates};
     const auto add_all = [&](const Key* keys, int64_t count) {
       for (int64_t i = 0; i < count; i += kKeyBlock) {
         block.add(keys + i, nullptr, std::min(kKeyBlock, count - i));

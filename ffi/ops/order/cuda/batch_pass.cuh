@@ -68,8 +68,9 @@ __device__ Sums take_moments(const Source& source, const KeyCodec& codec, const 
 }
 
 template <class Key, bool kMaySum, class Source, class Buffer>
-__device__ Sums take_partition(const Source& source, const KeyCodec& codec, const Partition& partition,
-                               const double& center, SharedCounts counts, Buffer& candidates) {
+__device__ Sums take_partition(const Source& source, const KeyCodec& codec,
+                               const Partition& partition, const double& center,
+                               SharedCounts counts, Buffer& candidates) {
   uint32_t elements = 0;
   uint32_t above_own_cut = 0;
   Sums sums{};
@@ -109,10 +110,9 @@ __device__ void add_to_bins(const KeyBatch<Key>& batch, Key low, Key span, int s
 }
 
 // Most histograms are of this kind, which takes a third of the instructions of any other.
-__device__ inline bool is_plain_histogram(const Pass& pass, const Windows& windows,
-                                          bool is_weighted) {
+__device__ inline bool is_plain_histogram(const Pass& pass, const Windows& windows) {
   return pass.kind == Pass::Kind::kHistogram && windows.count == 1 && !pass.copies &&
-         !pass.ordering.by_deviation && !is_weighted;
+         !pass.ordering.by_deviation;
 }
 
 template <class Key, class Source>
@@ -129,6 +129,45 @@ __device__ void take_plain_histogram(const Source& source, const Windows& window
   counts.add_of_warp(Counts::kElements, elements);
 }
 
+// Calls `visit(lane, weight)` for some lanes of the quad at `first`.
+template <class Visit>
+__device__ void for_each_weight(const Slice& slice, int64_t first, uint32_t lanes, Visit visit) {
+  const SlicedOperand& all = slice.all->weights;
+  const auto* plain = static_cast<const float*>(all.data) + slice.weights_start + first;
+  double weights[kQuad];
+  if (all.is_float32() && all.element.is_identity() && is_aligned(plain, kPackBytes) &&
+      first + kQuad <= slice.all->length) {
+    const float4 quad = __ldg(reinterpret_cast<const float4*>(plain));
+    weights[0] = quad.x, weights[1] = quad.y, weights[2] = quad.z, weights[3] = quad.w;
+  } else {
+#pragma unroll 1
+    for (int lane = 0; lane < kQuad; ++lane) {
+      const double weight = lanes >> lane & 1 ? slice.weight(first + lane) : 0;
+      weights[0] = weights[1], weights[1] = weights[2], weights[2] = weights[3];
+      weights[3] = weight;
+    }
+  }
+#pragma unroll
+  for (int lane = 0; lane < kQuad; ++lane) {
+    if (lanes >> lane & 1) visit(lane, weights[lane]);
+  }
+}
+
+// A batch's weights are loaded a quad at a time, and should not each wait for device memory.
+template <class Key, class Source>
+__device__ void prefetch_weights(const Source& source, int64_t first, uint32_t lanes) {
+  const Slice& slice = source.slice();
+  const SlicedOperand& all = slice.all->weights;
+  if (!all.element.is_identity()) return;
+#pragma unroll
+  for (int quad = 1; quad < KeyBatch<Key>::kQuads; ++quad) {
+    if ((lanes >> kQuad * quad & 15) == 0) continue;
+    const int64_t index = slice.weights_start + first + quad * source.stride();
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(
+        static_cast<const std::byte*>(all.data) + index * all.type.bytes)));
+  }
+}
+
 enum class Windowing { kValues, kDeviations, kWeights };
 
 // Any other histogram, or a gather.
@@ -143,6 +182,7 @@ __device__ void take_windows(const Source& source, const KeyCodec& codec, const 
     elements += __popc(batch.present);
     const Windows windows = selection.windows();
     const uint32_t near = batch.lanes_within(kByDeviation ? pass.ordering.kept : windows.hull());
+    if constexpr (kIsWeighted) prefetch_weights<Key>(source, first, near);
     uint32_t inside = 0;
 #pragma unroll 1
     for (int quad = 0; near != 0 && quad < KeyBatch<Key>::kQuads; ++quad, batch.rotate()) {
@@ -178,12 +218,10 @@ __device__ void take_windows(const Source& source, const KeyCodec& codec, const 
           if (lanes >> i & 1) *next++ = ordered[i];
         });
       } else if constexpr (kIsWeighted) {
-        double weights[kQuad];
-        SliceReader<Key>::load_weights(source.slice(), first + quad * source.stride(), lanes,
-                                       weights);
-        each([&](int i) {
-          if (lanes >> i & 1) counts.add_wide(Counts::kFirst + bins[i], pass.unit.count(weights[i]));
-        });
+        for_each_weight(source.slice(), first + quad * source.stride(), lanes,
+                        [&](int i, double weight) {
+                          counts.add_wide(Counts::kFirst + bins[i], pass.unit.count(weight));
+                        });
       } else {
         each([&](int i) {
           atomicAdd(counts.words + Counts::kFirst + (lanes >> i & 1 ? bins[i] : -1), 1);
@@ -203,16 +241,11 @@ __device__ void take_weight_bound(const Source& source, const KeyCodec& codec,
   source.for_each_batch([&](const KeyBatch<Key>& batch, int64_t first) {
     elements += __popc(batch.present);
     const uint32_t numbers = batch.present & ~batch.lanes_above(codec.numbers().high);
+    prefetch_weights<Key>(source, first, numbers);
 #pragma unroll 1
     for (int quad = 0; quad < KeyBatch<Key>::kQuads; ++quad) {
-      const uint32_t lanes = numbers >> kQuad * quad & 15;
-      double weights[kQuad];
-      SliceReader<Key>::load_weights(source.slice(), first + quad * source.stride(), lanes,
-                                     weights);
-#pragma unroll
-      for (int lane = 0; lane < kQuad; ++lane) {
-        if (lanes >> lane & 1) tally.add(weights[lane]);
-      }
+      for_each_weight(source.slice(), first + quad * source.stride(), numbers >> kQuad * quad & 15,
+                      [&](int, double weight) { tally.add(weight); });
     }
   });
   counts.add_of_warp(Counts::kElements, elements);

@@ -26,12 +26,12 @@ struct CandidateBuffer {
     uint32_t before;
     uint32_t added;
     cub::WarpScan<uint32_t>(unused).ExclusiveSum(__popc(lanes), before, added);
-    Key* next = keys + (size + before);
+    uint32_t next = size + before;
     size += added;
     if (overflows()) return;
 #pragma unroll
     for (int lane = 0; lane < KeyBatch<Key>::kLanes; ++lane) {
-      if (lanes >> lane & 1) *next++ = batch.keys[lane];
+      if (lanes >> lane & 1) __stcg(keys + next++, batch.keys[lane]);
     }
   }
 

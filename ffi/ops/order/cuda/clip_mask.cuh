@@ -27,7 +27,8 @@ __global__ void __launch_bounds__(kThreads)
   if (slice >= op.slices.count) return;
   const auto part = static_cast<int>(blockIdx.x / groups);
   const ThreadRank thread{(part * kThreads + index) / across, parts * kThreads / across};
-  SliceReader<Key>({op.slices, slice}, thread.stride()).write_mask(thread.first(), op.kept[slice], op.mask);
+  SliceReader<Key>({op.slices, slice}, thread.stride())
+      .write_mask(thread.first(), op.kept[slice], op.mask);
 }
 
 template <class Key>

@@ -3,33 +3,11 @@
 #include <cstdint>
 
 #include "ops/order/cuda/batch.cuh"
+#include "ops/order/cuda/load_keys.cuh"
 #include "ops/order/slices.h"
 #include "runtime/cuda/pack.cuh"
 
 namespace gpuops::cuda {
-
-// KeyCodec::key for float32, in two integer instructions, which are what limits a pass. Adding -0
-// changes no number, and turns every NaN into 0x7fffffff. The key is then bits ^ (sign | top bit).
-__device__ inline uint32_t float32_key(uint32_t bits) {
-  asm("{ .reg .s32 sign; add.rn.f32 %0, %0, 0f80000000; shr.s32 sign, %0, 31;"
-      "  lop3.b32 %0, %0, sign, 0x80000000, 0x1e; }"
-      : "+r"(bits));
-  return bits;
-}
-
-template <class Bits, class Lane>
-__device__ void load_quad(const Bits* aligned, Lane* lanes) {
-  if constexpr (sizeof(Bits) == 8) {
-    const auto* halves = reinterpret_cast<const ulonglong2*>(aligned);
-    const ulonglong2 loaded[] = {__ldg(halves), __ldg(halves + 1)};
-    memcpy(lanes, loaded, sizeof(loaded));
-  } else {
-    using Quad = std::conditional_t<sizeof(Bits) == 4, uint4,
-                                    std::conditional_t<sizeof(Bits) == 2, ushort4, uchar4>>;
-    const Quad loaded = __ldg(reinterpret_cast<const Quad*>(aligned));
-    lanes[0] = loaded.x, lanes[1] = loaded.y, lanes[2] = loaded.z, lanes[3] = loaded.w;
-  }
-}
 
 // Reads one slice where it lies. A batch that starts at `first` has the element at
 // `first + lane / kQuad * stride + lane % kQuad` in each lane.
@@ -40,8 +18,7 @@ class SliceReader {
  public:
   using Batch = KeyBatch<Key>;
 
-  // Without `has_plain_batches`, it does not look for any.
-  __device__ SliceReader(const Slice& slice, int stride, bool has_plain_batches = true)
+  __device__ SliceReader(const Slice& slice, int stride)
       : slice_(slice), codec_(slice.all->codec), stride_(stride), length_(slice.all->length) {
     const Slices& slices = *slice.all;
     const int bytes = codec_.type().bytes;
@@ -50,7 +27,7 @@ class SliceReader {
       where_ = static_cast<const uint8_t*>(slices.where.data) + slice.where_start;
     }
     const bool is_plain =
-        has_plain_batches && slices.x.element.is_identity() && !slices.padding.exists() &&
+        slices.x.element.is_identity() && !slices.padding.exists() &&
         (reinterpret_cast<uintptr_t>(x_) & (min(kQuad * bytes, kPackBytes) - 1)) == 0 &&
         (!slices.where.exists || (slices.where.element.is_identity() && is_aligned(where_, kQuad)));
     if (is_plain) plain_end_ = max(length_ - (Batch::kQuads - 1) * stride - (kQuad - 1), 0L);
@@ -61,11 +38,11 @@ class SliceReader {
   __device__ int stride() const { return stride_; }
   __device__ int64_t length() const { return length_; }
 
-  __device__ Batch load(int64_t first) const {
-    Batch batch = is_plain(first) ? load_plain(first) : load_any(first);
-    convert(batch);
-    return batch;
-  }
+  // A batch that starts before this is whole, contiguous and aligned.
+  __device__ int64_t plain_end() const { return plain_end_; }
+
+  __device__ Batch load_plain(int64_t first) const { return with_keys(plain_bits(first)); }
+  __device__ Batch load_any(int64_t first) const { return with_keys(any_bits(first)); }
 
   // Calls `visit(batch, first)`.
   template <class Visit>
@@ -73,28 +50,7 @@ class SliceReader {
 #pragma unroll 1
     for (; first < length_; first += Batch::kQuads * stride_) {
       forget_loads();
-      visit(load(first), first);
-    }
-  }
-
-  // Those of some `lanes` of the quad at `first`.
-  __device__ static void load_weights(const Slice& slice, int64_t first, uint32_t lanes,
-                                      double (&weights)[kQuad]) {
-    const SlicedOperand& all = slice.all->weights;
-    const auto* plain = static_cast<const uint32_t*>(all.data) + slice.weights_start + first;
-    if (all.is_float32() && all.element.is_identity() && is_aligned(plain, kPackBytes) &&
-        first + kQuad <= slice.all->length) {
-      uint32_t bits[kQuad];
-      load_quad(plain, bits);
-#pragma unroll
-      for (int lane = 0; lane < kQuad; ++lane) weights[lane] = __uint_as_float(bits[lane]);
-      return;
-    }
-#pragma unroll 1
-    for (int lane = 0; lane < kQuad; ++lane) {
-      const double weight = lanes >> lane & 1 ? slice.weight(first + lane) : 0;
-      weights[0] = weights[1], weights[1] = weights[2], weights[2] = weights[3];
-      weights[3] = weight;
+      visit(with_keys(first < plain_end_ ? plain_bits(first) : any_bits(first)), first);
     }
   }
 
@@ -102,7 +58,7 @@ class SliceReader {
     mask += slice_.flat_start();
     for_each_batch(own_first, [&](const Batch& batch, int64_t first) {
       uint32_t outside = ~batch.lanes_within(kept);
-      if (is_plain(first) && is_aligned(mask, kQuad)) {
+      if (first < plain_end_ && is_aligned(mask, kQuad)) {
 #pragma unroll
         for (int quad = 0; quad < Batch::kQuads; ++quad) {
           *reinterpret_cast<uint32_t*>(mask + first + quad * stride_) =
@@ -118,25 +74,11 @@ class SliceReader {
   }
 
  private:
-  template <class Body>
-  __device__ void with_bits(Body body) const {
-    if constexpr (sizeof(Key) == 4) {
-      if (codec_.type().bytes == 2) return body(uint16_t{});
-      if (codec_.type().bytes == 1) return body(uint8_t{});
-    }
-    body(Key{});
-  }
-
-  // Whether the batch is whole, contiguous and aligned.
-  __device__ bool is_plain(int64_t first) const {
-    return static_cast<uint64_t>(first) < plain_end_;
-  }
-
-  __device__ Batch load_plain(int64_t first) const {
+  __device__ Batch plain_bits(int64_t first) const {
     Batch batch{{}, Batch::kAll};
     uint32_t flags[Batch::kQuads];
     const auto load_elements = [&] {
-      with_bits([&]<class Bits>(Bits) {
+      with_bits<Key>(codec_, [&]<class Bits>(Bits) {
         const Bits* own = reinterpret_cast<const Bits*>(x_) + first;
 #pragma unroll
         for (int quad = 0; quad < Batch::kQuads; ++quad, own += stride_) {
@@ -158,33 +100,14 @@ class SliceReader {
   __device__ static uint32_t bits_of_quads(const uint32_t (&flags)[Batch::kQuads]) {
     uint32_t bits = 0;
 #pragma unroll
-    for (int quad = 0; quad < Batch::kQuads; ++quad) bits += bits_of_flags(flags[quad]) << kQuad * quad;
+    for (int quad = 0; quad < Batch::kQuads; ++quad)
+      bits += bits_of_flags(flags[quad]) << kQuad * quad;
     return bits;
   }
 
-  __device__ void convert(Batch& batch) const {
-    const auto each = [&](auto change) {
-#pragma unroll
-      for (Key& key : batch.keys) key = change(key);
-    };
-    const DType type = codec_.type();
-    if (type.is_float()) {
-      if (codec_.is_absolute()) {
-        each([low_bits = static_cast<Key>(codec_.last_key() / 2)](Key bits) { return bits & low_bits; });
-      }
-      if constexpr (sizeof(Key) == 4) {
-        if (type.bytes == 4) return each(float32_key);
-        each([largest = Format<uint16_t>(type).infinity()](Key bits) {
-          return (bits & 0x7fff) > largest ? 0xffff : bits ^ (0x8000 + (bits >> 15) * 0x7fff);
-        });
-      } else {
-        each([&](Key bits) { return codec_.key(bits); });
-      }
-    } else if (codec_.is_absolute()) {
-      each([&](Key bits) { return codec_.magnitude(bits); });
-    } else if (type.kind == Kind::kSigned) {
-      each([top_bit = static_cast<Key>(codec_.last_key() / 2 + 1)](Key bits) { return bits ^ top_bit; });
-    }
+  __device__ Batch with_keys(Batch batch) const {
+    convert_to_keys(codec_, batch.keys);
+    return batch;
   }
 
   // Where the quads of a batch start, in elements.
@@ -196,7 +119,8 @@ class SliceReader {
 
     __device__ Quads(const Indexer& element, int64_t first, int stride) : step(element.step()) {
 #pragma unroll
-      for (int quad = 0; quad < Batch::kQuads; ++quad) offsets[quad] = (first + quad * stride) * step;
+      for (int quad = 0; quad < Batch::kQuads; ++quad)
+        offsets[quad] = (first + quad * stride) * step;
       if (element.is_linear()) return;
       element.add_terms(first, stride, offsets);
       if (element.stretch() % kQuad == 0) return;
@@ -228,7 +152,7 @@ class SliceReader {
     }
   };
 
-  __device__ Batch load_any(int64_t first) const {
+  __device__ Batch any_bits(int64_t first) const {
     const Slices& slices = *slice_.all;
     const uint32_t exist = Batch::lanes_before(length_, first, stride_);
     Batch batch{{}, exist};
@@ -251,9 +175,10 @@ class SliceReader {
       }
       batch.present = bits_of_quads(flags);
     }
+    forget_loads();
     const Quads quads(slices.x.element, first, stride_);
     irregular |= quads.irregular & exist;
-    with_bits([&]<class Bits>(Bits) {
+    with_bits<Key>(codec_, [&]<class Bits>(Bits) {
       const auto* elements = reinterpret_cast<const Bits*>(x_);
       if (quads.are_aligned(elements, exist & ~irregular)) {
 #pragma unroll
@@ -267,6 +192,7 @@ class SliceReader {
     });
 #pragma unroll 1
     for (; irregular != 0; irregular &= irregular - 1) {
+      forget_loads();
       const int own = __ffs(irregular) - 1;
       const int64_t index = first + own / kQuad * stride_ + own % kQuad;
       const Key bits = slices.x.bits_at<Key>(slice_.x_start + slices.x.element.offset(index));
@@ -303,7 +229,7 @@ class SliceReader {
   int64_t length_;
   const std::byte* x_;
   const uint8_t* where_ = nullptr;
-  uint64_t plain_end_ = 0;
+  int64_t plain_end_ = 0;
 };
 
 }  // namespace gpuops::cuda

@@ -2,8 +2,8 @@
 #include <array>
 #include <utility>
 
-#include "ops/order/cuda/reader.cuh"
 #include "ops/order/cuda/regimes.h"
+#include "ops/order/cuda/short_reader.cuh"
 #include "ops/order/sorted.h"
 #include "runtime/cuda/device.h"
 #include "runtime/cuda/launch.cuh"
@@ -58,9 +58,9 @@ __device__ void sort_padded(Key* column, int length, std::integer_sequence<int, 
 
 // Uses the smallest network that is large enough.
 template <class Key, int kLength>
-__device__ void sort(Key* column, int length, int longest) {
+__device__ void sort(Key* column, int length) {
   if constexpr (kLength * sizeof(Key) < kLightBytes) {
-    if (longest > kLength) return sort<Key, 2 * kLength>(column, length, longest);
+    if (length > kLength) return sort<Key, 2 * kLength>(column, length);
   }
   sort_padded<kLength>(column, length, std::make_integer_sequence<int, Network<kLength>::kSize>());
 }
@@ -73,19 +73,12 @@ __global__ void __launch_bounds__(kSorters, kLight ? 6 : 3)
   const auto longest = static_cast<int>(op.slices.length);
   Key* column = dynamic_shared<Key>() + threadIdx.x;
   auto* totals = reinterpret_cast<uint64_t*>(dynamic_shared<Key>() + longest * kSorters);
-  const auto reader = [&] { return SliceReader<Key>({op.slices, slice}, kQuad, false); };
-  int length = 0;
-  reader().for_each_batch(0, [&](const KeyBatch<Key>& batch, int64_t) {
-#pragma unroll
-    for (int lane = 0; lane < KeyBatch<Key>::kLanes; ++lane) {
-      if (batch.has(lane)) column[length++ * kSorters] = batch.keys[lane];
-    }
-  });
-  sort<Key, kLight ? 4 : kSortedBytes / sizeof(Key)>(column, length, longest);
+  const int length = ShortReader<Key>(op.slices, slice).template copy<kSorters>(column);
+  sort<Key, kLight ? 4 : kSortedBytes / sizeof(Key)>(column, longest);
   const KeyRange kept = SortedSlice<Key, kSorters>(op.slices, column, length, totals + threadIdx.x)
                             .solve(op.parameters, slice);
   // The slice is still in the cache, in its own order.
-  if (op.has_mask()) reader().write_mask(0, kept, op.mask);
+  if (op.has_mask()) ShortReader<Key>(op.slices, slice).write_mask(kept, op.mask);
 }
 
 }  // namespace

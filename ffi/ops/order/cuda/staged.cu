@@ -49,10 +49,10 @@ __global__ void __launch_bounds__(kLargestBlock)
             reinterpret_cast<uint8_t*>(memory_of(slice) + layout.flags_offset), thread};
   };
   const int copiers = blockDim.x >> (__ffs(layout.slices) - 1);
-  const int copied = layout.across ? threadIdx.x & (layout.slices - 1)
-                                   : threadIdx.x >> (__ffs(copiers) - 1);
-  const int copier = layout.across ? threadIdx.x >> (__ffs(layout.slices) - 1)
-                                   : threadIdx.x & (copiers - 1);
+  const int copied =
+      layout.across ? threadIdx.x & (layout.slices - 1) : threadIdx.x >> (__ffs(copiers) - 1);
+  const int copier =
+      layout.across ? threadIdx.x >> (__ffs(layout.slices) - 1) : threadIdx.x & (copiers - 1);
   if (copied < slices) staged(copied, {copier, copiers}).stage();
   __syncthreads();
 
@@ -99,8 +99,9 @@ Layout layout_for(const Statistic<Parameters>& op, int slices) {
   own.across = op.slices.are_interleaved();
   own.slices = slices;
   own.groups = wanted <= kWarp ? slices : std::min(slices, kMostWarpGroups);
-  own.group_size = std::min(std::clamp(wanted * slices / own.groups, int{kWarp}, int{kLargestWarpGroup}),
-                            kLargestBlock / own.groups);
+  own.group_size =
+      std::min(std::clamp(wanted * slices / own.groups, int{kWarp}, int{kLargestWarpGroup}),
+               kLargestBlock / own.groups);
   // Four bins for each thread, and more if many windows share them.
   const int bin_bits = std::max(bit_width(own.group_size) + 1, bit_width(ranks - 1) + 4);
   own.budget = Budget::within(ranks, bin_bits, own.group_size);

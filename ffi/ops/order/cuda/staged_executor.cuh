@@ -11,7 +11,7 @@
 namespace gpuops::cuda {
 
 // Runs a Solver's passes over a staged slice, with one warp group. They are so cheap that it keeps
-// no candidates. Only weighted quantiles come here.
+// no candidates. Of the quantiles, only weighted ones come here.
 template <class Key>
 struct StagedExecutor {
   StagedSlice<Key> source;
@@ -36,7 +36,7 @@ struct StagedExecutor {
       } else {
         take_windows<Key, Windowing::kWeights>(source, codec, pass, selection, counts, none);
       }
-    } else if (is_plain_histogram(pass, selection.windows(), false)) {
+    } else if (is_plain_histogram(pass, selection.windows())) {
       take_plain_histogram<Key>(source, selection.windows(), counts);
     } else if (pass.kind == Pass::Kind::kMoments) {
       sums = warps.sum(take_moments<Key>(source, codec, pass.ordering, counts));

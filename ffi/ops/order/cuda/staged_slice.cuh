@@ -31,7 +31,8 @@ struct StagedSlice {
         uint4 stored[sizeof(Key) / 4];
         memcpy(stored, batch.keys + kQuad * quad, sizeof(stored));
 #pragma unroll
-        for (int i = 0; i < sizeof(Key) / 4; ++i) reinterpret_cast<uint4*>(keys + first)[i] = stored[i];
+        for (int i = 0; i < sizeof(Key) / 4; ++i)
+          reinterpret_cast<uint4*>(keys + first)[i] = stored[i];
       }
     });
   }

@@ -25,7 +25,7 @@ constexpr int kSectorBytes = 32;
 // A block's shared memory holds its executor, its team's memory, its Solver and its counts.
 template <class Key>
 struct Plan {
-  static constexpr int kTeamOffset = sizeof(StreamingExecutor<Key>);
+  static constexpr int kTeamOffset = sizeof(StreamingExecutor<Key, false>);
 
   Budget budget;
   int solver_offset;
@@ -36,13 +36,14 @@ struct Plan {
   KeyRange* kept = nullptr;
 };
 
-template <class Key, class Parameters>
+// Weights have a kernel of their own, since their passes would make all others spill registers.
+template <class Key, class Parameters, bool kIsWeighted>
 __global__ void __launch_bounds__(kBlock, 2)
     solve_slices(const __grid_constant__ Statistic<Parameters> op,
                  const __grid_constant__ Plan<Key> plan) {
   std::byte* memory = dynamic_shared<std::byte>();
-  auto& executor = *reinterpret_cast<StreamingExecutor<Key>*>(memory);
-  auto& solver = *reinterpret_cast<Solver<Parameters, true>*>(memory + plan.solver_offset);
+  auto& executor = *reinterpret_cast<StreamingExecutor<Key, kIsWeighted>*>(memory);
+  auto& solver = *reinterpret_cast<Solver<Parameters, !kIsWeighted>*>(memory + plan.solver_offset);
   BlockGroup(plan.group).clear_memory();
   const int group = blockIdx.x / plan.group.blocks;
 #pragma unroll 1
@@ -87,7 +88,9 @@ int plan_shared_memory(const Statistic<Parameters>& op, int limit, Plan<Key>& pl
   const bool is_weighted = op.parameters.is_weighted();
   const int table = Parameters::kMayClip ? Budget::kLargestTable : kBlock;
   // Shrinks as far as it must, but all the devices of a step must agree.
-  for (int bin_bits = Budget::bin_bits_for(ranks, op.slices.length) - is_weighted;; --bin_bits) {
+  for (int bin_bits =
+           std::min(Budget::bin_bits_for(ranks, op.slices.length), is_weighted ? 13 : 14);
+       ; --bin_bits) {
     plan.budget = op.step.exists() ? op.step.budget(ranks) : Budget::within(ranks, bin_bits, table);
     plan.solver_offset = plan.kTeamOffset + WarpGroup<true>::memory_bytes(kBlock);
     plan.counts_offset = plan.solver_offset + solver_bytes<Solver<Parameters, true>>(plan.budget);
@@ -109,8 +112,9 @@ template <class Key>
 CandidateBuffers<Key> take_buffers(int64_t warps, int64_t most_each, Workspace& workspace) {
   constexpr int kUnitsPerQuad = kQuad * sizeof(Key) / sizeof(uint4);
   const int64_t size_units = ceil_div<int64_t>(warps, 4);
-  const int64_t quads = std::min((workspace.capacity_for<uint4>() - size_units) / warps / kUnitsPerQuad,
-                                 ceil_div<int64_t>(most_each, kQuad));
+  const int64_t quads =
+      std::min((workspace.capacity_for<uint4>() - size_units) / warps / kUnitsPerQuad,
+               ceil_div<int64_t>(most_each, kQuad));
   if (quads <= 0) return {};
   auto* sizes = reinterpret_cast<uint32_t*>(workspace.take<uint4>(size_units));
   auto* keys = reinterpret_cast<Key*>(workspace.take<uint4>(warps * quads * kUnitsPerQuad));
@@ -120,7 +124,9 @@ CandidateBuffers<Key> take_buffers(int64_t warps, int64_t most_each, Workspace& 
 template <class Key, class Parameters>
 void launch_groups(Statistic<Parameters> op, CudaStream stream) {
   const int64_t length = op.slices.length;
-  const auto kernel = solve_slices<Key, Parameters>;
+  const auto kernel = op.parameters.is_weighted()
+                          ? solve_slices<Key, Parameters, !Parameters::kMayClip>
+                          : solve_slices<Key, Parameters, false>;
   Plan<Key> plan;
   const int shared_bytes = plan_shared_memory(op, allow_most_shared_memory(kernel), plan);
   const int64_t resident = resident_blocks(kernel, kBlock, shared_bytes);
@@ -138,8 +144,8 @@ void launch_groups(Statistic<Parameters> op, CudaStream stream) {
   const bool wide =
       op.parameters.is_weighted() || op.parameters.length > std::numeric_limits<int32_t>::max();
   const int64_t wanted = std::clamp<int64_t>(ceil_div(length, kLeastPerBlock), 1, kBlock);
-  plan.group = plan_groups(plan.budget, std::min(resident / groups, wanted), wide, groups,
-                                workspace);
+  plan.group =
+      plan_groups(plan.budget, std::min(resident / groups, wanted), wide, groups, workspace);
   const int blocks = plan.group.blocks;
   require(length / blocks <= std::numeric_limits<int32_t>::max(),
           "a slice is too long for this GPU's multiprocessors");

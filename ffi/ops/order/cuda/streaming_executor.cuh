@@ -39,16 +39,25 @@ class StreamedSource {
   template <class Visit>
   __device__ void for_each_batch(Visit visit) const {
     const bool reads_slice = candidate_count_ < 0;
-    const int step = Batch::kQuads * (reads_slice ? stride() : kQuad * kWarp);
-    const int start = reads_slice ? kQuad * (rank_ - lane_index()) : 0;
-    const int64_t length = reads_slice ? reader_.length() : candidate_count_;
-    int64_t first = start + kQuad * lane_index();
+    const int own_stride = reads_slice ? stride() : kQuad * kWarp;
+    const int step = Batch::kQuads * own_stride;
+    const int last_lane = kQuad * (kWarp - 1 - lane_index());
+    int64_t first = kQuad * (reads_slice ? rank_ : lane_index());
+    // The usual batches have a loop of their own, so that the others cost them no registers.
+    const int64_t end =
+        reads_slice ? reader_.plain_end() - last_lane : candidate_count_ + kQuad * lane_index();
 #pragma unroll 1
-    for (int64_t left = length - start; left > 0; left -= step, first += step) {
+    for (; first < end; first += step) {
       forget_loads();
-      visit(reads_slice ? reader_.load(first)
+      visit(reads_slice ? reader_.load_plain(first)
                         : Batch::of_keys(candidates_, candidate_count_, first, kQuad * kWarp),
             first);
+    }
+    if (!reads_slice) return;
+#pragma unroll 1
+    for (; first - kQuad * lane_index() < reader_.length(); first += Batch::kQuads * stride()) {
+      forget_loads();
+      visit(reader_.load_any(first), first);
     }
   }
 
@@ -64,12 +73,15 @@ class StreamedSource {
 //
 // It must itself lie in shared memory, once for the block. Each thread's own copy would be spilled
 // around every pass, and all those spills would not fit in the caches.
-template <class Key>
+template <class Key, bool kIsWeighted>
 class alignas(16) StreamingExecutor {
  public:
+  static constexpr bool kHasCandidates = !kIsWeighted;
+
   __device__ StreamingExecutor(const Slice& slice, const BlockGroup& blocks,
-                               CandidateBuffers<Key> candidates, const Search<true>& search,
-                               uint64_t* team_memory, uint32_t* counts)
+                               CandidateBuffers<Key> candidates,
+                               const Search<kHasCandidates>& search, uint64_t* team_memory,
+                               uint32_t* counts)
       : reader_(slice, kQuad * kLargestWarpGroup * blocks.count()),
         blocks_(blocks),
         candidates_(candidates),
@@ -89,9 +101,11 @@ class alignas(16) StreamingExecutor {
     const Pass& pass = search_->pass;
     team().each(ceil_div(pass.counts << counts().wide, 4),
                 [&](int i) { reinterpret_cast<uint4*>(counts_.get())[i] = {}; });
-    if (pass.source == Pass::Source::kNewSample) draw_sample(this);
+    if (kHasCandidates && pass.source == Pass::Source::kNewSample) draw_sample(this);
     Sums sums{};
-    if (is_plain_histogram(pass, search_->selection.windows(), counts().wide)) {
+    if constexpr (kIsWeighted) {
+      pass.kind == Pass::Kind::kWeigh ? weight_bound(this) : windows<Windowing::kWeights>(this);
+    } else if (is_plain_histogram(pass, search_->selection.windows())) {
       plain_histogram(this);
     } else if (pass.kind == Pass::Kind::kPartition) {
       sums = partition<kMayClip>(this);
@@ -99,10 +113,6 @@ class alignas(16) StreamingExecutor {
       sums = moments(this);
     } else if (kMayClip && pass.ordering.by_deviation) {
       windows<Windowing::kDeviations>(this);
-    } else if (!kMayClip && pass.kind == Pass::Kind::kWeigh) {
-      weight_bound(this);
-    } else if (!kMayClip && counts().wide) {
-      windows<Windowing::kWeights>(this);
     } else {
       windows<Windowing::kValues>(this);
     }
@@ -117,7 +127,7 @@ class alignas(16) StreamingExecutor {
   using Self = SharedPointer<const StreamingExecutor>;
 
   __device__ const KeyCodec& codec() const { return reader_.codec(); }
-  __device__ SharedCounts counts() const { return {counts_.get(), reader_.slice().all->weights.exists}; }
+  __device__ SharedCounts counts() const { return {counts_.get(), kIsWeighted}; }
 
   __device__ ThreadRank thread() const {
     return {blocks_.rank() * kLargestWarpGroup + static_cast<int>(threadIdx.x),
@@ -140,7 +150,7 @@ class alignas(16) StreamingExecutor {
   __device__ StreamedSource<Key> whole_slice() const { return {reader_, thread().rank, nullptr}; }
 
   __device__ StreamedSource<Key> source() const {
-    const bool reads_slice = search_->pass.source == Pass::Source::kSlice;
+    const bool reads_slice = !kHasCandidates || search_->pass.source == Pass::Source::kSlice;
     CandidateBuffer<Key> buffer = empty_buffer();
     if (!reads_slice && buffer.capacity > 0) buffer.size = candidates_.sizes[threadIdx.x / kWarp];
     return {reader_, thread().rank, reads_slice ? nullptr : &buffer};
@@ -162,11 +172,11 @@ class alignas(16) StreamingExecutor {
 
   template <bool kMaySum>
   __device__ __noinline__ static Sums partition(Self self) {
-    const Search<true>& search = self->search_[0];
+    const Search<kHasCandidates>& search = self->search_[0];
     CandidateBuffer<Key> buffer = self->empty_buffer();
-    const Sums sums =
-        take_partition<Key, kMaySum>(self->whole_slice(), self->codec(), search.candidates.partition,
-                            search.pass.ordering.center, self->counts(), buffer);
+    const Sums sums = take_partition<Key, kMaySum>(
+        self->whole_slice(), self->codec(), search.candidates.partition,
+        search.pass.ordering.center, self->counts(), buffer);
     self->keep(buffer);
     return sums;
   }
@@ -178,10 +188,10 @@ class alignas(16) StreamingExecutor {
 
   template <Windowing kWindowing>
   __device__ __noinline__ static void windows(Self self) {
-    const Search<true>& search = self->search_[0];
+    const Search<kHasCandidates>& search = self->search_[0];
     CandidateBuffer<Key> buffer = self->empty_buffer();
-    take_windows<Key, kWindowing>(kWindowing == Windowing::kWeights ? self->whole_slice() : self->source(), self->codec(), search.pass, search.selection,
-                                    self->counts(), buffer);
+    take_windows<Key, kWindowing>(self->source(), self->codec(), search.pass, search.selection,
+                                  self->counts(), buffer);
     if (search.pass.copies) self->keep(buffer);
   }
 
@@ -224,7 +234,7 @@ class alignas(16) StreamingExecutor {
   SliceReader<Key> reader_;
   BlockGroup blocks_;
   CandidateBuffers<Key> candidates_;
-  SharedPointer<const Search<true>> search_;
+  SharedPointer<const Search<kHasCandidates>> search_;
   SharedPointer<uint64_t> team_memory_;
   SharedPointer<uint32_t> counts_;
 };

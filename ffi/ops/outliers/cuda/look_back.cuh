@@ -58,8 +58,7 @@ class LookBack {
     }
     const int stop = __ffs(__ballot_sync(kWholeWarp, word >= kRunningSum)) - 1;
     const bool is_nearer = stop < 0 || lane_index() < stop;
-    const uint32_t counts =
-        warp_sum(is_nearer ? static_cast<uint32_t>(word) : 0);
+    const uint32_t counts = warp_sum(is_nearer ? static_cast<uint32_t>(word) : 0);
     if (lane_index() == max(stop, 0)) of_warp[threadIdx.x / kWarp] = counts + (stop < 0 ? 0 : word);
     __syncthreads();
 #pragma unroll 1

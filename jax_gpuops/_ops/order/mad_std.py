@@ -1,0 +1,89 @@
+"""A robust standard deviation."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from jax_gpuops import _native
+from jax_gpuops._core import dispatch
+from jax_gpuops._core.arguments import (
+    as_axes,
+    as_flag,
+    wide_float,
+)
+from jax_gpuops._core.op import Arrays
+from jax_gpuops._core.signature import Result, Signature
+from jax_gpuops._ops.order.distributed import Effort, statistic_op
+from jax_gpuops._ops.order.quantile import nanmedian
+from jax_gpuops._ops.order.statistics import (
+    DATA,
+    Axis,
+    as_data,
+    inexact,
+    with_rank,
+    workspace_bytes,
+)
+
+_spread = statistic_op(
+    "mad_std",
+    Signature(
+        DATA,
+        [Result("std", lambda call: inexact(call["T"]), reduced=True)],
+        {"axes": tuple, "ignore_nan": bool},
+        workspace=workspace_bytes,
+    ),
+    lambda call: Effort(ranks=4, usual_steps=11),
+)
+
+
+def _spread_jvp(primals: Arrays, tangents: Arrays, **parameters: Any) -> tuple[Arrays, Arrays]:
+    def by_definition(a: jax.Array) -> Any:
+        a, options = (
+            a.astype(wide_float(a.dtype)),
+            {"keepdims": True, "where": primals.get("where")},
+        )
+        offsets = a - nanmedian(a, parameters["axes"], **options)
+        deviation = nanmedian(offsets, parameters["axes"], absolute=True, **options)
+        return _native.constants["mad_to_std"] * deviation
+
+    spread = _spread(**primals, **parameters)["std"]
+    tangent = jax.jvp(by_definition, (primals["x"],), (tangents["x"],))[1]
+    return {"std": spread}, {"std": jnp.where(jnp.isnan(spread), 0, tangent).astype(spread.dtype)}
+
+
+_spread.define_jvp(_spread_jvp)
+
+
+@dispatch.jit(2, 3, 4)
+def _mad_std(
+    a: jax.Array, where: Any, axes: tuple[int, ...], ignore_nan: bool, keepdims: bool
+) -> Any:
+    spread = _spread(x=a, where=with_rank(where, a.ndim), axes=axes, ignore_nan=ignore_nan)["std"]
+    return spread if keepdims else spread.squeeze(axes)
+
+
+def mad_std(
+    a: ArrayLike,
+    axis: Axis = None,
+    *,
+    ignore_nan: bool = False,
+    keepdims: bool = False,
+    where: ArrayLike | None = None,
+) -> jax.Array:
+    """Estimates a standard deviation as 1.4826 times the median of `|a - median(a)|`.
+
+    It is computed in float64 and rounded once, to the dtype of `median(a)`.
+
+    Args:
+      a: an array of floats or integers, with any shape and sharding. It may be a masked array.
+      axis: the dimensions to reduce. None means all.
+      ignore_nan: whether to leave NaNs out. If not, a slice that has one gives NaN.
+      keepdims: whether the reduced dimensions stay, with extent 1.
+      where: bools that broadcast to a, and are True for the elements that count.
+    """
+    a, where = as_data("a", a, where)
+    flags = as_flag("ignore_nan", ignore_nan), as_flag("keepdims", keepdims)
+    spread: jax.Array = _mad_std(a, where, as_axes(axis, a.ndim), *flags)
+    return spread

@@ -10,7 +10,7 @@ BIN := $(VENV)/bin
 # Build for the GPUs that are here, such as "80;90", or else for the CPU alone.
 ifndef CUDAARCHS
 CUDAARCHS := $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null \
-	| awk '$$1 + 0 >= 8 { print 10 * $$1 }' | sort -un | paste -sd ';' -)
+	| awk '$$1 + 0 >= 7.5 { print 10 * $$1 }' | sort -un | paste -sd ';' -)
 endif
 ifneq ($(CUDAARCHS),)
 export CUDAARCHS

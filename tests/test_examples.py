@@ -1,8 +1,10 @@
 """The examples and the benchmark run as a user would run them."""
 
 import json
+import math
 import pathlib
 import re
+import runpy
 
 import jax
 import pytest
@@ -51,6 +53,17 @@ def test_stack_frames(tmp_path):
     assert rejected > 95
     assert matching > 99
     assert picture.read_bytes().startswith(b"\x89PNG")
+
+
+def test_stack_frames_leaves_bad_pixels_out_with_no_float_copy():
+    example = runpy.run_path(ROOT / "examples/stack_frames.py")
+    frames, shifts, bad, _ = example["expose"](64)
+    compiled = example["stack"].lower(frames, shifts, bad).compile()
+    floats = re.findall(r"f(?:16|32|64)\[([\d,]+)\]", compiled.as_text())
+    assert max(math.prod(map(int, shape.split(","))) for shape in floats) == bad.size
+    # The bad columns saturate in so many frames that a clip alone would keep them.
+    assert compiled(frames, shifts, bad)[0].max() < example["BIAS"] + 2 * example["GAIN"]
+    assert compiled(frames, shifts, bad & False)[0].max() > example["BIAS"] + 2 * example["GAIN"]
 
 
 @pytest.mark.exhaustive

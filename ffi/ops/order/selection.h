@@ -168,17 +168,20 @@ class alignas(16) Selection {
     int64_t most = 0;
     uint64_t widest = 0;
     uint64_t last_low = 0;
+    // In locals, or each store would make the next step wait for them to be read again.
+    KeyRange* const windows = ranges();
+    Target* const end = &target(targets_);
     GPUOPS_ROLLED
-    for (int i = 0; i < targets_; ++i) {
-      const Bin bin = target(i).bin;
+    for (Target* own = &target(0); own != end; ++own) {
+      const auto [position, bin] = *own;
       if (count == 0 || bin.keys.low != last_low) {
-        ranges()[count++] = bin.keys;
+        windows[count++] = bin.keys;
         last_low = bin.keys.low;
         inside += bin.size;
         widest = std::max(widest, bin.keys.high - bin.keys.low);
         if (bin.keys.low != bin.keys.high) most = std::max(most, bin.size);
       }
-      target(i).position += inside - bin.size - bin.before;
+      own->position = position + inside - bin.size - bin.before;
     }
     inside_ = inside;
     most_unresolved_ = most;

@@ -116,15 +116,19 @@ __device__ inline bool is_plain_histogram(const Pass& pass, const Windows& windo
 }
 
 template <class Key, class Source>
-__device__ void take_plain_histogram(const Source& source, const Windows& windows,
+__device__ void take_plain_histogram(const Source& source, const KeyCodec& codec, const Windows& windows,
                                      SharedCounts counts) {
   const auto low = static_cast<Key>(windows.ranges[0].low);
   const auto span = static_cast<Key>(windows.ranges[0].high) - low;
   const int shift = windows.shift;
+  const bool has_all_keys = span == codec.last_key();
+  uint32_t* bins = counts.words + Counts::kFirst;
   uint32_t elements = 0;
   source.for_each_batch([&](const KeyBatch<Key>& batch, int64_t) {
     elements += __popc(batch.present);
-    add_to_bins(batch, low, span, shift, counts.words + Counts::kFirst);
+    if (!has_all_keys || batch.present != batch.kAll) return add_to_bins(batch, low, span, shift, bins);
+#pragma unroll
+    for (const Key key : batch.keys) atomicAdd(bins + (key >> shift), 1);
   });
   counts.add_of_warp(Counts::kElements, elements);
 }

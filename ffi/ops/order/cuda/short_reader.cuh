@@ -49,7 +49,7 @@ class ShortReader {
       if (kSize > 1 && are_quads(own, element.step(), count)) {
 #pragma unroll
         for (int i = 0; i < kSize; i += kQuad) {
-          *reinterpret_cast<uint32_t*>(own + i) = flags_of_bits(outside >> i & 15);
+          if (i < count) *reinterpret_cast<uint32_t*>(own + i) = flags_of_bits(outside >> i & 15);
         }
         return;
       }
@@ -74,9 +74,12 @@ class ShortReader {
       for (; first + kLongestRun <= length; first += kLongestRun) {
         visit_run<kLongestRun>(first, kLongestRun, visit);
       }
-#pragma unroll 1
-      for (; first < length; first += kQuad)
-        visit_run<kQuad>(first, min(length - first, kQuad), visit);
+      // One run for the rest, so that all its loads are in flight at once.
+      if (length - first > kQuad) {
+        visit_run<kLongestRun>(first, length - first, visit);
+      } else if (first < length) {
+        visit_run<kQuad>(first, length - first, visit);
+      }
       return;
     }
 #pragma unroll 1
@@ -88,7 +91,7 @@ class ShortReader {
 
   template <int kSize, class Visit>
   __device__ void visit_run(int first, int count, Visit visit) const {
-    Key keys[kSize];
+    Key keys[kSize] = {};
     with_bits<Key>(slices_.codec, [&]<class Bits>(Bits) {
       load<Bits>(slices_.x, slice_.x_start, first, count, keys);
     });
@@ -96,7 +99,7 @@ class ShortReader {
     if (slices_.where.exists && slices_.where.element.is_constant()) {
       included *= __ldg(static_cast<const uint8_t*>(slices_.where.data) + slice_.where_start);
     } else if (slices_.where.exists) {
-      uint32_t flags[kSize];
+      uint32_t flags[kSize] = {};
       load<uint8_t>(slices_.where, slice_.where_start, first, count, flags);
       included = 0;
 #pragma unroll
@@ -118,11 +121,15 @@ class ShortReader {
     const Bits* own = static_cast<const Bits*>(operand.data) + start + first * step;
     if (are_quads(own, step, count)) {
 #pragma unroll
-      for (int i = 0; i < kSize; i += kQuad) load_quad(own + i, lanes + i);
+      for (int i = 0; i < kSize; i += kQuad) {
+        if (i < count) load_quad(own + i, lanes + i);
+      }
       return;
     }
 #pragma unroll
-    for (int i = 0; i < kSize; ++i, own += step) lanes[i] = i < count ? __ldg(own) : 0;
+    for (int i = 0; i < kSize; ++i, own += step) {
+      if (i < count) lanes[i] = __ldg(own);
+    }
   }
 
   const Slices& slices_;

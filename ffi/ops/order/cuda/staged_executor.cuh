@@ -37,7 +37,7 @@ struct StagedExecutor {
         take_windows<Key, Windowing::kWeights>(source, codec, pass, selection, counts, none);
       }
     } else if (is_plain_histogram(pass, selection.windows())) {
-      take_plain_histogram<Key>(source, selection.windows(), counts);
+      take_plain_histogram<Key>(source, codec, selection.windows(), counts);
     } else if (pass.kind == Pass::Kind::kMoments) {
       sums = warps.sum(take_moments<Key>(source, codec, pass.ordering, counts));
     } else if (pass.ordering.by_deviation) {

@@ -1,4 +1,4 @@
-"""Aligns 16 noisy exposures and averages them without cosmic-ray hits or bad pixels, on all devices.
+"""Aligns and averages 16 noisy exposures, without cosmic-ray hits or bad pixels, on all devices.
 
 The frames are uint16, as a detector gives them, and are never copied as floats. They are made from
 the Hubble deep field, which is NASA's, in the public domain, and comes with scikit-image.

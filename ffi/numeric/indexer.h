@@ -51,7 +51,8 @@ class Indexer {
     for (int term = 0; term < term_count_; ++term) {
       GPUOPS_UNROLLED
       for (int i = 0; i < kCount; ++i) {
-        offsets[i] += terms_[term].divisor.quotient(first + i * stride) * terms_[term].weight;
+        offsets[i] +=
+            terms_[term].divisor.quotient(first + int64_t{i} * stride) * terms_[term].weight;
       }
     }
   }

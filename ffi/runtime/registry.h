@@ -22,7 +22,7 @@ struct Registry {
   std::map<std::string, std::vector<std::string>> choices;
 
   // An Op is constructed from a Call, and has a `run` for each back end that it serves. One that a
-  // CUDA graph could not replay has a member kStaysOutOfGraphs, and one that loads code onto the
+  // CUDA graph should not replay has a member kStaysOutOfGraphs, and one that loads code onto the
   // GPU a static `prepare`.
   template <class Op>
   void add_op(const char* name) {

@@ -40,11 +40,13 @@ def lower_program(
     ctx: mlir.LoweringRuleContext, program: Callable[..., Any], operands: Sequence[Any]
 ) -> Any:
     """Lowers a JAX function in a kernel's place. It sees this device's arrays, and no mesh."""
-    plain_in, plain_out = (
-        [ShapedArray(each.shape, each.dtype) for each in types]
-        for types in (ctx.avals_in, ctx.avals_out)
+
+    def unsharded(types: Sequence[Any]) -> list[ShapedArray]:
+        return [ShapedArray(each.shape, each.dtype) for each in types]
+
+    plain = ctx.replace(
+        avals_in=unsharded(ctx.avals_in), avals_out=unsharded(ctx.avals_out), primitive=None
     )
-    plain = ctx.replace(avals_in=plain_in, avals_out=plain_out, primitive=None)
     with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())), jax.disable_jit(False):
         return mlir.lower_fun(program, multiple_results=True)(plain, *operands)
 

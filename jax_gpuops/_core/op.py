@@ -103,7 +103,7 @@ class Op:
         ad.primitive_transposes[self._primitive] = transposed
 
     def define_program(self, choose: Callable[[Call], Callable[..., Arrays] | None]) -> None:
-        """`choose` may give a JAX function that stands in for the kernel, on one device's arrays."""
+        """`choose` may give a JAX function that replaces the kernel, on one device's arrays."""
         self._program_for = choose
 
     def skip_if_unused(self, flag: str) -> None:

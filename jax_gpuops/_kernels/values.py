@@ -147,7 +147,7 @@ def as_declared(item: Item, stored: str, array: jax.Array) -> jax.Array:
 
 @functools.cache
 def _kind(dtype: np.dtype[Any]) -> int:
-    classes = jnp.bool_, jnp.integer, jnp.floating, jnp.complexfloating
+    classes: tuple[Any, ...] = jnp.bool_, jnp.integer, jnp.floating, jnp.complexfloating
     return next(i for i, own in enumerate(classes) if jnp.issubdtype(dtype, own))
 
 

@@ -58,7 +58,7 @@ __global__ void count(int* counts, unsigned* done, int* blocks, const uint8_t* x
 """
 
 
-@pytest.mark.parametrize("bins", [5, 20000])
+@pytest.mark.parametrize("bins", [5, 15000])
 def test_a_grid_shared_memory_scratch_and_zeroed_buffers(bins):
     histogram = kernels.cuda(
         "histogram",

@@ -66,6 +66,11 @@ def assert_costs(function, *arguments, temporary=2**16, traded=0, exchanged=0, l
     return cost
 
 
+def temporary_alone(function, shape):
+    compiled = jax.jit(function).lower(jax.ShapeDtypeStruct(shape, "f4")).compile()
+    return compiled.memory_analysis().temp_size_in_bytes
+
+
 def check_rank(shard, spec):
     devices = jax.device_count()
     a, b = MESH_SHAPES[devices]
@@ -90,12 +95,13 @@ def check_rank(shard, spec):
         lambda *leaves: jax_gpuops.tree_notnear_count(leaves, 0, 1), x, rows, pixels, exchanged=12
     )
     assert len(cost.kernel_inputs) == 1
-    assert_costs(jax_gpuops.sigma_clip, x, temporary=2**17, exchanged=8 * 4097)
+    for statistic, all_reduces in (jax_gpuops.median, 7), (jax_gpuops.sigma_clip, 14):
+        beside_histograms = temporary_alone(statistic, shard) + 2**17
+        assert_costs(statistic, x, temporary=beside_histograms, exchanged=all_reduces * 8 * 4100)
     assert_costs(lambda y, image: jax_gpuops.map_coordinates(image, [y, y], 1), x, ((99, 99), P()))
     if whole := tuple(axis for axis, entry in enumerate(spec) if entry is None):
         median = functools.partial(jax_gpuops.median, axis=whole)
-        alone = jax.jit(median).lower(jax.ShapeDtypeStruct(shard, "f4")).compile()
-        cost = assert_costs(median, x, temporary=alone.memory_analysis().temp_size_in_bytes)
+        cost = assert_costs(median, x, temporary=temporary_alone(median, shard))
         assert cost.kernel_inputs == [SHARD_SIZE]
     if len(shape) > 1:
         # Short slices, of which each device gets an equal number.

@@ -170,7 +170,7 @@ CASES = [
         of_both(
             "sigma_clip",
             lambda op, x, flags: op(x, 1.25, axis=1, where=flags > -1.5),
-            spans=("rc", "c"),
+            spans=("rc", "rc"),
             exchanged=SHAPE["rows"],
             trades_slices=True,
             stops_gradients=True,

@@ -209,7 +209,7 @@ class Solver<ClipParameters, kHasCandidates> {
     if (clipper_.step() == Clipper::Step::kMoments) {
       // Far fewer would do, and these have by now cost more than a partition.
       const bool are_too_many = exact_reach > 0 && copies_.reads > 4 * task.parameters.length &&
-                                copies_.last_read > 2 * ClipBrackets::kMostReaches * exact_reach;
+                                copies_.last_read > 2 * exact_reach * ClipBrackets::kMostReaches;
       return !are_too_many && partition.moments_of_rest(clipper_.ordering(), copies_.rest);
     }
     if (clipper_.step() == Clipper::Step::kMedian) {

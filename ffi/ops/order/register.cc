@@ -15,13 +15,21 @@ struct DecodedBy : Statistic<Parameters> {
   explicit DecodedBy(const Call& call) : Statistic<Parameters>(call, kDecode, kIsStep) {}
 };
 
+// The host waits for the steps of a clip, and so cannot update a CUDA graph while the GPU is busy.
+// Plain launches start sooner.
+template <auto kDecode>
+struct AwaitedStep : DecodedBy<kDecode, true> {
+  static constexpr bool kStaysOutOfGraphs = true;
+  using DecodedBy<kDecode, true>::DecodedBy;
+};
+
 void add_to(Registry& registry) {
   registry.add_op<DecodedBy<QuantileParameters::of, false>>("quantile");
   registry.add_op<DecodedBy<ClipParameters::of_mad_std, false>>("mad_std");
   registry.add_op<DecodedBy<ClipParameters::of_sigma_clip, false>>("sigma_clip");
   registry.add_op<DecodedBy<QuantileParameters::of, true>>("quantile_step");
-  registry.add_op<DecodedBy<ClipParameters::of_mad_std, true>>("mad_std_step");
-  registry.add_op<DecodedBy<ClipParameters::of_sigma_clip, true>>("sigma_clip_step");
+  registry.add_op<AwaitedStep<ClipParameters::of_mad_std>>("mad_std_step");
+  registry.add_op<AwaitedStep<ClipParameters::of_sigma_clip>>("sigma_clip_step");
   registry.add_op<LookUp>("quantile_look_up");
   registry.add_choices("method", kMethods);
   for (const auto& [name, method] : kMethods) {

@@ -56,15 +56,4 @@ GPUOPS_KERNEL bool advance(Solver& solver, const Team& team, const Task<Paramete
   return search.pass.kind != Pass::Kind::kNone;
 }
 
-// An Executor has a `team()`, and its `run_pass()` returns what all that share the slice on this
-// device have found.
-template <class Solver, class Executor, class Parameters>
-GPUOPS_KERNEL void solve(Solver& solver, Executor& executor, const Task<Parameters>& task) {
-  once(executor.team(), [&] { solver.reset(task.budget); });
-  GPUOPS_ROLLED
-  for (Findings findings{}; advance(solver, executor.team(), task, findings);) {
-    findings = executor.template run_pass<Parameters::kMayClip>();
-  }
-}
-
 }  // namespace gpuops

@@ -134,8 +134,10 @@ class Step {
   Unit* solvers_ = nullptr;
 };
 
-// Solves one slice, or takes one step if `step` exists. The executor's `settle()` waits until all
-// that share the slice on this device have restored the Solver.
+// Solves one slice, or takes one step if `step` exists. An Executor has:
+//   team()
+//   run_pass()   returns what all that share the slice on this device have found
+//   settle()     waits until all of those have restored the Solver
 template <class Solver, class Executor, class Parameters>
 GPUOPS_KERNEL void solve(Solver& solver, Executor& executor, const Task<Parameters>& task,
                          const Step& step) {

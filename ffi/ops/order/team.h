@@ -7,9 +7,6 @@
 // Only the bodies of `each` may change the state.
 #pragma once
 
-#include <algorithm>
-#include <cstdint>
-
 #include "numeric/portable.h"
 
 namespace gpuops {

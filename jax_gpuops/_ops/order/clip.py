@@ -175,7 +175,7 @@ def sigma_clip(
         masked.
       std_ddof: the result's `std` divides by the count less this. As in astropy, the bounds do not
         depend on it.
-      keepdims: whether the reduced dimensions stay with extent 1, so that all fields broadcast to x.
+      keepdims: whether the reduced dimensions stay with extent 1, so that fields broadcast to x.
     """
     x, where = as_data("x", x, where)
     sigmas = as_sigmas(sigma, sigma_lower, sigma_upper)

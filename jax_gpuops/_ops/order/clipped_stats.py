@@ -23,7 +23,7 @@ from jax_gpuops._ops.order.statistics import (
 from jax_gpuops._ops.outliers.mask import notnear_center
 
 
-def _differs(data: Array, value: Any) -> jax.Array:
+def _differs(data: Array, value: Any) -> Any:
     """The opposite of `numpy.ma.masked_values`, with its tolerances."""
     check_scalar("mask_value", value)
     if not jnp.issubdtype(data.dtype, jnp.floating):

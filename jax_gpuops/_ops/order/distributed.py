@@ -78,6 +78,7 @@ def statistic_op(name: str, signature: Signature, effort_of: Callable[[Call], Ef
 def _step_signature(statistic: Signature) -> Signature:
     """Each step updates the results in place, since it may write only some of them."""
     carried = [*(own for own in statistic.results if own.reduced), _STATE]
+    sizes = "length", "devices", "bin_bits", "words", "workspace_bytes"
     return Signature(
         [
             *statistic.operands,
@@ -91,8 +92,7 @@ def _step_signature(statistic: Signature) -> Signature:
             Result("findings", np.int64, ("words",), reduced=True),
             Result("busy", bool, reduced=True),
         ],
-        statistic.parameters
-        | dict.fromkeys(("length", "devices", "bin_bits", "words", "workspace_bytes"), int),
+        {**statistic.parameters, **dict.fromkeys(sizes, int)},
         skips_padding=True,
     )
 

@@ -40,12 +40,9 @@ _spread = statistic_op(
 
 def _spread_jvp(primals: Arrays, tangents: Arrays, **parameters: Any) -> tuple[Arrays, Arrays]:
     def by_definition(a: jax.Array) -> Any:
-        a, options = (
-            a.astype(wide_float(a.dtype)),
-            {"keepdims": True, "where": primals.get("where")},
-        )
-        offsets = a - nanmedian(a, parameters["axes"], **options)
-        deviation = nanmedian(offsets, parameters["axes"], absolute=True, **options)
+        a, axes, where = a.astype(wide_float(a.dtype)), parameters["axes"], primals.get("where")
+        offsets = a - nanmedian(a, axes, keepdims=True, where=where)
+        deviation = nanmedian(offsets, axes, keepdims=True, where=where, absolute=True)
         return _native.constants["mad_to_std"] * deviation
 
     spread = _spread(**primals, **parameters)["std"]

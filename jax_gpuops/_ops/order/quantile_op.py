@@ -154,7 +154,7 @@ def _effort(call: Call) -> Effort:
 
     def most_steps(bin_bits: int) -> int:
         # Each pass settles this many bits of a key, even if all ranks have windows of their own.
-        search = math.ceil(key_bits / (bin_bits - (ranks - 1).bit_length()))
+        search: int = math.ceil(key_bits / (bin_bits - (ranks - 1).bit_length()))
         if call.buffers("weights"):
             return 1 + search
         # 8-bit keys are never sampled. Others may take a sample's search, and then a partition.

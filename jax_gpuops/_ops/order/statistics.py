@@ -27,7 +27,7 @@ def as_data(name: str, value: Any, where: Any) -> tuple[Array, Array | None]:
     if isinstance(value, np.ma.MaskedArray):
         value, hidden = np.asarray(value), np.ma.getmask(value)
     elif isinstance(value, np.ndarray) and hasattr(value, "unmasked"):
-        value, hidden = value.unmasked, value.mask  # type: ignore[attr-defined]
+        value, hidden = value.unmasked, value.mask  # type: ignore[attr-defined, unused-ignore]
     array = as_array(name, value)
     if where is not None:
         where = as_mask("where", where, name, array)

@@ -130,6 +130,14 @@ def test_short_slices_are_exchanged(shape, spec, kind):
     assert max(collective_sizes(compiled)) <= max(1.1 * shard_size(x), 1.1 * len(Q) * data[0].size)
 
 
+def test_flags_that_all_traded_slices_share():
+    data, good = samples.normal((4 * DEVICES, 50)), samples.normal((4 * DEVICES, 1), seed=1) > -1
+    x, where = (put(each, line("explicit"), P("a")) for each in (data, good))
+    compiled = jax.jit(lambda x, where: median(x, 0, where=where)).lower(x, where).compile()
+    assert_matches(compiled(x, where), oracles.median(data[good[:, 0]], 0))
+    assert_never_gathered(compiled, 1.2 * shard_size(x), 2 * data.shape[1], trades=True)
+
+
 def test_short_slices_that_are_split_in_two_dimensions():
     data = samples.normal((10 * DEVICES, 16, 16)) ** 3
     x = put(data, plane("explicit"), P(None, "a", "b"))

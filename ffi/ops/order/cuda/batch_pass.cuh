@@ -116,8 +116,8 @@ __device__ inline bool is_plain_histogram(const Pass& pass, const Windows& windo
 }
 
 template <class Key, class Source>
-__device__ void take_plain_histogram(const Source& source, const KeyCodec& codec, const Windows& windows,
-                                     SharedCounts counts) {
+__device__ void take_plain_histogram(const Source& source, const KeyCodec& codec,
+                                     const Windows& windows, SharedCounts counts) {
   const auto low = static_cast<Key>(windows.ranges[0].low);
   const auto span = static_cast<Key>(windows.ranges[0].high) - low;
   const int shift = windows.shift;
@@ -126,7 +126,8 @@ __device__ void take_plain_histogram(const Source& source, const KeyCodec& codec
   uint32_t elements = 0;
   source.for_each_batch([&](const KeyBatch<Key>& batch, int64_t) {
     elements += __popc(batch.present);
-    if (!has_all_keys || batch.present != batch.kAll) return add_to_bins(batch, low, span, shift, bins);
+    if (!has_all_keys || batch.present != batch.kAll)
+      return add_to_bins(batch, low, span, shift, bins);
 #pragma unroll
     for (const Key key : batch.keys) atomicAdd(bins + (key >> shift), 1);
   });

@@ -93,8 +93,10 @@ class BlockGroup {
           *reinterpret_cast<Word*>(plan_.memory));
       const Word all = ++syncs_ * count();
       arrivals.fetch_add(1, ::cuda::memory_order_release);
-      while (arrivals.load(::cuda::memory_order_acquire) < all) {
+      // Each acquiring load would empty the L1 cache, which another block may be using.
+      while (arrivals.load(::cuda::memory_order_relaxed) < all) {
       }
+      ::cuda::atomic_thread_fence(::cuda::memory_order_acquire, ::cuda::thread_scope_device);
     }
     __syncthreads();
   }

@@ -12,8 +12,13 @@ namespace gpuops::cuda {
 namespace {
 
 constexpr int kSorters = 128;
-// Longer slices get a kernel of their own, whose many registers would slow the shorter ones down.
-constexpr int kLightBytes = kSortedBytes / 2;
+// There is a kernel for slices of up to each of these sizes, since the many registers of a longer
+// one would slow the shorter ones down.
+constexpr int kSmallBytes = 64, kMediumBytes = 256;
+
+constexpr int resident_blocks_for(int bytes, bool may_clip) {
+  return bytes == kSortedBytes ? 3 : bytes == kMediumBytes || may_clip ? 6 : 8;
+}
 
 template <int kLength>
 struct Network {
@@ -57,16 +62,16 @@ __device__ void sort_padded(Key* column, int length, std::integer_sequence<int, 
 }
 
 // Uses the smallest network that is large enough.
-template <class Key, int kLength>
+template <class Key, int kLength, int kLongest>
 __device__ void sort(Key* column, int length) {
-  if constexpr (kLength * sizeof(Key) < kLightBytes) {
-    if (length > kLength) return sort<Key, 2 * kLength>(column, length);
+  if constexpr (kLength < kLongest) {
+    if (length > kLength) return sort<Key, 2 * kLength, kLongest>(column, length);
   }
   sort_padded<kLength>(column, length, std::make_integer_sequence<int, Network<kLength>::kSize>());
 }
 
-template <class Key, bool kLight, class Parameters>
-__global__ void __launch_bounds__(kSorters, kLight ? 6 : 3)
+template <class Key, int kBytes, class Parameters>
+__global__ void __launch_bounds__(kSorters, resident_blocks_for(kBytes, Parameters::kMayClip))
     solve(const __grid_constant__ Statistic<Parameters> op) {
   const int64_t slice = int64_t{blockIdx.x} * kSorters + threadIdx.x;
   if (slice >= op.slices.count) return;
@@ -74,7 +79,9 @@ __global__ void __launch_bounds__(kSorters, kLight ? 6 : 3)
   Key* column = dynamic_shared<Key>() + threadIdx.x;
   auto* totals = reinterpret_cast<uint64_t*>(dynamic_shared<Key>() + longest * kSorters);
   const int length = ShortReader<Key>(op.slices, slice).template copy<kSorters>(column);
-  sort<Key, kLight ? 4 : kSortedBytes / sizeof(Key)>(column, longest);
+  constexpr int kLongest = kBytes / sizeof(Key);
+  sort<Key, kBytes == kSortedBytes ? kLongest : kLongest / (kBytes == kSmallBytes ? 4 : 2),
+       kLongest>(column, longest);
   const KeyRange kept = SortedSlice<Key, kSorters>(op.slices, column, length, totals + threadIdx.x)
                             .solve(op.parameters, slice);
   // The slice is still in the cache, in its own order.
@@ -87,10 +94,12 @@ template <class Parameters>
 void solve_short(const Statistic<Parameters>& op, CudaStream stream) {
   with_key_type(op.slices.codec.type(), [&]<class Key>(Key) {
     const int64_t blocks = ceil_div<int64_t>(op.slices.count, kSorters);
-    const bool is_light = op.slices.length * sizeof(Key) <= kLightBytes;
-    const auto kernel = is_light ? solve<Key, true, Parameters> : solve<Key, false, Parameters>;
+    const int64_t keys = key_bytes(op.slices);
+    const auto kernel = keys <= kSmallBytes    ? solve<Key, kSmallBytes, Parameters>
+                        : keys <= kMediumBytes ? solve<Key, kMediumBytes, Parameters>
+                                               : solve<Key, kSortedBytes, Parameters>;
     const size_t bytes = sorted_bytes(op.slices);
-    if (bytes > kLightBytes) allow_most_shared_memory(kernel);
+    if (bytes > kMediumBytes) allow_most_shared_memory(kernel);
     launch(kernel, {blocks, kSorters, kSorters * bytes}, stream, op);
   });
 }

@@ -68,7 +68,8 @@ __global__ void __launch_bounds__(kLargestBlock)
     const StagedSlice<Key> source = staged(slice, {team.rank(), team.size()});
     if constexpr (kHasSolver) {
       StagedExecutor<Key> executor{source, team, solver.search(), counts};
-      solve(solver, executor, Task<Parameters>{op.parameters, layout.budget, source.index, true});
+      solve(solver, executor, Task<Parameters>{op.parameters, layout.budget, source.index, true},
+            Step());
       if (op.has_mask() && team.rank() == 0) {
         *reinterpret_cast<KeyRange*>(memory_of(slice)) = solver.kept();
       }

@@ -20,6 +20,7 @@ struct StagedExecutor {
   SharedCounts counts;
 
   __device__ const WarpGroup<false>& team() const { return warps; }
+  __device__ void settle() const {}
 
   template <bool kMayClip>
   __device__ Findings run_pass() const {

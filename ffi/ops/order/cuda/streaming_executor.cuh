@@ -167,7 +167,8 @@ class alignas(16) StreamingExecutor {
   }
 
   __device__ __noinline__ static void plain_histogram(Self self) {
-    take_plain_histogram<Key>(self->source(), self->codec(), self->search_->selection.windows(), self->counts());
+    take_plain_histogram<Key>(self->source(), self->codec(), self->search_->selection.windows(),
+                              self->counts());
   }
 
   template <bool kMaySum>

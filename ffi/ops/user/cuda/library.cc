@@ -72,20 +72,12 @@ const void* find_kernel(const Attributes& parameters, const std::string& name) {
   return kernel;
 }
 
-size_t find_variable(const Attributes& parameters, const std::string& name) {
-  size_t bytes = 0;
-  check(cudaLibraryGetGlobal(nullptr, &bytes, loaded(parameters), name.c_str()));
-  return bytes;
-}
-
 #else
 
 const void* find_kernel(const Attributes&, const std::string&) {
   static_cast<void>(cubin_for);
   throw std::runtime_error("kernels of your own need a build with CUDA 12.8 or later");
 }
-
-size_t find_variable(const Attributes&, const std::string&) { return 0; }
 
 #endif
 
@@ -117,8 +109,13 @@ void launch_kernel(const Attributes& parameters, const std::string& name, Launch
                               " bytes of dynamic shared memory. " + cuda::explain(status));
 }
 
-size_t variable_bytes(const Attributes& parameters, const std::string& name) {
-  return find_variable(parameters, name);
+size_t variable_bytes([[maybe_unused]] const Attributes& parameters,
+                      [[maybe_unused]] const std::string& name) {
+  size_t bytes = 0;
+#if CUDART_VERSION >= 12080
+  check(cudaLibraryGetGlobal(nullptr, &bytes, loaded(parameters), name.c_str()));
+#endif
+  return bytes;
 }
 
 }  // namespace gpuops::user

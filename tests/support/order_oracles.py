@@ -99,7 +99,7 @@ def quantile(
     weights=None,
 ):
     a, q = np.asarray(a), as_meant(q) / divisor
-    if weights is not None:
+    if weights is not None and a.size:
         return np.quantile(a, q, axis, method=method, keepdims=keepdims, weights=weights * where)
     a, shape = _magnitudes(a) if absolute else a, _as_slices(a, axis, keepdims)[1]
     slices = [_sorted_numbers(row, ignore_nan) for row in _included(a, axis, where)]

@@ -16,6 +16,8 @@ from meshes import line, put, shard_size
 
 pytestmark = pytest.mark.sharded
 Q = [0, 0.3, 0.5, 1]
+# On a GPU, XLA joins the all-reduces of ops that run side by side.
+OF_THREE_OPS = 3 * HISTOGRAMS
 
 
 def compile_and_check(data, x, axis, **rule):
@@ -36,7 +38,7 @@ def test_a_long_sharded_axis_exchanges_only_histograms(name):
     data = samples.distributed(name, 2**18)
     x = put(data, line("explicit"), P("a"))
     compiled, clipped = compile_and_check(data, x, None, maxiters=None)
-    assert_never_gathered(compiled, shard_size(x), HISTOGRAMS)
+    assert_never_gathered(compiled, shard_size(x), OF_THREE_OPS)
     assert clipped.mask.sharding.is_equivalent_to(x.sharding, 1)
 
 
@@ -45,7 +47,7 @@ def test_shards_agree_on_a_sampled_bracket(name):
     data = samples.distributed(name, 2**22)
     x = put(data, line("explicit"), P("a"))
     compiled, _ = compile_and_check(data, x, None, stdfunc="mad_std")
-    assert_never_gathered(compiled, shard_size(x), HISTOGRAMS)
+    assert_never_gathered(compiled, shard_size(x), OF_THREE_OPS)
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.float16, np.float32, np.int32])

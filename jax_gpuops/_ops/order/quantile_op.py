@@ -3,10 +3,8 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -14,10 +12,10 @@ from jax_gpuops import _native
 from jax_gpuops._core.call import Call
 from jax_gpuops._core.op import Arrays, Op
 from jax_gpuops._core.signature import Operand, Result, Signature
+from jax_gpuops._ops.order import many_quantiles
 from jax_gpuops._ops.order.distributed import Effort, statistic_op
 from jax_gpuops._ops.order.statistics import (
     DATA,
-    as_rows,
     both,
     inexact,
     unsigned,
@@ -25,12 +23,6 @@ from jax_gpuops._ops.order.statistics import (
     workspace_bytes,
 )
 from jax_gpuops._ops.order.ties import tie_means
-
-# More quantiles than this need larger histograms, and keep more candidates.
-_FEW = 12
-# XLA sorts a long slice in the time of this many batches of ranks, and several slices more slowly.
-_BATCHES_PER_SORT = 2
-_MOST_SLOWDOWN = 4
 
 
 def value_dtype(dtype: Any, method: str, absolute: bool) -> np.dtype[Any]:
@@ -40,7 +32,7 @@ def value_dtype(dtype: Any, method: str, absolute: bool) -> np.dtype[Any]:
 
 
 def _workspace_bytes(call: Call) -> Any:
-    is_many = isinstance(call["quantiles"], int) and call["quantiles"] > _FEW
+    is_many = isinstance(call["quantiles"], int) and call["quantiles"] > many_quantiles.FEW
     return workspace_bytes(call, 200) if is_many else workspace_bytes(call)
 
 
@@ -111,44 +103,6 @@ def _jvp(
     return results, pushed
 
 
-def _keys(x: jax.Array, absolute: bool) -> jax.Array:
-    """As KeyCodec has them."""
-    bits = x.view(unsigned(x.dtype))
-    last = bits.dtype.type(np.iinfo(bits.dtype).max)
-    low_bits = last >> 1
-    if jnp.issubdtype(x.dtype, jnp.floating):
-        keys = jnp.where((bits > low_bits) & (not absolute), ~bits, bits | ~low_bits)
-        return jnp.where(bits & low_bits > np.array(np.inf, x.dtype).view(bits.dtype), last, keys)
-    if jnp.issubdtype(x.dtype, jnp.unsignedinteger):
-        return bits
-    return jnp.minimum(bits, -bits) if absolute else bits ^ ~low_bits
-
-
-def _by_sorting(call: Call, x: Any, q: Any, where: Any = None, **parameters: Any) -> Arrays:
-    keys = _keys(x, parameters["absolute"])
-    if where is None:
-        elements = jnp.full((1,) * x.ndim, call.slice_length)
-    else:
-        keys = jnp.where(where, keys, keys.dtype.type(np.iinfo(keys.dtype).max))
-        elements = jnp.broadcast_to(where, call.loop).sum(call.axes, keepdims=True)
-    results = _look_up(
-        x=jax.lax.sort(as_rows(keys, call.loop, call.axes), is_stable=False).view(x.dtype),
-        elements=elements.squeeze(call.axes)[..., None],
-        q=q.squeeze(call.axes)[..., None, :, :],
-        **parameters | {"axes": (-1,)},
-    )
-    return {own.name: results[own.name].reshape(own.shape) for own in call.results}
-
-
-def _sorting_if_quicker(call: Call) -> Callable[..., Arrays] | None:
-    count, slices = call["quantiles"], call.slice_count
-    if call.buffers("weights") or not isinstance(math.prod(call.loop) * count, int):
-        return None
-    batches = 2 * count / _native.constants["most_targets"]
-    is_quicker = 0 not in call.loop and batches > _BATCHES_PER_SORT * min(slices, _MOST_SLOWDOWN)
-    return functools.partial(_by_sorting, call) if is_quicker else None
-
-
 def _effort(call: Call) -> Effort:
     ranks, key_bits = 2 * call["quantiles"], 8 * call["T"].itemsize
 
@@ -171,4 +125,4 @@ _look_up = Op(
 )
 quantiles = statistic_op("quantile", _SIGNATURE, _effort)
 quantiles.define_jvp(_jvp)
-quantiles.define_program(_sorting_if_quicker)
+quantiles.define_program(functools.partial(many_quantiles.program_for, quantiles, _look_up))

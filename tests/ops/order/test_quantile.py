@@ -200,6 +200,21 @@ def test_sorting_serves_any_axes_under_vmap():
     assert_matches(actual, oracles.quantile(a, q, (1, 3), where=where))
 
 
+def test_many_quantiles_of_long_interleaved_slices():
+    """XLA transposes these."""
+    a, q = samples.normal((150, 2, 120, 3, 1)), np.linspace(0, 1, 13)
+    where, weights = samples.normal((120, 1, 1)) > -1, abs(samples.normal(a.shape, seed=1))
+    actual = jax.vmap(lambda a: quantile(a, q, (0, 1), where=where), in_axes=1, out_axes=1)(a)
+    assert_matches(actual, oracles.quantile(a, q, (0, 2), where=where))
+    options = {"method": "inverted_cdf", "weights": np.rint(9 * weights).astype(int)}
+    assert_matches(quantile(a, q, (0, 2), **options), np.quantile(a, q, (0, 2), **options))
+    by_op, by_sort = (
+        jax.grad(lambda a, of=of: of(a, np.float32([0, 1] * 7), (0, 2)).sum())(a)
+        for of in (quantile, jnp.quantile)
+    )
+    assert_matches(by_op, np.asarray(by_sort))
+
+
 @pytest.mark.parametrize("shape", [(5, 3, 7), (30, 3, 41), (401, 3, 701)], ids=str)
 def test_axes_that_are_not_adjacent(shape):
     check_all(samples.normal(shape), (0, 2))

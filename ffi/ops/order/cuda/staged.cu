@@ -70,9 +70,8 @@ __global__ void __launch_bounds__(kLargestBlock)
       StagedExecutor<Key> executor{source, team, solver.search(), counts};
       solve(solver, executor, Task<Parameters>{op.parameters, layout.budget, source.index, true},
             Step());
-      if (op.has_mask() && team.rank() == 0) {
-        *reinterpret_cast<KeyRange*>(memory_of(slice)) = solver.kept();
-      }
+      if (!op.has_mask()) continue;
+      once(team, [&] { *reinterpret_cast<KeyRange*>(memory_of(slice)) = solver.kept(); });
     } else {
       StagedQuantiles<Key>(source, team, own, counts.words + Counts::kFirst).answer(op.parameters);
     }

@@ -1,0 +1,80 @@
+"""For many quantiles, it can pay to have XLA sort or transpose the data first."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jax_gpuops import _native
+from jax_gpuops._core.call import Call
+from jax_gpuops._core.op import Arrays, Op
+from jax_gpuops._ops.order.statistics import as_rows, unsigned
+
+# More quantiles than this need larger histograms, more candidates and more passes.
+FEW = 12
+# XLA sorts a long slice in the time of this many batches of ranks, and several slices more slowly.
+_BATCHES_PER_SORT = 2
+_MOST_SLOWDOWN = 4
+
+
+def _keys(x: jax.Array, absolute: bool) -> jax.Array:
+    """As KeyCodec has them."""
+    bits = x.view(unsigned(x.dtype))
+    last = bits.dtype.type(np.iinfo(bits.dtype).max)
+    low_bits = last >> 1
+    if jnp.issubdtype(x.dtype, jnp.floating):
+        keys = jnp.where((bits > low_bits) & (not absolute), ~bits, bits | ~low_bits)
+        return jnp.where(bits & low_bits > np.array(np.inf, x.dtype).view(bits.dtype), last, keys)
+    if jnp.issubdtype(x.dtype, jnp.unsignedinteger):
+        return bits
+    return jnp.minimum(bits, -bits) if absolute else bits ^ ~low_bits
+
+
+def _by_sorting(
+    look_up: Op, call: Call, x: Any, q: Any, where: Any = None, **parameters: Any
+) -> Arrays:
+    keys = _keys(x, parameters["absolute"])
+    if where is None:
+        elements = jnp.full((1,) * x.ndim, call.slice_length)
+    else:
+        keys = jnp.where(where, keys, keys.dtype.type(np.iinfo(keys.dtype).max))
+        elements = jnp.broadcast_to(where, call.loop).sum(call.axes, keepdims=True)
+    results = look_up(
+        x=jax.lax.sort(as_rows(keys, call.loop, call.axes), is_stable=False).view(x.dtype),
+        elements=elements.squeeze(call.axes)[..., None],
+        q=q.squeeze(call.axes)[..., None, :, :],
+        **parameters | {"axes": (-1,)},
+    )
+    return {own.name: results[own.name].reshape(own.shape) for own in call.results}
+
+
+def _by_transposing(quantiles: Op, call: Call, **arguments: Any) -> Arrays:
+    rank, count = len(call.loop), len(call.axes)
+    for name in (own.name for own in call.operands):
+        arguments[name] = jnp.moveaxis(arguments[name], call.axes, range(rank - count, rank))
+    results = quantiles(**arguments | {"axes": tuple(range(-count, 0))})
+    return {own.name: results[own.name].reshape(own.shape) for own in call.results}
+
+
+def _are_long_and_interleaved(call: Call) -> bool:
+    """Each pass over such a slice uses only a part of the memory sectors that it fetches."""
+    spanned = [axis for axis, extent in enumerate(call.loop) if extent > 1]
+    is_long = call.slice_length > 2 * _native.constants["longest_staged_slice"]
+    return bool(is_long and spanned[-1] not in call.axes)
+
+
+def program_for(quantiles: Op, look_up: Op, call: Call) -> Callable[..., Arrays] | None:
+    count = call["quantiles"]
+    if not isinstance(math.prod(call.loop) * count, int) or 0 in call.loop or count <= FEW:
+        return None
+    batches = 2 * count / _native.constants["most_targets"]
+    is_sort_quicker = batches > _BATCHES_PER_SORT * min(call.slice_count, _MOST_SLOWDOWN)
+    if is_sort_quicker and not call.buffers("weights"):
+        return functools.partial(_by_sorting, look_up, call)
+    if _are_long_and_interleaved(call):
+        return functools.partial(_by_transposing, quantiles, call)
+    return None

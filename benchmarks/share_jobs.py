@@ -6,7 +6,6 @@ from typing import Any
 from unittest import mock
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 import jax_gpuops
@@ -49,7 +48,7 @@ def share(function: Callable[..., Any], shape: Shape, kind: str) -> Job:
     alone = jitted(function, x)
 
     def check(result: Any) -> bool:
-        return bool(jax.tree.all(jax.tree.map(jnp.allclose, result, alone.call())))
+        return bool(jax.tree.all(jax.tree.map(np.allclose, result, alone.call())))
 
     contenders = {OURS: _as_shard(function, x, None), "plain job": alone}
     return Job(None, dict(contenders), check, remark=f"{on_sum.call_count} all-reduces")

@@ -26,12 +26,21 @@ _GROUPS = (
 
 
 def _bisect(table: jax.Array, bits: jax.Array) -> jax.Array:
-    """`jnp.searchsorted`, with one temporary instead of several."""
-    place = jnp.zeros(bits.shape, np.int32)
-    for level in reversed(range((len(table) - 1).bit_length())):
-        is_beyond = table.at[place + (2**level - 1)].get(mode="clip") < bits
-        place += is_beyond * np.int32(2**level)
-    return place
+    """`jnp.searchsorted`, carrying one array of places instead of two bounds."""
+
+    def halve(place: jax.Array, step: Any) -> tuple[jax.Array, None]:
+        is_beyond = table.at[place + (step - 1)].get(mode="clip") < bits
+        return place + is_beyond * step, None
+
+    def search(unroll: bool) -> jax.Array:
+        steps = 2 ** np.arange((len(table) - 1).bit_length(), dtype=np.int32)[::-1]
+        return jax.lax.scan(halve, jnp.zeros_like(bits, np.int32), steps, unroll=unroll)[0]
+
+    # XLA fuses unrolled levels on a GPU. On the CPU it would keep an array for each.
+    places: jax.Array = jax.lax.platform_dependent(
+        cpu=lambda: search(False), default=lambda: search(True)
+    )
+    return places
 
 
 def _sums(

@@ -44,7 +44,7 @@ if(NOT JAX_GPUOPS_CPU_ONLY)
 endif()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}"
-     ffi/runtime/*.cc ffi/ops/*.cc ffi/ops/*.cu)
+     ffi/runtime/*.cc ffi/runtime/*.cu ffi/ops/*.cc ffi/ops/*.cu)
 if(JAX_GPUOPS_CPU_ONLY)
   list(FILTER sources EXCLUDE REGEX "/cuda/")
 endif()

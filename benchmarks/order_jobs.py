@@ -1,6 +1,7 @@
 """Jobs for the quantiles."""
 
 import functools
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -42,7 +43,7 @@ IMAGE = "a real image"
 def data(shape: Shape, kind: str) -> Any:
     """`kind` is a distribution, a float dtype, or the Hubble deep field over and over."""
     if kind in DISTRIBUTIONS:
-        return jax.jit(DISTRIBUTIONS[kind])(normal(shape))
+        return jax.jit(DISTRIBUTIONS[kind])(normal((math.prod(shape),))).reshape(shape)
     if kind != IMAGE:
         return normal(shape, kind)
     sky = optional("skimage.data").hubble_deep_field().astype(np.float32).mean(-1)

@@ -12,6 +12,7 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.5")
 
 import clip_jobs
 import harness
+import histogram_jobs
 import host_jobs
 import kernel_jobs
 import list_jobs
@@ -20,17 +21,21 @@ import order_jobs
 import report
 import sample_jobs
 import share_jobs
+import top_jobs
 
 SUITES = (
     mask_jobs.jobs,
     list_jobs.jobs,
     order_jobs.jobs,
     clip_jobs.jobs,
+    top_jobs.jobs,
+    histogram_jobs.jobs,
     share_jobs.jobs,
     host_jobs.jobs,
     sample_jobs.jobs,
     kernel_jobs.jobs,
     order_jobs.sweep,
+    top_jobs.sweep,
 )
 
 

@@ -1,10 +1,11 @@
-"""Exact, sharding-aware outlier ops for JAX that run at memory speed."""
+"""Exact, sharding-aware ops for JAX that run at memory speed."""
 
 import sys as _sys
 
 from jax_gpuops import distributed, host, kernels, placement, testing
 from jax_gpuops._core.extension import export_disabled_checks
 from jax_gpuops._ops.add import add_vectors
+from jax_gpuops._ops.histogram import bincount, histogram
 from jax_gpuops._ops.order.clip import SigmaClip, sigma_clip
 from jax_gpuops._ops.order.clipped_stats import sigma_clipped_stats
 from jax_gpuops._ops.order.mad_std import mad_std
@@ -16,11 +17,15 @@ from jax_gpuops._ops.order.quantile import (
     percentile,
     quantile,
 )
+from jax_gpuops._ops.order.tree import tree_quantile
 from jax_gpuops._ops.outliers.count import notnear_count
 from jax_gpuops._ops.outliers.mask import notnear_center
 from jax_gpuops._ops.outliers.select import Outliers, flatnonzero, nonzero, notnear_select
 from jax_gpuops._ops.outliers.tree import tree_notnear_count
 from jax_gpuops._ops.resample.sample import map_coordinates
+from jax_gpuops._ops.top.mask import top_k_mask
+from jax_gpuops._ops.top.top_k import top_k
+from jax_gpuops._ops.top.tree import tree_top_k_mask
 
 __version__ = "0.1.0"
 
@@ -32,9 +37,11 @@ __all__ = [
     "Outliers",
     "SigmaClip",
     "add_vectors",
+    "bincount",
     "distributed",
     "export_disabled_checks",
     "flatnonzero",
+    "histogram",
     "host",
     "kernels",
     "mad_std",
@@ -53,5 +60,9 @@ __all__ = [
     "sigma_clip",
     "sigma_clipped_stats",
     "testing",
+    "top_k",
+    "top_k_mask",
     "tree_notnear_count",
+    "tree_quantile",
+    "tree_top_k_mask",
 ]

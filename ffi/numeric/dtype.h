@@ -18,6 +18,8 @@ struct DType {
   constexpr bool operator==(const DType&) const = default;
 };
 
+inline constexpr DType kFloat8E4M3{Kind::kFloat, 1, 3};
+inline constexpr DType kFloat8E5M2{Kind::kFloat, 1, 2};
 inline constexpr DType kFloat16{Kind::kFloat, 2, 10};
 inline constexpr DType kBFloat16{Kind::kFloat, 2, 7};
 inline constexpr DType kFloat32{Kind::kFloat, 4, 23};

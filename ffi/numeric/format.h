@@ -26,7 +26,7 @@ class Format {
 
   GPUOPS_HOST_DEVICE explicit Format(DType type) : type_(type) {}
 
-  GPUOPS_HOST_DEVICE bool is_float() const { return sizeof(Bits) > 1 && type_.is_float(); }
+  GPUOPS_HOST_DEVICE bool is_float() const { return type_.is_float(); }
   GPUOPS_HOST_DEVICE bool is_signed() const { return type_.kind != Kind::kUnsigned; }
 
   // A key is the element with these bits flipped: the first always, the second if it is negative.
@@ -47,9 +47,18 @@ class Format {
     return is_signed() ? static_cast<double>(static_cast<Signed>(bits)) : static_cast<double>(bits);
   }
 
+  // The same for up to 32 bits, where it is the integers of 32 bits that round.
+  GPUOPS_HOST_DEVICE float to_float(Bits bits) const {
+    if (is_float()) return float_value<float>(bits);
+    return is_signed() ? static_cast<float>(static_cast<Signed>(bits)) : static_cast<float>(bits);
+  }
+
   // The rest is for floats only.
 
-  GPUOPS_HOST_DEVICE Bits infinity() const { return kTopBit - (Bits{1} << mantissa_bits()); }
+  // The largest magnitude that is not NaN: infinity, or 448 in float8_e4m3fn, which has none.
+  GPUOPS_HOST_DEVICE Bits largest() const {
+    return has_infinity() ? kTopBit - (Bits{1} << mantissa_bits()) : kLowBits - 1;
+  }
 
   template <class Real = double>
   GPUOPS_HOST_DEVICE Real float_value(Bits bits) const {
@@ -63,8 +72,8 @@ class Format {
       if (sizeof(Real) == 4 && exponent_bias() == kBias<Real>) return shifted<Real>(bits);
       const Bits magnitude = bits & kLowBits;
       const auto special =
-          static_cast<Real>(magnitude == infinity() ? Limits::infinity() : Limits::quiet_NaN());
-      const Real size = magnitude < infinity() ? widen<Real>(magnitude) : special;
+          static_cast<Real>(magnitude == largest() ? Limits::infinity() : Limits::quiet_NaN());
+      const Real size = magnitude < first_special() ? widen<Real>(magnitude) : special;
       return bits & kTopBit ? -size : size;
     }
   }
@@ -79,7 +88,7 @@ class Format {
       const double size = std::fabs(value);
       const Bits below = neighbor(size);
       const double halfway = (widen(below) + widen(below + 1)) / 2;
-      const bool up = (below != infinity()) & ((size > halfway) | ((size == halfway) & below));
+      const bool up = (below != first_special()) & ((size > halfway) | ((size == halfway) & below));
       const Bits sign = (std::bit_cast<uint64_t>(value) >> (64 - kBits)) & kTopBit;
       return value != value ? kLowBits : sign | (below + up);
     }
@@ -114,7 +123,14 @@ class Format {
     return sizeof(Bits) == 8 ? 52 : sizeof(Bits) == 4 ? 23 : type_.mantissa_bits;
   }
 
-  GPUOPS_HOST_DEVICE uint64_t exponent_bias() const { return (infinity() >> mantissa_bits()) / 2; }
+  GPUOPS_HOST_DEVICE bool has_infinity() const {
+    return sizeof(Bits) > 1 || type_.mantissa_bits != kFloat8E4M3.mantissa_bits;
+  }
+
+  // The smallest magnitude that is not finite.
+  GPUOPS_HOST_DEVICE Bits first_special() const { return largest() + !has_infinity(); }
+
+  GPUOPS_HOST_DEVICE uint64_t exponent_bias() const { return (kLowBits >> mantissa_bits()) / 2; }
 
   // Shifted into place, a narrow float is a wide one that is off by a fixed power of two. That
   // holds for subnormals too, so converting either way takes a shift and a multiplication.
@@ -136,7 +152,7 @@ class Format {
     } else {
       const double scaled = size * std::bit_cast<double>(exponent_bias() << 52);
       const uint64_t magnitude = std::bit_cast<uint64_t>(scaled) >> (52 - mantissa_bits());
-      return std::min<uint64_t>(magnitude, infinity());
+      return std::min<uint64_t>(magnitude, largest());
     }
   }
 

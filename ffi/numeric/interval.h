@@ -56,6 +56,15 @@ GPUOPS_HOST_DEVICE Interval<Bits> integers_between(Format<Bits> format, WideInt 
           static_cast<Bits>(past_last(high) ? kLastKey : high.low)};
 }
 
+// The elements between two numbers of one dtype.
+template <class Bits>
+GPUOPS_HOST_DEVICE Interval<Bits> interval_between(Format<Bits> format, Number lower,
+                                                   Number upper) {
+  if (format.is_float()) return floats_between(format, lower.to_double(), upper.to_double());
+  return lower.type.is_float() ? integers_between(format, lower.to_double(), upper.to_double())
+                               : integers_between(format, lower.to_integer(), upper.to_integer());
+}
+
 // The elements within center ± radius.
 template <class Bits>
 GPUOPS_HOST_DEVICE Interval<Bits> interval_around(Format<Bits> format, Number center,
@@ -91,7 +100,7 @@ struct OutsideTest {
 
   GPUOPS_HOST_DEVICE OutsideTest(DType type, bool flag_nan)
       : format(type),
-        largest_flagged_magnitude(format.is_float() && !flag_nan ? format.infinity()
+        largest_flagged_magnitude(format.is_float() && !flag_nan ? format.largest()
                                                                  : Format<Bits>::kLowBits) {}
 
   GPUOPS_HOST_DEVICE bool operator()(Bits element, Bits low, Bits high) const {

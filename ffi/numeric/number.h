@@ -28,6 +28,18 @@ struct Number {
   DType type;
   uint64_t bits;
 
+  GPUOPS_HOST_DEVICE static Number at(const void* data, DType type, int64_t offset) {
+    return {type, with_width(type, [&]<class Bits>(Bits) -> uint64_t {
+              return static_cast<const Bits*>(data)[offset];
+            })};
+  }
+
+  // From its low half, its high half, and the bytes of its DType (_core/scalars.py).
+  GPUOPS_HOST_DEVICE static Number of_words(const uint32_t* words) {
+    const auto byte = [&](int i) { return static_cast<uint8_t>(words[2] >> 8 * i); };
+    return {{static_cast<Kind>(byte(0)), byte(1), byte(2)}, words[0] | uint64_t{words[1]} << 32};
+  }
+
   GPUOPS_HOST_DEVICE double to_double() const {
     return with_width(type, [this]<class Bits>(Bits) {
       return Format<Bits>(type).to_double(static_cast<Bits>(bits));

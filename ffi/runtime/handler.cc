@@ -37,6 +37,10 @@ DType to_dtype(ffi::DataType type) {
     case ffi::S32:
     case ffi::S64:
       return {Kind::kSigned, bytes};
+    case ffi::F8E4M3FN:
+      return kFloat8E4M3;
+    case ffi::F8E5M2:
+      return kFloat8E5M2;
     case ffi::F16:
       return kFloat16;
     case ffi::BF16:

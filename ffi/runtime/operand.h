@@ -22,8 +22,8 @@ struct Operand {
   Operand(const Buffer& buffer, ShapeView extents)
       : data(buffer.data), type(buffer.type), indexer(extents, buffer.strides) {}
 
-  // A *bound* is an array, or a host scalar as three 32-bit words: its low half, its high half and
-  // its Kind. A call has one of the two (bound_operands in _core/scalars.py).
+  // A *bound* is an array, or a host scalar as three 32-bit words. A call has one of the two
+  // (bound_operands in _core/scalars.py).
   static const Buffer& bound_buffer(const Call& call, const std::string& name) {
     return call.operands(name).empty() ? call.operand(name + "_words") : call.operand(name);
   }
@@ -48,14 +48,8 @@ struct Operand {
   }
 
   GPUOPS_HOST_DEVICE Number number(int64_t index) const {
-    if (is_host_scalar) {
-      const auto* words = elements<uint32_t>();
-      return {{static_cast<Kind>(words[2]), 8, 52}, words[0] | uint64_t{words[1]} << 32};
-    }
-    const int64_t offset = indexer.offset(index);
-    return {type, with_width(type, [&]<class Bits>(Bits) -> uint64_t {
-              return elements<Bits>()[offset];
-            })};
+    if (is_host_scalar) return Number::of_words(elements<uint32_t>());
+    return Number::at(data, type, indexer.offset(index));
   }
 };
 

@@ -12,6 +12,7 @@ namespace gpuops {
 // Scratch memory, which XLA allocates as a result that nothing reads. Its contents are arbitrary.
 class Workspace {
  public:
+  Workspace() = default;
   explicit Workspace(const Call& call) : Workspace(call.result("workspace")) {}
 
   // How many more of T it can hold.
@@ -40,8 +41,8 @@ class Workspace {
     return static_cast<int64_t>(-reinterpret_cast<uintptr_t>(next_) % alignof(T));
   }
 
-  std::byte* next_;
-  int64_t left_;
+  std::byte* next_ = nullptr;
+  int64_t left_ = 0;
 };
 
 }  // namespace gpuops

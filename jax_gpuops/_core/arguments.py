@@ -12,7 +12,10 @@ from numpy.typing import NDArray
 
 Array = jax.Array | NDArray[Any]
 
-FLOAT_DTYPES = frozenset(map(np.dtype, (jnp.float16, jnp.bfloat16, jnp.float32, jnp.float64)))
+FLOAT8_DTYPES = frozenset(map(np.dtype, (jnp.float8_e4m3fn, jnp.float8_e5m2)))
+FLOAT_DTYPES = FLOAT8_DTYPES | {
+    *map(np.dtype, (jnp.float16, jnp.bfloat16, jnp.float32, jnp.float64))
+}
 INTEGER_DTYPES = frozenset(np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8))
 NUMBER_DTYPES = FLOAT_DTYPES | INTEGER_DTYPES
 COMPLEX_DTYPES = frozenset(map(np.dtype, (np.complex64, np.complex128)))
@@ -40,25 +43,28 @@ def check_unmasked(name: str, value: Any) -> None:
     if mask is not None and not callable(mask):
         raise TypeError(
             f"{name} must not be a masked array, since its mask would be lost. Only the data of "
-            "the quantiles, mad_std and the sigma clips may be one of NumPy's or astropy's. Pass "
+            "the statistics and histogram may be one of NumPy's or astropy's. Pass "
             f"{name}.astype(float).filled(np.nan): notnear_center leaves NaN out."
         )
 
 
 def check_dtype(name: str, dtype: Any, dtypes: Container[Any] = NUMBER_DTYPES) -> None:
     if dtype not in dtypes:
-        others = [
-            f"{own}, " for own in ("bool", "complex64", "complex128") if np.dtype(own) in dtypes
-        ]
+        names = "bool complex64 complex128 float8_e4m3fn float8_e5m2 float16 bfloat16 float32 float64"
+        others = ", ".join(own for own in names.split() if np.dtype(own) in dtypes)
         raise TypeError(
-            f"{name} must have dtype {''.join(others)}float16, bfloat16, float32, float64 or an "
-            f"integer dtype of 8 to 64 bits, not {dtype}"
+            f"{name} must have {f'dtype {others} or ' if others else ''}an integer dtype of 8 to "
+            f"64 bits, not {dtype}"
         )
 
 
 def wide_float(*dtypes: Any) -> np.dtype[Any]:
     """The float dtype to compute in. Unlike JAX's promotion, this is the same in every mode."""
     return np.dtype(np.float64 if any(dtype.itemsize == 8 for dtype in dtypes) else np.float32)
+
+
+def unsigned(dtype: Any) -> np.dtype[Any]:
+    return np.dtype(f"u{dtype.itemsize}")
 
 
 def native_dtype(array: NDArray[Any] | np.generic) -> np.dtype[Any]:
@@ -122,6 +128,18 @@ def as_integer(name: str, value: Any, expected: str = "an integer") -> int:
     raise TypeError(f"{name} must be {expected}, known while tracing, not {found}")
 
 
+def known_integer(name: str, value: Any) -> int:
+    """The default of a size that the caller has left out, which depends on the data."""
+    try:
+        with jax.transfer_guard_device_to_host("allow"):
+            return int(value)
+    except jax.errors.ConcretizationTypeError:
+        raise TypeError(
+            f"{name} must be given under jit, vmap and shard_map, where the number of results is "
+            "not known while tracing"
+        ) from None
+
+
 def as_axis_tuple(axis: Any) -> tuple[int, ...]:
     given = axis if isinstance(axis, tuple | list) else (axis,)
     expected = "None, an integer or a tuple of integers"
@@ -150,6 +168,29 @@ def index_dtype(name: str, elements: Any) -> np.dtype[Any]:
             f"{dtype} cannot count the {elements} elements of {name}; turn on jax_enable_x64"
         )
     return dtype
+
+
+def count_dtype(name: str, elements: Any, dtype: Any) -> np.dtype[Any]:
+    """Checks the `dtype` that is to count this many elements of `name`."""
+    if dtype is None:
+        return index_dtype(name, elements)
+    is_float = jnp.issubdtype(dtype, jnp.floating)
+    largest = float(jnp.finfo(dtype).max) if is_float else np.iinfo(dtype).max
+    if isinstance(elements, int) and elements > largest:
+        raise ValueError(f"{dtype} cannot count the {elements} elements of {name}")
+    return np.dtype(dtype)
+
+
+def as_dtype(value: Any) -> np.dtype[Any] | None:
+    if value is None:
+        return None
+    dtype = np.dtype(value)
+    if dtype not in NUMBER_DTYPES:
+        raise TypeError(f"dtype must be a float or an integer of 8 to 64 bits, not {dtype}")
+    canonical = np.dtype(jax.dtypes.canonicalize_dtype(dtype))
+    if canonical != dtype and value is not int and value is not float:
+        raise ValueError(f"dtype={dtype} needs jax_enable_x64; float32 can count without it")
+    return canonical
 
 
 @contextlib.contextmanager

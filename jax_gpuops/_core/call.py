@@ -23,6 +23,8 @@ class Buffer(NamedTuple):
     splits_core: bool = False
     # The core dimensions that may be sharded and then traded: each one's name, and its axis.
     traded: tuple[tuple[str, int], ...] = ()
+    # For a result: the index of the operand whose core dimensions it has.
+    like: int | None = None
 
     @property
     def shape(self) -> Shape:
@@ -62,12 +64,9 @@ class Call:
         # The reduced loop dimensions, counted from the start.
         self.axes = tuple(rank + axis for axis in self._values.get("axes", ()))
         self.kept: Shape = tuple(1 if i in self.axes else n for i, n in enumerate(self.loop))
-        self.result_counts = tuple(map(self._count, signature.results))
-        self.results = [
-            self._result(own)
-            for own, count in zip(signature.results, self.result_counts, strict=True)
-            for _ in range(count)
-        ]
+        results = [self._results(own) for own in signature.results]
+        self.result_counts = tuple(map(len, results))
+        self.results = list(itertools.chain(*results))
 
     def __getitem__(self, name: str) -> Any:
         return self._values[name]
@@ -88,7 +87,7 @@ class Call:
         return _named([(own.name, own.variadic) for own in declared], self.counts, arrays)
 
     def named_results(self, arrays: Sequence[Any]) -> dict[str, Any]:
-        declared = [(own.name, own.count is not None) for own in self.signature.results]
+        declared = [(own.name, own.is_list) for own in self.signature.results]
         return _named(declared, self.result_counts, arrays)
 
     def flat_results(self, named: Mapping[str, Any]) -> list[Any]:
@@ -98,7 +97,7 @@ class Call:
         arrays: list[Any] = []
         for own, count in zip(self.signature.results, self.result_counts, strict=True):
             given = named.get(own.name)
-            arrays += [given] * count if given is None or own.count is None else given
+            arrays += [given] * count if given is None or not own.is_list else given
         return arrays
 
     def _operand(self, own: Operand, array: Any, rank: int) -> Buffer:
@@ -132,10 +131,14 @@ class Call:
             return self[rule]
         return rule(self) if callable(rule) and not isinstance(rule, type) else rule
 
-    def _count(self, own: Result) -> int:
+    def _results(self, own: Result) -> list[Buffer]:
         if own.when and not self[own.when]:
-            return 0
-        return 1 if own.count is None else int(self._evaluated(own.count))
+            return []
+        result = self._result(own)
+        if own.like is None:
+            return [result] * (1 if own.count is None else int(self._evaluated(own.count)))
+        models = (pair for pair in enumerate(self.operands) if pair[1].name == own.like)
+        return [result._replace(core=model.core, like=index) for index, model in models]
 
     def _result(self, own: Result) -> Buffer:
         loop, core = self.kept if own.reduced else self.loop, tuple(map(self._evaluated, own.core))

@@ -1,9 +1,10 @@
-"""Plain JAX indexing for derivative rules, with what it must be told on Explicit axes."""
+"""Plain JAX indexing for rules and programs, with what it must be told on Explicit axes."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax.sharding import PartitionSpec
 
 
@@ -14,6 +15,23 @@ def take(array: jax.Array, indices: Sequence[jax.Array], like: Any = None, **opt
         sharding = sharding.update(spec=PartitionSpec())
     out_sharding = sharding if sharding.mesh.explicit_axes else None
     return array.at[tuple(indices)].get(out_sharding=out_sharding, **options)
+
+
+def unraveled(positions: jax.Array, extents: Sequence[Any]) -> list[jax.Array]:
+    """`jnp.unravel_index`, which takes far longer to compile for its care of negative numbers."""
+    indices = []
+    for extent in reversed(extents):
+        size = jnp.asarray(extent, positions.dtype)
+        indices.append(jax.lax.rem(positions, size))
+        positions = jax.lax.div(positions, size)
+    return indices[::-1]
+
+
+def raveled(indices: Sequence[jax.Array], extents: Sequence[Any]) -> jax.Array:
+    positions = indices[0]
+    for index, extent in zip(indices[1:], extents[1:], strict=True):
+        positions = positions * extent + index
+    return positions
 
 
 def replicated(array: jax.Array) -> jax.Array:

@@ -23,13 +23,11 @@ def lower(ctx: mlir.LoweringRuleContext, name: str, call: Call, operands: Sequen
         types.append(ShapedArray((1,) * rank + (signature.workspace(call),), np.uint8))
     # A handler reads symbolic sizes from its buffers.
     known = {key: value for key, value in call.parameters if not jax.export.is_symbolic_dim(value)}
-    operand_indices = {each.name: index for index, each in enumerate(call.operands)}
-    updated = {own.name: own.updates for own in signature.results}
-    aliases = {
-        operand_indices[operand]: index
-        for index, each in enumerate(call.results)
-        if (operand := updated[each.name]) in operand_indices
-    }
+    aliases = {}
+    for own in signature.results:
+        updated = (i for i, each in enumerate(call.operands) if each.name == own.updates)
+        updating = (i for i, each in enumerate(call.results) if each.name == own.name)
+        aliases |= dict(zip(updated, updating, strict=False))
     results = jax.ffi.ffi_lowering(target_name(name), operand_output_aliases=aliases)(
         ctx.replace(avals_out=types), *operands, **attributes(rank, operand_counts, counts, known)
     )
@@ -39,7 +37,7 @@ def lower(ctx: mlir.LoweringRuleContext, name: str, call: Call, operands: Sequen
 def lower_program(
     ctx: mlir.LoweringRuleContext, program: Callable[..., Any], operands: Sequence[Any]
 ) -> Any:
-    """Lowers a JAX function in a kernel's place. It sees this device's arrays, and no mesh."""
+    """Lowers a JAX function in a kernel's place. It sees this device's arrays, no mesh, and x64 on."""
 
     def unsharded(types: Sequence[Any]) -> list[ShapedArray]:
         return [ShapedArray(each.shape, each.dtype) for each in types]
@@ -47,7 +45,8 @@ def lower_program(
     plain = ctx.replace(
         avals_in=unsharded(ctx.avals_in), avals_out=unsharded(ctx.avals_out), primitive=None
     )
-    with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())), jax.disable_jit(False):
+    no_mesh = jax.sharding.AbstractMesh((), ())
+    with jax.sharding.use_abstract_mesh(no_mesh), jax.disable_jit(False), jax.enable_x64(True):
         return mlir.lower_fun(program, multiple_results=True)(plain, *operands)
 
 

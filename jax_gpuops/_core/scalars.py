@@ -1,5 +1,6 @@
 """Carries host scalars to a kernel with all 64 bits, whether or not x64 is on."""
 
+import functools
 import struct
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from jax_gpuops._core.arguments import (
     check_dtype,
     check_unmasked,
     native_dtype,
+    unsigned,
     wide_float,
 )
 from jax_gpuops._core.signature import Operand
@@ -31,17 +33,36 @@ Bound = HostWords | Array
 Floats = HostWords | jax.Array
 
 
+@functools.cache
+def _type_word(dtype: Any) -> int:
+    """The bytes of a DType (ffi/numeric/dtype.h)."""
+    kind, mantissa_bits = _native.unsigned_kind, 0
+    if jnp.issubdtype(dtype, jnp.floating):
+        kind, mantissa_bits = _native.float_kind, jnp.finfo(dtype).nmant
+    elif jnp.issubdtype(dtype, jnp.signedinteger):
+        kind = _native.signed_kind
+    return int(kind | np.dtype(dtype).itemsize << 8 | mantissa_bits << 16)
+
+
 def scalar_words(name: str, value: int | float) -> Array:
-    """The number's two halves, and its kind."""
+    """The number's two halves, and its dtype."""
     if isinstance(value, float):
-        packed = struct.pack("=dI", value, _native.float_kind)
+        packed = struct.pack("=dI", value, _type_word(np.float64))
     elif -(2**63) <= value < 0:
-        packed = struct.pack("=qI", value, _native.signed_kind)
+        packed = struct.pack("=qI", value, _type_word(np.int64))
     elif 0 <= value < 2**64:
-        packed = struct.pack("=QI", value, _native.unsigned_kind)
+        packed = struct.pack("=QI", value, _type_word(np.uint64))
     else:
         raise ValueError(f"{name} must fit in 64 bits if it is an integer; pass float({name})")
     return np.frombuffer(packed, np.uint32)
+
+
+def traced_words(scalar: jax.Array) -> jax.Array:
+    """The same for a scalar that is not on the host."""
+    bits = jax.lax.bitcast_convert_type(scalar, unsigned(scalar.dtype))
+    high = bits >> 32 if bits.dtype.itemsize == 8 else jnp.zeros_like(bits)
+    tag = jnp.full_like(bits, _type_word(scalar.dtype), np.uint32)
+    return jnp.stack([bits.astype(np.uint32), high.astype(np.uint32), tag])
 
 
 def as_bound(name: str, value: Any, shape: tuple[int, ...], unit: Any = None) -> Bound:
@@ -63,7 +84,7 @@ def as_predicate(x: Any, center: Any, radius: Any) -> tuple[Array, Bound, Bound]
     return x, as_bound("center", center, x.shape, unit), as_bound("radius", radius, x.shape, unit)
 
 
-def as_floats(name: str, value: Any, unit: str | None = None) -> Array:
+def as_floats(name: str, value: Any, unit: Any = None) -> Array:
     """Returns float64 on the host for known numbers, and float32 or float64 for traced ones."""
     value = _plain(name, value, unit)
     if traced := [leaf for leaf in jax.tree.leaves(value) if isinstance(leaf, jax.core.Tracer)]:
@@ -71,7 +92,7 @@ def as_floats(name: str, value: Any, unit: str | None = None) -> Array:
     return np.asarray(value, np.float64)
 
 
-def _plain(name: str, value: Any, unit: str | None) -> Any:
+def _plain(name: str, value: Any, unit: Any) -> Any:
     if isinstance(value, float):
         return value
     if isinstance(value, list | tuple):

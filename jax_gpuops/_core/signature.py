@@ -48,6 +48,12 @@ class Result:
     when: str | None = None
     # An operand of the same type, whose memory and contents it takes over if the call has it.
     updates: str | None = None
+    # A list of operands. This is then a list too, with their core dimensions and sharding.
+    like: str | None = None
+
+    @property
+    def is_list(self) -> bool:
+        return self.count is not None or self.like is not None
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,10 +6,12 @@ import jax
 from jax.typing import ArrayLike
 
 from jax_gpuops._core import dispatch
-from jax_gpuops._core.arguments import as_array
+from jax_gpuops._core.arguments import FLOAT8_DTYPES, NUMBER_DTYPES, as_array
 from jax_gpuops._core.op import Op
 from jax_gpuops._core.signature import Operand, Result, Signature
 from jax_gpuops._core.units import in_unit, unit_of
+
+_DTYPES = NUMBER_DTYPES - FLOAT8_DTYPES
 
 _add = Op(
     "add_vectors",
@@ -28,7 +30,7 @@ def add_vectors(a: ArrayLike, b: ArrayLike) -> jax.Array:
 
     This shows how an op is built. `a + b` is as fast, and XLA can fuse it with its neighbours.
     """
-    a, b = as_array("a", a), as_array("b", in_unit("b", b, unit_of(a)))
+    a, b = as_array("a", a, _DTYPES), as_array("b", in_unit("b", b, unit_of(a)), _DTYPES)
     if a.dtype != b.dtype:
         raise TypeError(f"b must have a's dtype {a.dtype}, not {b.dtype}")
     if a.shape != b.shape:

@@ -24,7 +24,7 @@ def result_types(call: Call, operands: Sequence[ShapedArray]) -> list[ShapedArra
             shape=result.shape,
             dtype=result.dtype,
             weak_type=False,
-            sharding=template.sharding.update(spec=_spec(call, entries, traded, result)),
+            sharding=template.sharding.update(spec=_spec(call, operands, entries, traded, result)),
         )
         for result in call.results
     ]
@@ -84,10 +84,14 @@ def _loop_entries(call: Call, operands: Sequence[ShapedArray]) -> tuple[Any, ...
 
 
 def _spec(
-    call: Call, entries: Sequence[Any], traded: Mapping[str, Any], result: Buffer
+    call: Call, operands: Sequence[ShapedArray], entries: Sequence[Any], traded: Mapping[str, Any], result: Buffer
 ) -> PartitionSpec:
     triples = zip(entries, result.loop, call.loop, strict=True)
     spec = [entry if own == extent else None for entry, own, extent in triples]
+    if result.like is not None:
+        used = {each for entry in spec for each in entry or ()}
+        core = _entries(operands[result.like])[len(spec) :]
+        spec += [entry if used.isdisjoint(entry or ()) else None for entry in core]
     for name, axis in result.traded:
         used = {each for entry in spec for each in entry or ()}
         if traded[name] and used.isdisjoint(traded[name]):

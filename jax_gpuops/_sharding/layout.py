@@ -33,6 +33,32 @@ def local_shape(shape: Shape, layout: Layout) -> Shape:
     return tuple(-(-extent // ways(split)) for extent, split in zip(shape, layout, strict=True))
 
 
+class Tiling(NamedTuple):
+    """How some dimensions of an array are cut. Its tables have a row for each device."""
+
+    shape: Shape
+    layout: Layout
+    # Of the devices in a group that hold replicas of a tile, only the first counts.
+    is_first: NDArray[Any]
+
+    @property
+    def local_shape(self) -> Shape:
+        return local_shape(self.shape, self.layout)
+
+    @property
+    def is_even(self) -> bool:
+        return not any(n % ways(split) for n, split in zip(self.shape, self.layout, strict=True))
+
+    def pieces(self) -> NDArray[Any]:
+        whole = [0] * len(self.is_first)
+        columns = [split.pieces if split else whole for split in self.layout]
+        return np.array(columns, np.int64).reshape(-1, len(whole)).T
+
+    def valid_extents(self) -> NDArray[Any]:
+        local = np.array(self.local_shape, np.int64)
+        return np.clip(np.array(self.shape, np.int64) - self.pieces() * local, 0, local)
+
+
 def tile_assignment(layout: Layout, devices: int) -> NDArray[Any]:
     """The devices, with an axis for each dimension and a last one for the replicas of a tile."""
     keys = [tuple(range(devices)), *(split.pieces for split in reversed(layout) if split)]
@@ -88,7 +114,9 @@ def choose(call: Call, given: Sequence[Layout]) -> tuple[Layout, list[Layout]]:
                     traded[name] = split
                     distinct_cores.add(distinct)
     for index, buffer in enumerate(buffers):
-        if buffer.traded:
+        if buffer.like is not None:
+            cores[index] = cores[buffer.like]
+        elif buffer.traded:
             wanted = {axis: traded.get(name) for name, axis in buffer.traded}
             # Of two dimensions that want one split, the one that has it keeps it.
             held = {split for axis, split in wanted.items() if split == given[index][axis]}

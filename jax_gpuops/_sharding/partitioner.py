@@ -97,7 +97,7 @@ def _rule_attributes(call: Call) -> dict[str, Any]:
 
 
 def _sharding_rule(call: Call) -> str:
-    """Buffers share a factor for each loop dimension that they span, and each traded core one."""
+    """Buffers share a factor for each loop dimension that they span, and each common core one."""
     # A rule cannot hold a symbolic size, and no factor is ever divided, so any other will do.
     sizes = [n if isinstance(n, int) else 2 for n in call.loop]
 
@@ -105,20 +105,23 @@ def _sharding_rule(call: Call) -> str:
         return chr(ord("i") + factor) if factor < 18 else f"z_{factor - 17}"
 
     traded: dict[str, int] = {}
-
-    def factors(buffer: Buffer) -> str:
+    of_buffers: list[list[int]] = []
+    for buffer in (*call.operands, *call.results):
         own, names = [], {axis: name for name, axis in buffer.traded}
         for axis, extent in enumerate(buffer.shape):
             if axis < len(call.loop) and extent == call.loop[axis]:
                 own.append(axis)
-                continue
-            own.append(traded.setdefault(names[axis], len(sizes)) if axis in names else len(sizes))
+            elif axis >= len(call.loop) and buffer.like is not None:
+                own.append(of_buffers[buffer.like][axis])
+            else:
+                own.append(traded.setdefault(names[axis], len(sizes)) if axis in names else len(sizes))
             if own[-1] == len(sizes):
                 sizes.append(extent if isinstance(extent, int) else 2)
-        return f"[{', '.join(map(name, own))}]"
+        of_buffers.append(own)
 
-    operands = ", ".join(map(factors, call.operands))
-    results = ", ".join(["[]", *map(factors, call.results)])
+    lists = [f"[{', '.join(map(name, own))}]" for own in of_buffers]
+    operands = ", ".join(lists[: len(call.operands)])
+    results = ", ".join(["[]", *lists[len(call.operands) :]])
     listed = ", ".join(f"{name(factor)}={size}" for factor, size in enumerate(sizes))
     rule = f"({operands})->({results})" + (f" {{{listed}}}" if sizes else "")
     return f"#sdy.op_sharding_rule<{rule}, custom>"

@@ -1,5 +1,6 @@
 """What a per-shard program knows of the whole call, and how it reaches the other devices."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -9,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from jax_gpuops._core.call import Buffer, Call, Shape
+from jax_gpuops._core.call import Buffer, Call
 from jax_gpuops._sharding import collectives
-from jax_gpuops._sharding.layout import Layout, Split, local_shape, tile_assignment, ways
+from jax_gpuops._sharding.layout import Layout, Split, Tiling, local_shape, tile_assignment, ways
 
 
 class Shard:
@@ -73,7 +74,7 @@ class Shard:
     def offset(self, axis: int) -> jax.Array:
         """Where the shard starts in a loop dimension."""
         split = self._loop[axis]
-        return self._own(np.multiply(split.pieces, self.shape[axis])) if split else jnp.int64(0)
+        return self.own(np.multiply(split.pieces, self.shape[axis])) if split else jnp.int64(0)
 
     def valid_extent(self, axis: int) -> jax.Array:
         return jnp.clip(self.call.loop[axis] - self.offset(axis), 0, self.shape[axis])
@@ -81,7 +82,15 @@ class Shard:
     @property
     def padding(self) -> dict[str, Any]:
         """The arguments that keep a kernel with `skips_padding` to the valid part of each slice."""
-        return self._padding(self.call.loop, self._loop, self.call.axes)
+        axes = [axis for axis in self._uneven_axes() if axis in self.call.axes]
+        if not axes:
+            return {}
+        rank, valid = len(self.shape), self.slice_tiling().valid_extents()
+        extents = self.own(valid[:, [self.call.axes.index(axis) for axis in axes]])
+        return {
+            "uneven_axes": tuple(axis - rank for axis in axes),
+            "valid_extents": jax.lax.expand_dims(extents, range(rank)),
+        }
 
     def without_padding(self, array: jax.Array, operand: str) -> jax.Array:
         """Puts zeros where an operand's loop dimensions are padding."""
@@ -114,7 +123,7 @@ class Shard:
         return jax.lax.broadcasted_iota(np.int64, array.shape, axis) < self.valid_extent(axis)
 
     def rank_in_group(self) -> jax.Array:
-        return self._own(np.argsort(self._groups, None) % self.group_size)
+        return self.own(np.argsort(self._groups, None) % self.group_size)
 
     def sum(self, x: jax.Array) -> jax.Array:
         return collectives.all_reduce(x, self._ids(self._groups))
@@ -126,46 +135,41 @@ class Shard:
     def all_to_all(self, x: jax.Array) -> jax.Array:
         return collectives.all_to_all(x, self._ids(self._groups))
 
-    # The rest is for an operand whose core dimensions stay sharded, each array in its own way.
+    def slice_tiling(self) -> Tiling:
+        """How each slice is cut."""
+        axes, everywhere = self.call.axes, np.ones(self._devices, bool)
+        shape = tuple(self.call.loop[axis] for axis in axes)
+        return Tiling(shape, tuple(self._loop[axis] for axis in axes), everywhere)
 
-    def core_paddings(self, operand: str) -> list[dict[str, Any]]:
-        """For each array, `padding` for a call that takes its core dimensions as reduced ones."""
-        return [
-            self._padding(shape, layout, range(len(self._loop), len(shape)))
-            for shape, layout in self._arrays(operand)
-        ]
+    def core_tilings(self, operand: str) -> list[Tiling]:
+        """How the core dimensions of each of an operand's arrays are cut."""
 
-    def sum_over_cores(self, operand: str, totals: jax.Array) -> jax.Array:
-        """Adds up `totals[..., i]` over the tiles of the i-th array, all in one collective."""
-        cores = [layout[len(self._loop) :] for _, layout in self._arrays(operand)]
-        distinct = {core: index for index, core in enumerate(dict.fromkeys(cores))}
-        # Of the devices that hold replicas of a tile, only the first counts.
-        firsts = np.zeros((self._devices, len(distinct)), totals.dtype)
-        for core, index in distinct.items():
-            firsts[tile_assignment(self._loop + core, self._devices)[..., 0], index] = 1
-        counted = self._own(firsts)[collectives.constant(np.array([distinct[c] for c in cores]))]
-        tiles = math.prod(map(ways, self._loop))
-        groups = tile_assignment(self._loop, self._devices).reshape(tiles, -1)
-        own = totals * jnp.broadcast_to(counted, totals.shape)
-        return collectives.all_reduce(own, self._ids(groups))
+        @functools.cache
+        def is_first(core: Layout) -> NDArray[Any]:
+            firsts = tile_assignment(self._loop + core, self._devices)[..., 0]
+            return np.isin(np.arange(self._devices), firsts)
 
-    def _arrays(self, operand: str) -> list[tuple[Shape, Layout]]:
         pairs = zip(self.call.operands, self._operands, strict=True)
-        return [(buffer.shape, layout) for buffer, layout in pairs if buffer.name == operand]
+        cores = [(a.core, layout[len(self._loop) :]) for a, layout in pairs if a.name == operand]
+        return [Tiling(shape, core, is_first(core)) for shape, core in cores]
 
-    def _padding(self, shape: Shape, layout: Layout, axes: Sequence[int]) -> dict[str, Any]:
-        local, valid = local_shape(shape, layout), {}
-        for axis in axes:
-            if (split := layout[axis]) and shape[axis] % split.ways:
-                left = shape[axis] - np.multiply(split.pieces, local[axis])
-                valid[axis - len(shape)] = left.clip(0, local[axis])
-        if not valid:
-            return {}
-        extents = self._own(np.stack(list(valid.values()), axis=-1))
-        operand = jax.lax.expand_dims(extents, range(len(shape)))
-        return {"uneven_axes": tuple(valid), "valid_extents": operand}
+    def across_cores(self) -> "Shard":
+        """The shard whose group has all devices with this part of the loop, replicas too."""
+        groups = tile_assignment(self._loop, self._devices)
+        size = groups.shape[-1]
+        split = Split(size, tuple((np.argsort(groups, None) % size).tolist()))
+        return Shard(self.call, self._loop, self._layouts, self._partitions, [split])
 
-    def _own(self, of_each_device: ArrayLike) -> jax.Array:
+    def is_not_padding(self, tiling: Tiling) -> jax.Array | None:
+        """A flag for each element of this device's tile. None if no tile has any padding."""
+        if tiling.is_even:
+            return None
+        extents, shape = self.own(tiling.valid_extents()), tiling.local_shape
+        inside = (jax.lax.broadcasted_iota(np.int64, shape, i) < n for i, n in enumerate(extents))
+        return functools.reduce(jnp.logical_and, inside)
+
+    def own(self, of_each_device: ArrayLike) -> jax.Array:
+        """This device's row of a table."""
         devices = np.argsort(self._partitions, None) % self._devices
         return collectives.own_row(np.asarray(of_each_device)[devices])
 

@@ -97,6 +97,15 @@ def sample(op, y, x):
     return op(IMAGE.astype(y.dtype), [4 * y, 4 * x], 1, "mirror")
 
 
+def few(x):
+    return 0 if 0 in x.shape else 3
+
+
+def coarse(x):
+    """With many ties."""
+    return (2 * x).astype(np.int8)
+
+
 LISTED = 3 * DEVICES
 CANDIDATES = DEVICES * LISTED
 HISTOGRAMS = 4100
@@ -178,6 +187,42 @@ CASES = [
         ),
         name="sigma_clip-axis=1",
     ),
+    of_both("top_k", lambda op, x: op(x, few(x), axis=None, absolute=True), exchanged=CANDIDATES),
+    dataclasses.replace(
+        of_both(
+            "top_k",
+            lambda op, x: op(x, few(x), axis=-1, largest=False),
+            exchanged=SHAPE["rows"] * CANDIDATES,
+        ),
+        name="top_k-axis=-1",
+    ),
+    of_both(
+        "top_k_mask",
+        lambda op, x, k: op(coarse(x), (20 + 9 * abs(k.reshape(()))).astype(int)),
+        spans=("rc", ""),
+        elementwise=True,
+        exchanged=HISTOGRAMS,
+    ),
+    of_both(
+        "tree_top_k_mask",
+        lambda op, x, b: op([coarse(b), coarse(x)], 13 * few(x), absolute=True),
+        spans=("rc", "c"),
+        exchanged=HISTOGRAMS,
+    ),
+    of_both(
+        "tree_quantile",
+        lambda op, x, b: op([x, b, np.int8([1, -2])], [0.3, 0.9], absolute=True),
+        spans=("rc", "c"),
+        exchanged=HISTOGRAMS,
+    ),
+    of_both(
+        "histogram",
+        lambda op, x, flags: op(x, 8, where=flags > -1),
+        spans=("rc", "c"),
+        exchanged=8,
+        stops_gradients=True,
+    ),
+    of_both("bincount", lambda op, x: op((3 * x).astype(np.int16), length=5), exchanged=5),
     Case(
         "kernels.elementwise",
         lambda x, low: user_kernels.between(x, low, 1),

@@ -21,6 +21,16 @@ def assert_matches(actual, expected, compare=np.testing.assert_array_equal):
             compare(comparable(shard.data), comparable(wanted[shard.index]))
 
 
+def assert_same_bits(actual, expected):
+    """Tells the zeros apart, and the NaNs."""
+
+    def bits(array):
+        return array.view(f"u{array.dtype.itemsize}")
+
+    assert_matches(actual, expected)
+    assert_matches(*(jax.tree.map(bits, jax.tree.leaves(own)) for own in (actual, expected)))
+
+
 def assert_close(actual, expected):
     """Allows for the order of float32 sums."""
 
@@ -43,10 +53,10 @@ def assert_clips_alike(actual, expected):
 
 
 def comparable(array):
-    """NumPy's assertions do not see the NaNs of bfloat16."""
+    """NumPy's assertions do not see the NaNs of bfloat16 or float8."""
     array = np.asarray(array)
     with np.errstate(invalid="ignore"):
-        return array.astype(np.float32) if array.dtype.kind == "V" else array
+        return array.astype(np.float32) if array.dtype.kind == "V" or "float8" in array.dtype.name else array
 
 
 def kernels_in_and_beside_graphs(function, arguments, folder):

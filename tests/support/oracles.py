@@ -11,7 +11,9 @@ from order_oracles import (  # noqa: F401
     percentile,
     quantile,
     sigma_clip,
+    tree_quantile,
 )
+from top_oracles import bincount, histogram, top_k, top_k_mask, tree_top_k_mask  # noqa: F401
 
 
 def is_integer(value):

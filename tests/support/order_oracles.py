@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 MAD_TO_STD = 1.482602218505602
 
 
-def _as_slices(a, axis, keepdims=False):
+def as_slices(a, axis, keepdims=False):
     """One row per slice, the shape of one number per slice, and a function that undoes the rows."""
     axes = normalize_axis_tuple(range(a.ndim) if axis is None else axis, a.ndim)
     last = range(a.ndim - len(axes), a.ndim)
@@ -23,17 +23,18 @@ def _as_slices(a, axis, keepdims=False):
 
 def _included(a, axis, where):
     """For each slice, the elements that count."""
-    rows, flags = (_as_slices(np.broadcast_to(own, a.shape), axis)[0] for own in (a, where))
+    rows, flags = (as_slices(np.broadcast_to(own, a.shape), axis)[0] for own in (a, where))
     return [row[own] for row, own in zip(rows, flags, strict=True)]
 
 
-def _magnitudes(a):
+def magnitudes(a):
     """NumPy's `abs` leaves the most negative integer as it is, which as unsigned is right."""
     return np.asarray(abs(a)).view(f"u{a.itemsize}") if a.dtype.kind == "i" else np.asarray(abs(a))
 
 
 def _inexact(dtype):
-    return dtype if dtype.kind not in "iu" else np.dtype("f8" if dtype.itemsize == 8 else "f4")
+    is_kept = dtype.kind not in "iu" and dtype.itemsize > 1
+    return dtype if is_kept else np.dtype("f8" if dtype.itemsize == 8 else "f4")
 
 
 def _rounded(values, dtype):
@@ -101,13 +102,30 @@ def quantile(
     a, q = np.asarray(a), as_meant(q) / divisor
     if weights is not None and a.size:
         return np.quantile(a, q, axis, method=method, keepdims=keepdims, weights=weights * where)
-    a, shape = _magnitudes(a) if absolute else a, _as_slices(a, axis, keepdims)[1]
+    a, shape = magnitudes(a) if absolute else a, as_slices(a, axis, keepdims)[1]
     slices = [_sorted_numbers(row, ignore_nan) for row in _included(a, axis, where)]
     values = [[_of_sorted(row, each, method) for row in slices] for each in q.ravel().tolist()]
     if a.dtype.kind in "iu" and method not in ("linear", "midpoint"):
         values = [[0 if each is math.nan else each for each in own] for own in values]
         return np.array(values, a.dtype).reshape(q.shape + shape)
-    return _rounded(np.array(values, np.float64), _inexact(a.dtype)).reshape(q.shape + shape)
+    dtype = _inexact(a.dtype) if method in ("linear", "midpoint") else a.dtype
+    return _rounded(np.array(values, np.float64), dtype).reshape(q.shape + shape)
+
+
+@np.errstate(all="ignore")
+def joined(leaves):
+    """In their own dtype if they share one, or else in float64."""
+    arrays = [np.ravel(leaf) for leaf in leaves if np.size(leaf)]
+    is_mixed = len({array.dtype for array in arrays}) != 1
+    return np.concatenate([np.zeros(0)] * is_mixed + [a.astype(float) if is_mixed else a for a in arrays])
+
+
+@np.errstate(all="ignore")
+def tree_quantile(leaves, q, **options):
+    values = quantile(joined(leaves), q, **options)
+    dtypes = {leaf.dtype for leaf in leaves if leaf.size}
+    is_wide = any(dtype.itemsize == 8 for dtype in dtypes)
+    return values if len(dtypes) == 1 or is_wide else values.astype(np.float32)
 
 
 nanquantile = functools.partial(quantile, ignore_nan=True)
@@ -132,7 +150,7 @@ def _mad_std(numbers):
 @np.errstate(all="ignore")
 def mad_std(a, axis=None, ignore_nan=False, keepdims=False, where=True):
     a = np.asarray(a)
-    rows, shape, _ = _as_slices(a, axis, keepdims)
+    rows, shape, _ = as_slices(a, axis, keepdims)
     values = [_mad_std(_sorted_numbers(row, ignore_nan)) for row in _included(a, axis, where)]
     return _rounded(np.array(values, np.float64), _inexact(rows.dtype)).reshape(shape)
 
@@ -182,7 +200,7 @@ def sigma_clip(
     where=True,
 ):
     x = np.asarray(x)
-    rows, shape, restore = _as_slices(np.where(where, x.astype(np.float64), np.nan), axis)
+    rows, shape, restore = as_slices(np.where(where, x.astype(np.float64), np.nan), axis)
     sides = [float(as_meant(sigma if own is None else own)) for own in (sigma_lower, sigma_upper)]
     clipped = [_clip_row(row, *sides, maxiters, cenfunc, stdfunc) for row in rows]
     mask = np.array([mask for mask, _ in clipped], bool).reshape(rows.shape)

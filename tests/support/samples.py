@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 FLOATS = [np.dtype(dtype) for dtype in (jnp.float16, jnp.bfloat16, jnp.float32, jnp.float64)]
+FLOAT8 = [np.dtype(dtype) for dtype in (jnp.float8_e4m3fn, jnp.float8_e5m2)]
 INTEGERS = [np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)]
 DTYPES = FLOATS + INTEGERS
 NARROW = [dtype for dtype in DTYPES if dtype.itemsize <= 2]
@@ -28,7 +29,7 @@ def special_values(dtype):
     """Zeros, extremes, subnormals and NaNs of both signs, with their neighbours."""
     top = 1 << (8 * dtype.itemsize - 1)
     anchors = [0, top - 1]
-    if dtype in FLOATS:
+    if dtype in FLOATS + FLOAT8:
         values = np.array([1, np.inf, jnp.finfo(dtype).tiny], dtype)
         anchors += values.view(unsigned(dtype)).tolist()
     bits = {

@@ -44,7 +44,7 @@ class KeyCodec {
     if (absolute && !type.is_float()) type_.kind = Kind::kUnsigned;
     with_width(type, [&]<class Bits>(Bits) {
       const Format<Bits> format(type);
-      const uint64_t largest = format.is_float() ? format.infinity() : Format<Bits>::kLowBits;
+      const uint64_t largest = format.is_float() ? format.largest() : Format<Bits>::kLowBits;
       largest_number_ = largest << (type.bytes < 4 ? 32 - 8 * type.bytes : 0);
     });
   }
@@ -53,6 +53,10 @@ class KeyCodec {
   GPUOPS_HOST_DEVICE DType type() const { return type_; }
   GPUOPS_HOST_DEVICE bool is_float32() const { return type_.bytes == 4 && type_.is_float(); }
   GPUOPS_HOST_DEVICE uint64_t last_key() const { return last_key_; }
+  // The largest magnitude that is not NaN, for a type of up to 32 bits.
+  GPUOPS_HOST_DEVICE uint32_t largest_magnitude() const {
+    return static_cast<uint32_t>(largest_number_) >> (32 - 8 * type_.bytes);
+  }
   // All keys but NaN's.
   GPUOPS_HOST_DEVICE KeyRange numbers() const { return {0, last_key_ - type_.is_float()}; }
 
@@ -88,11 +92,7 @@ class KeyCodec {
       return body([type = type_](Key key) { return value_as<Key>(type, key); });
     } else {
       if (is_float32()) return body([](Key key) { return value_as<Key>(kFloat32, key); });
-      if (type_.is_float()) {
-        return body([bits = type_.mantissa_bits](Key key) {
-          return value_as<uint16_t>({Kind::kFloat, 2, bits}, key);
-        });
-      }
+      if (type_.is_float()) return body(NarrowValues(*this));
       const double zero = type_.kind == Kind::kSigned ? static_cast<Key>(last_key_ / 2 + 1) : 0;
       return body([zero](Key key) { return key - zero; });
     }
@@ -116,6 +116,32 @@ class KeyCodec {
   }
 
  private:
+  // Format::float_value for 8 and 16 bits alike, so that a kernel needs one loop for both.
+  class NarrowValues {
+   public:
+    GPUOPS_HOST_DEVICE explicit NarrowValues(const KeyCodec& codec)
+        : low_bits_(static_cast<uint32_t>(codec.last_key_ / 2)),
+          largest_(codec.largest_magnitude()),
+          shift_(20 - codec.type_.mantissa_bits),
+          top_(codec.type_ == DType{kFloat8E4M3} ? 448 : kInfinity),
+          scale_(std::bit_cast<double>(uint64_t{2046 - (low_bits_ >> (21 - shift_))} << 52)) {}
+
+    GPUOPS_HOST_DEVICE double operator()(uint32_t key) const {
+      const bool is_negative = key <= low_bits_;
+      const uint32_t magnitude = (is_negative ? ~key : key) & low_bits_;
+      const double finite = std::bit_cast<double>(uint64_t{magnitude << shift_} << 32) * scale_;
+      const double size = magnitude < largest_ ? finite : magnitude == largest_ ? top_ : kNaN;
+      return is_negative ? -size : size;
+    }
+
+   private:
+    uint32_t low_bits_;
+    uint32_t largest_;
+    int shift_;
+    double top_;
+    double scale_;
+  };
+
   GPUOPS_OUTLINED static double any_value(DType type, uint64_t key) {
     return with_width(type, [&]<class Bits>(Bits) { return value_as<Bits>(type, key); });
   }

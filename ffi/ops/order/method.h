@@ -22,7 +22,10 @@ enum class Method : uint8_t {
   kHazen,
   kWeibull,
   kMedianUnbiased,
-  kNormalUnbiased
+  kNormalUnbiased,
+  // Not NumPy's: q is a count from one end, at which NaN is the largest element.
+  kKthSmallest,
+  kKthLargest
 };
 
 inline constexpr Choice<Method> kMethods[] = {
@@ -38,12 +41,16 @@ inline constexpr Choice<Method> kMethods[] = {
     {"hazen", Method::kHazen},
     {"weibull", Method::kWeibull},
     {"median_unbiased", Method::kMedianUnbiased},
-    {"normal_unbiased", Method::kNormalUnbiased}};
+    {"normal_unbiased", Method::kNormalUnbiased},
+    {"kth_smallest", Method::kKthSmallest},
+    {"kth_largest", Method::kKthLargest}};
+
+constexpr bool is_kth(Method method) { return method >= Method::kKthSmallest; }
 
 // Whether the quantile is always one of the elements.
 constexpr bool is_discrete(Method method) {
   return method == Method::kLower || method == Method::kHigher || method == Method::kNearest ||
-         method == Method::kInvertedCdf || method == Method::kClosestObservation;
+         method == Method::kInvertedCdf || method == Method::kClosestObservation || is_kth(method);
 }
 
 // A fractional rank, which may lie beyond the ends, and its derivative in q.
@@ -88,7 +95,7 @@ inline GPUOPS_OUTLINED Position other_position(Method method, double q, double n
       return plotted(0, 0);
     case Method::kMedianUnbiased:
       return plotted(1 / 3.0, 1 / 3.0);
-    case Method::kNormalUnbiased:
+    default:
       break;
   }
   return plotted(3 / 8.0, 3 / 8.0);

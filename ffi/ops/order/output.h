@@ -27,6 +27,12 @@ struct Output {
     with_width(type, [&]<class Bits>(Bits) { static_cast<Bits*>(data)[slot] = bits; });
   }
 
+  // An element of a tree may have been widened to float64, which the result need not have.
+  GPUOPS_HOST_DEVICE void store_element(int64_t slot, uint64_t bits, DType own) const {
+    if (own.bytes > type.bytes) bits = Format<uint32_t>(kFloat32).nearest(std::bit_cast<double>(bits));
+    store_bits(slot, bits);
+  }
+
   // Rounds to the nearest float.
   GPUOPS_HOST_DEVICE void store(int64_t slot, double value) const {
     if (type.bytes != 4) return store_any(*this, slot, value);

@@ -29,17 +29,24 @@ struct Census {
 // One quantile of one slice.
 class Quantile {
  public:
-  GPUOPS_HOST_DEVICE static double fraction(const QuantileParameters& parameters, int64_t slice,
-                                            int64_t index) {
-    const double q = parameters.q.at(slice, index);
-    return parameters.q_divisor == 1 ? q : q / parameters.q_divisor;
+  // About which share of the numbers lies below it, given the census of a sample.
+  GPUOPS_HOST_DEVICE static double share_below(const QuantileParameters& parameters, int64_t slice,
+                                               int64_t index, const Census& sample) {
+    if (!is_kth(parameters.method)) return in_range(fraction(parameters, slice, index));
+    const auto rank = static_cast<double>(kth_rank(parameters, slice, index, parameters.length));
+    return in_range(rank * static_cast<double>(sample.elements) /
+                    (static_cast<double>(parameters.length) * static_cast<double>(sample.numbers)));
   }
-
-  GPUOPS_HOST_DEVICE static double in_range(double q) { return q > 0 ? std::min(q, 1.0) : 0; }
 
   GPUOPS_HOST_DEVICE Quantile(const QuantileParameters& parameters, int64_t slice, int64_t index,
                               const Census& census)
       : parameters_(parameters), slot_(slice * parameters.q.count() + index) {
+    if (is_kth(parameters.method)) {
+      const int64_t rank = kth_rank(parameters, slice, index, census.elements);
+      exists_ = rank < census.ranks;
+      if (exists_) ranks_.first = rank;
+      return;
+    }
     const double given = fraction(parameters, slice, index);
     const double q = in_range(given);
     exists_ =
@@ -75,20 +82,32 @@ class Quantile {
     if (parameters_.interpolates) {
       parameters_.values.store(slot_, exists_ ? interpolate(a, b, weight_) : kNaN);
     } else {
-      parameters_.values.store_bits(slot_,
-                                    exists_ || codec.type().is_float() ? codec.bits(first) : 0);
+      parameters_.values.store_element(slot_, exists_ || codec.type().is_float() ? codec.bits(first) : 0, codec.type());
     }
     if (!parameters_.with_neighbors) return;
     const bool slopes = slope_ > 0 && is_finite(b - a);
-    parameters_.lower_neighbors.store_bits(slot_, codec.bits(first));
-    parameters_.upper_neighbors.store_bits(slot_,
-                                           codec.bits(slopes || weight_ > 0 ? second : first));
+    parameters_.lower_neighbors.store_element(slot_, codec.bits(first), codec.type());
+    parameters_.upper_neighbors.store_element(slot_, codec.bits(slopes || weight_ > 0 ? second : first), codec.type());
     parameters_.weights.store(slot_, weight_);
     parameters_.slopes.store(slot_, slopes ? (b - a) * slope_ : 0);
     parameters_.weight_slopes.store(slot_, slopes ? slope_ : 0);
   }
 
  private:
+  GPUOPS_HOST_DEVICE static double fraction(const QuantileParameters& parameters, int64_t slice,
+                                            int64_t index) {
+    const double q = parameters.q.at(slice, index);
+    return parameters.q_divisor == 1 ? q : q / parameters.q_divisor;
+  }
+
+  GPUOPS_HOST_DEVICE static double in_range(double q) { return q > 0 ? std::min(q, 1.0) : 0; }
+
+  GPUOPS_HOST_DEVICE static int64_t kth_rank(const QuantileParameters& parameters, int64_t slice,
+                                             int64_t index, int64_t elements) {
+    const int64_t k = std::max<int64_t>(parameters.q.count_at(slice, index, elements), 1);
+    return parameters.method == Method::kKthSmallest ? k - 1 : std::max<int64_t>(elements - k, 0);
+  }
+
   const QuantileParameters& parameters_;
   int64_t slot_;
   bool exists_;

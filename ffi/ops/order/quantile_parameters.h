@@ -31,9 +31,13 @@ struct QuantileParameters {
   Output lower_neighbors = {}, upper_neighbors = {}, weights = {}, slopes = {}, weight_slopes = {};
 
   static QuantileParameters of(const Call& call, int64_t length) {
+    return of_type(call, call.operand("x").type, length);
+  }
+
+  static QuantileParameters of_type(const Call& call, DType type, int64_t length) {
     const Attributes& given = call.parameters();
     const Method method = given.choice("method", kMethods);
-    QuantileParameters own{KeyCodec(call.operand("x").type, given.flag("absolute")),
+    QuantileParameters own{KeyCodec(type, given.flag("absolute")),
                            length,
                            given.flag("ignore_nan"),
                            method,

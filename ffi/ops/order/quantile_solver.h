@@ -71,8 +71,7 @@ class Solver<QuantileParameters, kHasCandidates> {
 
   // The sample's ranks at both ends of each bracket.
   GPUOPS_HOST_DEVICE int64_t bracket_end(const Task& task, int end) const {
-    const double q =
-        Quantile::in_range(Quantile::fraction(task.parameters, task.slice, first_ + end / 2));
+    const double q = Quantile::share_below(task.parameters, task.slice, first_ + end / 2, census_);
     const double reach = sample_reach(census_.ranks, q);
     const double rank = q * static_cast<double>(census_.ranks) + (end % 2 == 0 ? -reach : reach);
     return static_cast<int64_t>(std::floor(rank));

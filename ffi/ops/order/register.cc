@@ -3,6 +3,7 @@
 #include "ops/order/clipper.h"
 #include "ops/order/look_up.h"
 #include "ops/order/statistic.h"
+#include "ops/order/tree_quantile.h"
 #include "runtime/registry.h"
 
 namespace gpuops {
@@ -12,7 +13,12 @@ namespace {
 template <auto kDecode, bool kIsStep,
           class Parameters = std::invoke_result_t<decltype(kDecode), const Call&, int64_t>>
 struct DecodedBy : Statistic<Parameters> {
-  explicit DecodedBy(const Call& call) : Statistic<Parameters>(call, kDecode, kIsStep) {}
+  explicit DecodedBy(const Call& call)
+      : DecodedBy(call, kDecode(call, kIsStep ? call.parameters().integer("length")
+                                              : product(call.reduced_extents()))) {}
+
+  DecodedBy(const Call& call, const Parameters& own)
+      : Statistic<Parameters>(call, own, {call, own.codec, own.is_weighted(), kIsStep}, kIsStep) {}
 };
 
 // The host waits for the steps of a clip, and so cannot update a CUDA graph while the GPU is busy.
@@ -23,6 +29,11 @@ struct AwaitedStep : DecodedBy<kDecode, true> {
   using DecodedBy<kDecode, true>::DecodedBy;
 };
 
+template <bool kIsStep>
+struct OfTree : TreeQuantile {
+  explicit OfTree(const Call& call) : TreeQuantile(call, kIsStep) {}
+};
+
 void add_to(Registry& registry) {
   registry.add_op<DecodedBy<QuantileParameters::of, false>>("quantile");
   registry.add_op<DecodedBy<ClipParameters::of_mad_std, false>>("mad_std");
@@ -31,10 +42,15 @@ void add_to(Registry& registry) {
   registry.add_op<AwaitedStep<ClipParameters::of_mad_std>>("mad_std_step");
   registry.add_op<AwaitedStep<ClipParameters::of_sigma_clip>>("sigma_clip_step");
   registry.add_op<LookUp>("quantile_look_up");
-  registry.add_choices("method", kMethods);
+  registry.add_op<OfTree<false>>("tree_quantile");
+  registry.add_op<OfTree<true>>("tree_quantile_step");
+  registry.add_choices("any_method", kMethods);
   for (const auto& [name, method] : kMethods) {
+    if (!is_kth(method)) registry.choices["method"].emplace_back(name);
     if (is_discrete(method)) registry.choices["discrete_method"].emplace_back(name);
   }
+  registry.add_choices("widening", kWidenings);
+  registry.constants["leaf_bytes"] = int64_t{sizeof(Leaf)};
   registry.add_choices("cenfunc", kCenters);
   registry.add_choices("stdfunc", kSpreads);
   registry.constants["longest_staged_slice"] = kLongestStagedSlice;

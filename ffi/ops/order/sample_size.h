@@ -24,6 +24,16 @@ GPUOPS_HOST_DEVICE int64_t sample_tolerance(int64_t size) {
   return static_cast<int64_t>(sample_reach(size, 0.5) / 4) + 1;
 }
 
+// Where the j-th of a sample's `size` keys lies. Each stretch of the slice gives one, from a place
+// that does not follow any period in the data.
+GPUOPS_HOST_DEVICE int64_t sampled_index(uint32_t j, int64_t size, int64_t length) {
+  uint32_t noise = (j + 1) * 0x9e3779b9;
+  noise = (noise ^ noise >> 15) * 0x85ebca6b;
+  noise = (noise ^ noise >> 13) * 0xc2b2ae35;
+  const double stretch = static_cast<double>(length) / static_cast<double>(size);
+  return static_cast<int64_t>((j + (noise >> 8) * 0x1p-24) * stretch);
+}
+
 // How many keys to sample from a slice. The larger the sample, the narrower its brackets, and a
 // bracket that overfills the buffers costs more passes than it saves.
 class SampleSize {

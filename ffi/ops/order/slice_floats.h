@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <bit>
 #include <cstdint>
 #include <string_view>
@@ -11,7 +12,7 @@
 
 namespace gpuops {
 
-// Floats for each slice, such as q or sigma. Host values arrive as the halves of float64s.
+// Numbers for each slice, such as q, sigma or k. Host values arrive as the halves of float64s.
 class SliceFloats {
  public:
   SliceFloats() : indexer_({}, {}) {}
@@ -20,7 +21,7 @@ class SliceFloats {
       : SliceFloats(call.operand(name), call.kept_extents()) {}
 
   GPUOPS_HOST_DEVICE int64_t count() const { return count_; }
-  GPUOPS_HOST_DEVICE bool is_traced() const { return type_.is_float(); }
+  GPUOPS_HOST_DEVICE bool is_traced() const { return is_traced_; }
 
   GPUOPS_HOST_DEVICE double at(int64_t slice, int64_t index = 0) const {
     const int64_t offset = indexer_.offset(slice);
@@ -32,17 +33,29 @@ class SliceFloats {
     return std::bit_cast<double>(halves[0] | uint64_t{halves[1]} << 32);
   }
 
+  // For whole numbers, which are unsigned integers if they are traced.
+  GPUOPS_HOST_DEVICE int64_t count_at(int64_t slice, int64_t index, int64_t most) const {
+    const int64_t offset = indexer_.offset(slice) + (is_traced() ? index : 2 * index);
+    const uint32_t* words = static_cast<const uint32_t*>(data_) + offset * (type_.bytes / 4);
+    uint64_t count = words[0];
+    if (type_.bytes == 8 || !is_traced()) count |= uint64_t{words[1]} << 32;
+    if (!is_traced()) count = static_cast<uint64_t>(std::bit_cast<double>(count));
+    return static_cast<int64_t>(std::min<uint64_t>(count, most));
+  }
+
  private:
   SliceFloats(const Buffer& buffer, const Shape& kept)
       : data_(buffer.data), type_(buffer.type), indexer_(kept, buffer.strides) {
-    require((type_.bytes == 4 || type_ == kFloat64) && buffer.core.size() == 2 &&
-                buffer.core[1] == (is_traced() ? 1 : 2),
-            "q and sigma must be float32, float64, or the halves of float64s");
+    require(type_.bytes >= 4 && buffer.core.size() == 2 &&
+                (buffer.core[1] == 1 || (buffer.core[1] == 2 && type_.bytes == 4)),
+            "q, sigma and k must have 32 or 64 bits, or be the halves of float64s");
+    is_traced_ = buffer.core[1] == 1;
     count_ = buffer.core[0];
   }
 
   const void* data_ = nullptr;
   DType type_ = kFloat32;
+  bool is_traced_ = false;
   int64_t count_ = 0;
   Indexer indexer_;
 };

@@ -38,8 +38,12 @@ struct SlicedOperand {
   }
 };
 
+struct Slice;
+
 // x and what goes with its elements. They are read where they lie.
 struct Slices {
+  using One = Slice;
+
   KeyCodec codec;
   int64_t count;
   int64_t length;
@@ -53,6 +57,8 @@ struct Slices {
 
   // Whether neighbouring slices lie closer together than the elements of one.
   bool are_interleaved() const { return count > 1 && flat_start.step() < x.element.step(); }
+  int64_t step() const { return x.element.step(); }
+  bool is_weighted() const { return weights.exists; }
 };
 
 // One of them. These are the slow ways to read it, an element at a time.
@@ -84,18 +90,15 @@ struct Slice {
     return all->codec.key(all->codec.is_absolute() ? all->codec.magnitude(bits) : bits);
   }
 
-  GPUOPS_HOST_DEVICE double weight(int64_t i) const {
-    return all->weights.value_at(weights_start + all->weights.element.offset(i));
+  // Returns whether the slice includes the element.
+  template <class Key>
+  GPUOPS_HOST_DEVICE bool read(int64_t i, Key& own) const {
+    own = key<Key>(i);
+    return includes(i);
   }
 
-  // Where the j-th of a sample's `size` keys lies. Each stretch of the slice gives one, from a
-  // place that does not follow any period in the data.
-  GPUOPS_HOST_DEVICE int64_t sampled_index(uint32_t j, int64_t size) const {
-    uint32_t noise = (j + 1) * 0x9e3779b9;
-    noise = (noise ^ noise >> 15) * 0x85ebca6b;
-    noise = (noise ^ noise >> 13) * 0xc2b2ae35;
-    const double stretch = static_cast<double>(all->length) / static_cast<double>(size);
-    return static_cast<int64_t>((j + (noise >> 8) * 0x1p-24) * stretch);
+  GPUOPS_HOST_DEVICE double weight(int64_t i) const {
+    return all->weights.value_at(weights_start + all->weights.element.offset(i));
   }
 };
 

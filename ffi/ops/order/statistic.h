@@ -19,18 +19,17 @@ inline constexpr int64_t kLongestStagedSlice = 8192;
 
 // Quantiles, mad_std or a sigma clip of slices that this device holds whole, or else one Step of
 // them.
-template <class Parameters>
+template <class Parameters, class Data = Slices>
 struct Statistic {
   Parameters parameters;
-  Slices slices;
+  Data slices;
   uint8_t* mask = nullptr;
   Workspace workspace;
   Step step;
 
-  Statistic(const Call& call, Parameters (*decode)(const Call&, int64_t length), bool is_step)
-      : parameters(decode(
-            call, is_step ? call.parameters().integer("length") : product(call.reduced_extents()))),
-        slices(call, parameters.codec, parameters.is_weighted(), is_step),
+  Statistic(const Call& call, const Parameters& parameters, const Data& slices, bool is_step)
+      : parameters(parameters),
+        slices(slices),
         workspace(call),
         step(is_step ? Step(call, slices.count) : Step()) {
     if constexpr (Parameters::kMayClip) {

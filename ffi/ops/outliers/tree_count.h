@@ -2,104 +2,89 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <vector>
+#include <string>
 
 #include "numeric/interval.h"
 #include "runtime/backends.h"
 #include "runtime/call.h"
 #include "runtime/error.h"
 #include "runtime/index_array.h"
+#include "runtime/leaves.h"
 #include "runtime/operand.h"
 
 namespace gpuops {
 
-// All leaves are cut into chunks of one size, so that a huge leaf among tiny ones shares the work.
 inline constexpr int64_t kChunkBytes = int64_t{1} << 16;
 
-struct Leaf {
-  const void* data;
-  int64_t size;  // Of one batch element.
-  int64_t first_chunk;
-  DType type;
-  // Bit i says whether the leaf spans loop dimension i, counted from the end.
-  uint32_t mapped;
+// A center or a radius, for all leaves or for each. As words, each leaf's has a dtype of its own.
+class LeafBound {
+ public:
+  LeafBound(const Call& call, const std::string& name)
+      : LeafBound(Operand::bound_buffer(call, name), call) {}
+
+  GPUOPS_HOST_DEVICE Number number(int64_t batch_index, int64_t leaf) const {
+    const int64_t offset = operand_.indexer.offset(batch_index) + leaf * stride_;
+    return is_words_ ? Number::of_words(operand_.elements<uint32_t>() + offset)
+                     : Number::at(operand_.data, operand_.type, offset);
+  }
+
+ private:
+  LeafBound(const Buffer& buffer, const Call& call)
+      : operand_(buffer, call.loop()), is_words_(buffer.core.size() == 2) {
+    require(!buffer.core.empty() &&
+                (buffer.core[0] == 1 || buffer.core[0] == std::ssize(call.operands("leaves"))) &&
+                (!is_words_ || (buffer.core[1] == 3 && buffer.type.bytes == 4)),
+            "a bound must have one number, or one for each leaf");
+    if (buffer.core[0] > 1) stride_ = is_words_ ? 3 : 1;
+  }
+
+  Operand operand_;
+  bool is_words_;
+  int stride_ = 0;
 };
 
-// What the leaves have in common. The loop dimensions are those of any vmap.
+// What the leaves have in common.
 struct TreeQuery {
-  static constexpr int kMostMaps = 16;
-
-  Operand center;
-  Operand radius;
+  Leaves leaves;
+  LeafBound center;
+  LeafBound radius;
   bool flag_nan;
-  int64_t leaf_count;
   IndexArray counts = {};
-  int rank = 0;
-  Divisor extents[kMostMaps] = {};  // From the end.
 
   template <class Bits>
-  GPUOPS_HOST_DEVICE Interval<Bits> interval(const Leaf& leaf, int64_t batch_index) const {
-    return interval_around(Format<Bits>(leaf.type), center.number(batch_index),
-                           radius.number(batch_index));
+  GPUOPS_HOST_DEVICE Interval<Bits> interval(DType type, int index, int64_t batch_index) const {
+    return interval_around(Format<Bits>(type), center.number(batch_index, index),
+                           radius.number(batch_index, index));
   }
 
-  // Sets `elements` to the start of a chunk, and returns its length.
-  template <class Bits>
-  GPUOPS_HOST_DEVICE int locate(const Leaf& leaf, int64_t batch_index, int64_t chunk,
-                                const Bits*& elements) const {
-    constexpr int64_t kChunk = kChunkBytes / sizeof(Bits);
-    const int64_t start = (chunk - leaf.first_chunk) * kChunk;
-    elements = static_cast<const Bits*>(leaf.data) + start;
-    int64_t stride = leaf.size;
-    GPUOPS_ROLLED
-    for (int i = 0; i < rank; ++i) {
-      if ((leaf.mapped >> i & 1) != 0) {
-        elements += extents[i].remainder(batch_index) * stride;
-        stride *= extents[i].value();
-      }
-      batch_index = extents[i].quotient(batch_index);
-    }
-    return static_cast<int>(std::min(int64_t{kChunk}, leaf.size - start));
+  // The elements of one chunk.
+  GPUOPS_HOST_DEVICE Row chunk(const Leaf& leaf, int index, int64_t batch_index,
+                               int64_t chunk) const {
+    Row row = leaves.row(leaf, index, batch_index);
+    const int length = int{kChunkBytes} / leaf.type.bytes;
+    const int64_t start = (chunk - leaf.first_chunk) * length;
+    row.data += start * leaf.type.bytes;
+    if (row.where != nullptr) row.where += start;
+    row.length = std::min<int64_t>(length, std::max<int64_t>(row.length - start, 0));
+    return row;
   }
 };
-
-// The last of `count` leaves that starts at or before `chunk`, which skips the empty ones.
-GPUOPS_HOST_DEVICE int64_t leaf_of_chunk(const Leaf* leaves, int64_t count, int64_t chunk) {
-  int64_t first = 0;
-  while (count > 1) {
-    const int64_t half = count / 2;
-    if (leaves[first + half].first_chunk <= chunk) first += half;
-    count -= half;
-  }
-  return first;
-}
 
 // The number of elements outside center ± radius in each leaf.
 struct TreeCount {
+  LeafList list;
   TreeQuery query;
   int64_t batch_size;
-  std::vector<Leaf> leaves;
-  int64_t chunk_count = 0;
 
   explicit TreeCount(const Call& call)
-      : query{Operand::bound(call, "center", call.loop()),
-              Operand::bound(call, "radius", call.loop()), call.parameters().flag("flag_nan"),
-              std::ssize(call.operands("leaves"))},
+      : list(call, kChunkBytes, true),
+        query{list.on_host(), {call, "center"}, {call, "radius"},
+              call.parameters().flag("flag_nan")},
         batch_size(product(call.loop())) {
-    const ShapeView loop = call.loop();
-    require(loop.size() <= TreeQuery::kMostMaps, "vmap is nested more than 16 deep");
-    require(call.result("counts").size() == batch_size * query.leaf_count,
+    require(call.result("counts").size() == batch_size * query.leaves.count,
             "each leaf needs one count");
-    for (size_t axis = loop.size(); axis-- > 0;) query.extents[query.rank++] = Divisor(loop[axis]);
     int64_t largest = 0;
-    leaves.reserve(query.leaf_count);
-    for (const Buffer& buffer : call.operands("leaves")) {
-      uint32_t mapped = 0;
-      for (const int64_t stride : buffer.strides) mapped = mapped << 1 | (stride != 0);
-      leaves.push_back({buffer.data, buffer.core_size(), chunk_count, buffer.type, mapped});
-      chunk_count += ceil_div(buffer.core_size() * buffer.type.bytes, kChunkBytes);
-      largest = std::max(largest, buffer.core_size());
-    }
+    for (const Buffer& leaf : call.operands("leaves")) largest = std::max(largest, leaf.core_size());
     query.counts = IndexArray(call.result("counts"), largest);
   }
 

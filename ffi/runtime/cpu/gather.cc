@@ -1,5 +1,7 @@
 #include "runtime/cpu/gather.h"
 
+#include <type_traits>
+
 #include "numeric/format.h"
 #include "runtime/cpu/vectorize.h"
 
@@ -19,8 +21,9 @@ void gather_narrow_integers(const Operand& operand, int64_t start, int64_t count
 // A constant type lets the compiler simplify the conversion.
 template <DType kType>
 void gather_narrow_floats(const Operand& operand, int64_t start, int64_t count, float* out) {
-  gather<uint16_t>(operand, start, count, out,
-                   [](uint16_t bits) { return Format<uint16_t>(kType).float_value<float>(bits); });
+  using Bits = std::conditional_t<kType.bytes == 1, uint8_t, uint16_t>;
+  gather<Bits>(operand, start, count, out,
+               [](Bits bits) { return Format<Bits>(kType).to_float(bits); });
 }
 
 }  // namespace
@@ -47,6 +50,10 @@ void gather_values(const Operand& operand, int64_t start, int64_t count, float* 
       gather_narrow_floats<kBFloat16>(operand, start, count, out);
     } else if (operand.type == kFloat16) {
       gather_narrow_floats<kFloat16>(operand, start, count, out);
+    } else if (operand.type == kFloat8E4M3) {
+      gather_narrow_floats<kFloat8E4M3>(operand, start, count, out);
+    } else if (operand.type == kFloat8E5M2) {
+      gather_narrow_floats<kFloat8E5M2>(operand, start, count, out);
     } else {
       gather_narrow_integers(operand, start, count, out);
     }

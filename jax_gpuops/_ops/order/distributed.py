@@ -48,28 +48,70 @@ class Effort(NamedTuple):
     most_steps: Callable[[int], int] | None = None
 
 
+class Steps:
+    """Takes a statistic through its steps, with the devices of a shard's group."""
+
+    def __init__(self, name: str, signature: Signature) -> None:
+        self._signature, self._step = signature, Op(f"{name}_step", _step_signature(signature))
+
+    def run(
+        self, shard: Shard, arguments: Arrays, effort: Effort, length: int, part_bytes: int
+    ) -> Arrays:
+        """`length` is that of a whole slice, of which this device holds `part_bytes`."""
+        arrays, counts, parameters = self._signature.flatten(arguments)
+        local = Call(self._signature, counts, parameters, arrays)
+        bin_bits = _bin_bits(effort, local.slice_count, part_bytes, "weights" in arguments)
+        steps, may_need_more = effort.usual_steps, True
+        if _batches(effort, bin_bits) == 1 and effort.most_steps:
+            most = effort.most_steps(bin_bits)
+            affordable = _MOST_UNCHECKED_BYTES // (8 * local.slice_count << bin_bits)
+            if most <= min(_MOST_UNCHECKED_STEPS, affordable):
+                steps, may_need_more = most, False
+        device = shard.rank_in_group().astype(np.int64).reshape((1,) * len(local.loop))
+        given = _sizes(shard, bin_bits, local) | shard.padding | {"device": device, "length": length}
+        results = self._loop(shard, arguments | given, steps, may_need_more)
+        return {own.name: results[own.name] for own in local.results}
+
+    def _loop(self, shard: Shard, arguments: Arrays, steps: int, may_need_more: bool) -> Any:
+        unmasked = arguments | {"with_mask": False} if "with_mask" in arguments else arguments
+
+        def after(last: Arrays, given: Arrays, totals: jax.Array) -> Arrays:
+            carried = {f"last_{name}": last[name] for name in last.keys() - {"findings", "busy"}}
+            return self._step(**given, **carried, totals=totals)
+
+        @jax.jit
+        def one_step(_: Any, last: Arrays) -> Arrays:
+            return after(last, unmasked, shard.sum(last["findings"]))
+
+        def several(count: int, last: Arrays) -> Any:
+            return jax.lax.fori_loop(0, count, one_step, last, unroll=True)
+
+        results = several(steps, self._step(**unmasked))
+        if may_need_more:
+            more = functools.partial(several, _STEPS_PER_CHECK)
+            results = jax.lax.while_loop(lambda last: last["busy"].any(), more, results)
+        if arguments.get("with_mask"):
+            results = after(results, arguments, results["findings"])
+        return results
+
+
 def statistic_op(name: str, signature: Signature, effort_of: Callable[[Call], Effort]) -> Op:
-    step = Op(f"{name}_step", _step_signature(signature))
+    steps = Steps(name, signature)
 
     def per_shard(shard: Shard, **arguments: Any) -> Arrays:
         call, effort = shard.call, effort_of(shard.call)
         slice_bytes = call.slice_length * call["T"].itemsize
         part_bytes = slice_bytes // shard.group_size
         slices = math.prod(n for axis, n in enumerate(shard.shape) if axis not in call.axes)
-        wants_more_bins = (effort.ranks > 4 or slices <= _FEW_SLICES) and "weights" not in arguments
-        bin_bits = _bin_bits(part_bytes, wants_more_bins)
-        batches = math.ceil(effort.ranks * _BINS_PER_RANK / 2**bin_bits)
+        batches = _batches(effort, _bin_bits(effort, slices, part_bytes, "weights" in arguments))
         if slice_bytes // batches < _SHORTEST_SLICE_BYTES or (
             part_bytes // batches < _SHORTEST_PART_BYTES and slices >= shard.group_size
         ):
             return on_whole_slices(shard, op, **arguments)
-        if batches == 1 and effort.most_steps:
-            most = effort.most_steps(bin_bits)
-            if most <= min(
-                _MOST_UNCHECKED_STEPS, _MOST_UNCHECKED_BYTES // (8 * slices << bin_bits)
-            ):
-                return _in_steps(shard, step, bin_bits, arguments, most, may_need_more=False)
-        return _in_steps(shard, step, bin_bits, arguments, effort.usual_steps, may_need_more=True)
+        # The devices of a group must agree on when to stop, in the slices that are padding too.
+        for name in (own.name for own in call.operands if own.core):
+            arguments[name] = shard.without_padding(arguments[name], name)
+        return steps.run(shard, arguments, effort, call.slice_length, part_bytes)
 
     op = Op(name, signature, per_shard)
     return op
@@ -97,8 +139,13 @@ def _step_signature(statistic: Signature) -> Signature:
     )
 
 
-def _bin_bits(part_bytes: int, wants_more: bool) -> int:
+def _batches(effort: Effort, bin_bits: int) -> int:
+    return -(-effort.ranks * _BINS_PER_RANK >> bin_bits)
+
+
+def _bin_bits(effort: Effort, slices: int, part_bytes: int, is_weighted: bool) -> int:
     """A histogram may take a quarter of the data's size, and must fit any GPU's shared memory."""
+    wants_more = (effort.ranks > 4 or slices <= _FEW_SLICES) and not is_weighted
     affordable = (part_bytes // 32).bit_length() - 1
     return max(min(affordable, 11 + wants_more), int(_native.constants["fewest_bin_bits"]))
 
@@ -110,41 +157,8 @@ def _sizes(shard: Shard, bin_bits: int, local: Call) -> dict[str, Any]:
     assert local.signature.workspace
     share = local.signature.workspace(local) // local.slice_count
     return {
-        "length": shard.call.slice_length,
         "devices": shard.group_size,
         "bin_bits": bin_bits,
         "words": words,
         "workspace_bytes": solver + share,
     }
-
-
-def _in_steps(
-    shard: Shard, step: Op, bin_bits: int, arguments: Arrays, steps: int, may_need_more: bool
-) -> Arrays:
-    call = shard.call
-    # The devices of a group must agree on when to stop, in the slices that are padding too.
-    for name in (own.name for own in call.operands if own.core):
-        arguments[name] = shard.without_padding(arguments[name], name)
-    local = Call(call.signature, call.counts, call.parameters, call.signature.flatten(arguments)[0])
-    device = shard.rank_in_group().astype(np.int64).reshape((1,) * len(shard.shape))
-    arguments |= _sizes(shard, bin_bits, local) | shard.padding | {"device": device}
-    unmasked = arguments | {"with_mask": False} if "with_mask" in arguments else arguments
-
-    def after(last: Arrays, given: Arrays, totals: jax.Array) -> Arrays:
-        carried = {f"last_{name}": last[name] for name in last.keys() - {"findings", "busy"}}
-        return step(**given, **carried, totals=totals)
-
-    @jax.jit
-    def one_step(_: Any, last: Arrays) -> Arrays:
-        return after(last, unmasked, shard.sum(last["findings"]))
-
-    def several(count: int, last: Arrays) -> Any:
-        return jax.lax.fori_loop(0, count, one_step, last, unroll=True)
-
-    results = several(steps, step(**unmasked))
-    if may_need_more:
-        more = functools.partial(several, _STEPS_PER_CHECK)
-        results = jax.lax.while_loop(lambda last: last["busy"].any(), more, results)
-    if arguments.get("with_mask"):
-        results = after(results, arguments, results["findings"])
-    return {own.name: results[own.name] for own in call.results}

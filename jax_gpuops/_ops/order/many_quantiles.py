@@ -12,7 +12,8 @@ import numpy as np
 from jax_gpuops import _native
 from jax_gpuops._core.call import Call
 from jax_gpuops._core.op import Arrays, Op
-from jax_gpuops._ops.order.statistics import as_rows, unsigned
+from jax_gpuops._ops.order.keys import to_keys
+from jax_gpuops._ops.order.statistics import as_rows
 
 # More quantiles than this need larger histograms, more candidates and more passes.
 FEW = 12
@@ -21,23 +22,10 @@ _BATCHES_PER_SORT = 2
 _MOST_SLOWDOWN = 4
 
 
-def _keys(x: jax.Array, absolute: bool) -> jax.Array:
-    """As KeyCodec has them."""
-    bits = x.view(unsigned(x.dtype))
-    last = bits.dtype.type(np.iinfo(bits.dtype).max)
-    low_bits = last >> 1
-    if jnp.issubdtype(x.dtype, jnp.floating):
-        keys = jnp.where((bits > low_bits) & (not absolute), ~bits, bits | ~low_bits)
-        return jnp.where(bits & low_bits > np.array(np.inf, x.dtype).view(bits.dtype), last, keys)
-    if jnp.issubdtype(x.dtype, jnp.unsignedinteger):
-        return bits
-    return jnp.minimum(bits, -bits) if absolute else bits ^ ~low_bits
-
-
 def _by_sorting(
     look_up: Op, call: Call, x: Any, q: Any, where: Any = None, **parameters: Any
 ) -> Arrays:
-    keys = _keys(x, parameters["absolute"])
+    keys = to_keys(x, parameters["absolute"])
     if where is None:
         elements = jnp.full((1,) * x.ndim, call.slice_length)
     else:

@@ -64,6 +64,15 @@ def _arranged(
     )
 
 
+def as_fractions(value: Any, top: int = 1) -> Array:
+    q = as_floats("q", value, "%" if top == 100 else None)
+    if q.ndim > 1:
+        raise ValueError(f"q must be a scalar or have one dimension, but has shape {q.shape}")
+    if isinstance(q, np.ndarray) and not all(0 <= each <= top for each in q.ravel().tolist()):
+        raise ValueError(f"q must lie between 0 and {top}, but is {q}")
+    return q
+
+
 def _as_weights(value: Any, a: Array, axis: Axis, method: str) -> tuple[Array, tuple[int, ...]]:
     if method != "inverted_cdf":
         raise ValueError(f"weights need method='inverted_cdf', as in NumPy, not {method!r}")
@@ -90,13 +99,9 @@ def _quantile(
     ignore_nan: bool = False,
     top: int = 1,
 ) -> jax.Array:
-    (a, where), q = as_data("a", a, where), as_floats("q", q, "%" if top == 100 else None)
+    (a, where), q = as_data("a", a, where), as_fractions(q, top)
     axes, method = as_axes(axis, a.ndim), as_choice("method", method, _native.choices["method"])
     options = _Options(axes, method, ignore_nan, as_flag("absolute", absolute), top)
-    if q.ndim > 1:
-        raise ValueError(f"q must be a scalar or have one dimension, but has shape {q.shape}")
-    if isinstance(q, np.ndarray) and not all(0 <= each <= top for each in q.ravel().tolist()):
-        raise ValueError(f"q must lie between 0 and {top}, but is {q}")
     dtype = value_dtype(a.dtype, method, options.absolute)
     if dtype.kind in "iu" and any(a.shape[axis] == 0 for axis in axes):
         raise ValueError(
@@ -143,7 +148,7 @@ def quantile(
 
     Returns:
       An array with q's dimension first, if it has one. Its dtype is a's, except that interpolating
-      between integers gives floats, and that absolute integers are unsigned.
+      between integers or float8 gives wider floats, and that absolute integers are unsigned.
     """
     return _quantile(a, q, axis, method, keepdims, where, absolute, weights)
 

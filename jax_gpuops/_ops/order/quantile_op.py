@@ -5,30 +5,46 @@ import functools
 import math
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jax_gpuops import _native
+from jax_gpuops._core.arguments import unsigned
 from jax_gpuops._core.call import Call
 from jax_gpuops._core.op import Arrays, Op
-from jax_gpuops._core.signature import Operand, Result, Signature
+from jax_gpuops._core.signature import Operand, Result, Rule, Signature
 from jax_gpuops._ops.order import many_quantiles
 from jax_gpuops._ops.order.distributed import Effort, statistic_op
-from jax_gpuops._ops.order.statistics import (
-    DATA,
-    both,
-    inexact,
-    unsigned,
-    wide,
-    workspace_bytes,
-)
-from jax_gpuops._ops.order.ties import tie_means
+from jax_gpuops._ops.order.statistics import DATA, both, inexact, wide, workspace_bytes
+from jax_gpuops._ops.order.ties import tie_totals
+
+Q = Operand("q", core=("quantiles", "q_words"))
+PARAMETERS = {
+    "axes": tuple,
+    "method": _native.choices["any_method"],
+    "ignore_nan": bool,
+    "absolute": bool,
+    "q_divisor": float,
+    "with_neighbors": bool,
+}
 
 
 def value_dtype(dtype: Any, method: str, absolute: bool) -> np.dtype[Any]:
-    if method not in _native.choices["discrete_method"] or inexact(dtype) == dtype:
+    if method not in _native.choices["discrete_method"]:
         return inexact(dtype)
-    return unsigned(dtype) if absolute else np.dtype(dtype)
+    return unsigned(dtype) if absolute and jnp.issubdtype(dtype, jnp.integer) else np.dtype(dtype)
+
+
+def kth_options(largest: bool, absolute: bool) -> dict[str, Any]:
+    """The parameters with which q is a k, and the result the k-th largest or smallest element."""
+    return {
+        "method": "kth_largest" if largest else "kth_smallest",
+        "ignore_nan": True,
+        "absolute": absolute,
+        "q_divisor": 1.0,
+        "with_neighbors": False,
+    }
 
 
 def _workspace_bytes(call: Call) -> Any:
@@ -36,85 +52,86 @@ def _workspace_bytes(call: Call) -> Any:
     return workspace_bytes(call, 200) if is_many else workspace_bytes(call)
 
 
-def _for_derivatives(name: str, dtype: Any) -> Result:
-    return Result(name, dtype, ("quantiles",), reduced=True, when="with_neighbors")
+def results_in(values: Rule, bits: Rule, real: Rule) -> list[Result]:
+    """Takes the dtypes of the quantiles, of the elements' bits, and of what else derivatives need."""
+    extras = {"lower_bits": bits, "upper_bits": bits}
+    extras |= dict.fromkeys(["weight", "slope", "weight_slope"], real)
+    result = functools.partial(Result, core=("quantiles",), reduced=True)
+    return [result("values", values), *(result(*own, when="with_neighbors") for own in extras.items())]
 
 
 _SIGNATURE = Signature(
-    [*DATA, Operand("weights", optional=True), Operand("q", core=("quantiles", "q_words"))],
-    [
-        Result(
-            "values",
-            lambda call: value_dtype(call["T"], call["method"], call["absolute"]),
-            ("quantiles",),
-            reduced=True,
-        ),
-        _for_derivatives("lower_bits", lambda call: unsigned(call["T"])),
-        _for_derivatives("upper_bits", lambda call: unsigned(call["T"])),
-        _for_derivatives("weight", wide),
-        _for_derivatives("slope", wide),
-        _for_derivatives("weight_slope", wide),
-    ],
-    {
-        "axes": tuple,
-        "method": _native.choices["method"],
-        "ignore_nan": bool,
-        "absolute": bool,
-        "q_divisor": float,
-        "with_neighbors": bool,
-    },
+    [*DATA, Operand("weights", optional=True), Q],
+    results_in(
+        lambda call: value_dtype(call["T"], call["method"], call["absolute"]),
+        lambda call: unsigned(call["T"]),
+        wide,
+    ),
+    PARAMETERS,
     workspace=_workspace_bytes,
 )
+
+
+def neighbor_bits(results: Arrays) -> jax.Array:
+    return jnp.concatenate([results["lower_bits"], results["upper_bits"]], -1)
+
+
+def tangents_of(results: Arrays, sums: Any, counts: Any, q_tangent: Any) -> Arrays:
+    """Near its arguments, a quantile is `(1 - weight) * lower + weight * upper`.
+
+    The kernel also gives the bits of those two elements, the weight, and the slopes in q of the
+    quantile and of the weight. All their tangents are made of these, so this serves every order.
+    `sums` and `counts` are the `tie_totals` of the `neighbor_bits`.
+    """
+    values, weight, weight_slope = results["values"], results["weight"], results["weight_slope"]
+    terms, pushed = [], {}
+    if sums is not None:
+        means = sums / jnp.maximum(counts, 1)
+        lower, upper = (jnp.where(jnp.isnan(values), 0, half) for half in jnp.split(means, 2, -1))
+        terms.append((1 - weight) * lower + weight * upper)
+        pushed["slope"] = weight_slope * (upper - lower)
+    if q_tangent is not None:
+        q_tangent = q_tangent.squeeze(-1).astype(weight.dtype)
+        terms.append(results["slope"] * q_tangent)
+        pushed["weight"] = weight_slope * q_tangent
+    if terms and jnp.issubdtype(values.dtype, jnp.floating):
+        pushed["values"] = sum(terms[1:], terms[0]).astype(values.dtype)
+    return pushed
 
 
 def _jvp(
     primals: Arrays, tangents: Arrays, *, with_neighbors: bool, **parameters: Any
 ) -> tuple[Arrays, Arrays]:
-    """Near its arguments, a quantile is `(1 - weight) * lower + weight * upper`.
-
-    The kernel also gives the bits of those two elements, the weight, and the slopes in q of the
-    quantile and of the weight. All their tangents are made of these, so this serves every order.
-    """
     results = quantiles(**primals, with_neighbors=True, **parameters)
-    values, weight, weight_slope = results["values"], results["weight"], results["weight_slope"]
-    terms, pushed = [], {}
+    sums, counts, where = None, None, primals.get("where")
     if tangents["x"] is not None:
-        bits = primals["x"].view(results["lower_bits"].dtype)
-        moves, where = tangents["x"].astype(weight.dtype), primals.get("where")
-        if parameters["absolute"]:
-            magnitudes = bits << 1 >> 1
-            bits, moves = (
-                magnitudes,
-                jnp.where((bits != magnitudes) & (magnitudes != 0), -moves, moves),
-            )
         if "weights" in primals:
             where = both(where, primals["weights"].astype(bool))
-        ties = jnp.concatenate([results["lower_bits"], results["upper_bits"]], -1)
-        means = tie_means(moves, bits, ties, where=where, axes=parameters["axes"])
-        lower, upper = (jnp.where(jnp.isnan(values), 0, half) for half in jnp.split(means, 2, -1))
-        terms.append((1 - weight) * lower + weight * upper)
-        pushed["slope"] = weight_slope * (upper - lower)
-    if tangents["q"] is not None:
-        q_tangent = tangents["q"].squeeze(-1).astype(weight.dtype)
-        terms.append(results["slope"] * q_tangent)
-        pushed["weight"] = weight_slope * q_tangent
-    if terms and jnp.issubdtype(values.dtype, jnp.floating):
-        pushed["values"] = sum(terms[1:], terms[0]).astype(values.dtype)
-    return results, pushed
+        sums, counts = tie_totals(
+            primals["x"],
+            tangents["x"],
+            neighbor_bits(results),
+            results["weight"].dtype,
+            parameters["absolute"],
+            where=where,
+            axes=parameters["axes"],
+        )
+    return results, tangents_of(results, sums, counts, tangents["q"])
 
 
-def _effort(call: Call) -> Effort:
-    ranks, key_bits = 2 * call["quantiles"], 8 * call["T"].itemsize
+def effort(count: int, key_bytes: int, is_weighted: bool = False) -> Effort:
+    """For so many quantiles."""
+    ranks = 2 * count
 
     def most_steps(bin_bits: int) -> int:
         # Each pass settles this many bits of a key, even if all ranks have windows of their own.
-        search: int = math.ceil(key_bits / (bin_bits - (ranks - 1).bit_length()))
-        if call.buffers("weights"):
+        search: int = math.ceil(8 * key_bytes / (bin_bits - (ranks - 1).bit_length()))
+        if is_weighted:
             return 1 + search
         # 8-bit keys are never sampled. Others may take a sample's search, and then a partition.
-        return search if key_bits == 8 else 2 * search + 1
+        return search if key_bytes == 1 else 2 * search + 1
 
-    return Effort(ranks, min(call["T"].itemsize ** 2, 5), most_steps)
+    return Effort(ranks, min(key_bytes**2, 5), most_steps)
 
 
 _look_up = Op(
@@ -123,6 +140,10 @@ _look_up = Op(
         _SIGNATURE, operands=[*_SIGNATURE.operands, Operand("elements")], workspace=None
     ),
 )
-quantiles = statistic_op("quantile", _SIGNATURE, _effort)
+quantiles = statistic_op(
+    "quantile",
+    _SIGNATURE,
+    lambda call: effort(call["quantiles"], call["T"].itemsize, bool(call.buffers("weights"))),
+)
 quantiles.define_jvp(_jvp)
 quantiles.define_program(functools.partial(many_quantiles.program_for, quantiles, _look_up))

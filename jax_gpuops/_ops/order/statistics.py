@@ -62,12 +62,9 @@ def as_rows(array: jax.Array, shape: Sequence[int], axes: Sequence[int]) -> jax.
 
 
 def inexact(dtype: Any) -> np.dtype[Any]:
-    """The dtype of `jnp.median`."""
-    return np.dtype(dtype) if jnp.issubdtype(dtype, jnp.floating) else wide_float(dtype)
-
-
-def unsigned(dtype: Any) -> np.dtype[Any]:
-    return np.dtype(f"u{dtype.itemsize}")
+    """The dtype of a median: that of `jnp.median`, except that float8 would be too coarse."""
+    is_kept = jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize > 1
+    return np.dtype(dtype) if is_kept else wide_float(dtype)
 
 
 def wide(call: Call) -> np.dtype[Any]:
@@ -78,5 +75,8 @@ def workspace_bytes(call: Call, per_mille: int = 47) -> Any:
     length = call.slice_length
     if isinstance(length, int) and length <= _native.constants["longest_staged_slice"]:
         return 1
-    data_bytes = math.prod(call.loop) * call["T"].itemsize
+    return streaming_bytes(math.prod(call.loop) * call["T"].itemsize, per_mille)
+
+
+def streaming_bytes(data_bytes: Any, per_mille: int = 47) -> Any:
     return data_bytes // 1000 * per_mille + _WORKSPACE_EXTRA_BYTES

@@ -107,11 +107,22 @@ _tie_spread.define_linear(
 )
 
 
-def tie_means(moves: jax.Array, bits: jax.Array, ties: jax.Array, **groups: Any) -> jax.Array:
-    """For each of a slice's `ties`, the mean of `moves` over the elements that equal that float."""
+def tie_totals(
+    x: jax.Array, tangent: Any, ties: jax.Array, dtype: Any, absolute: bool, **groups: Any
+) -> tuple[Any, jax.Array]:
+    """For each of a slice's `ties`, the sum of the tangents of the floats that equal it, and their
+    number. A tangent of None is zero.
+    """
+    given = bits = x.view(ties.dtype)
+    if absolute:
+        bits = bits << 1 >> 1
     # The two zeros tie.
     bits, ties = (jnp.where(each << 1 == 0, 0, each) for each in (bits, ties))
     one = jnp.ones((1,) * bits.ndim, int)
-    counts = _tie_sums(moves=one, bits=bits, ties=ties, **groups)["sums"]
-    sums: jax.Array = _tie_sums(moves=moves, bits=bits, ties=ties, **groups)["sums"]
-    return sums / jnp.maximum(counts, 1).astype(sums.dtype)
+    counts = _tie_sums(moves=one, bits=bits, ties=ties, **groups)["sums"].astype(dtype)
+    if tangent is None:
+        return None, counts
+    moves = tangent.astype(dtype)
+    if absolute:
+        moves = jnp.where((given != bits) & (bits != 0), -moves, moves)
+    return _tie_sums(moves=moves, bits=bits, ties=ties, **groups)["sums"], counts

@@ -1,37 +1,58 @@
 """How many values lie outside center ± radius?"""
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import numpy as np
-from jax.typing import ArrayLike
+from jax.typing import ArrayLike, DTypeLike
 
 from jax_gpuops._core import dispatch
-from jax_gpuops._core.arguments import as_axes, as_flag, index_dtype
+from jax_gpuops._core.arguments import as_axes, as_dtype, as_flag, count_dtype
 from jax_gpuops._core.op import Arrays, Op
 from jax_gpuops._core.scalars import Bound, as_predicate
 from jax_gpuops._core.signature import Result, Signature
 from jax_gpuops._ops.outliers import predicate
 from jax_gpuops._sharding.shard import Shard
 
+# What the kernels count in.
+_NATIVE = np.dtype(np.int32), np.dtype(np.int64)
+
 _SIGNATURE = Signature(
     predicate.OPERANDS,
-    [Result("counts", "index_dtype", reduced=True)],
-    {"axes": tuple, "index_dtype": np.dtype, "flag_nan": bool},
+    [Result("counts", "dtype", reduced=True)],
+    {"axes": tuple, "dtype": np.dtype, "flag_nan": bool},
     skips_padding=True,
 )
 
 
-def _sum_over_shards(shard: Shard, **arguments: Any) -> Arrays:
-    return {"counts": shard.sum(count_op(**arguments | shard.padding)["counts"])}
+def counting_op(
+    name: str, signature: Signature, own_share: Callable[[Shard], tuple[Shard, Arrays]]
+) -> Op:
+    """An op whose counts are rounded to their `dtype` once, at the end.
+
+    `own_share` gives the group that adds them up, and the arguments that keep a kernel to its part.
+    """
+
+    def counted(shard: Shard | None, *, dtype: Any, **arguments: Any) -> Arrays:
+        group, share = own_share(shard) if shard else (None, {})
+        counts = op(**arguments | share, dtype=dtype if dtype in _NATIVE else np.int64)["counts"]
+        return {"counts": (group.sum(counts) if group else counts).astype(dtype)}
+
+    op = Op(name, signature, counted)
+    op.define_program(
+        lambda call: None if call["dtype"] in _NATIVE else functools.partial(counted, None)
+    )
+    op.define_constant()
+    return op
 
 
-count_op: Op = Op("notnear_count", _SIGNATURE, _sum_over_shards)
+count_op = counting_op("notnear_count", _SIGNATURE, lambda shard: (shard, shard.padding))
 
 
-@dispatch.jit(3, 4, 5)
+@dispatch.jit(3, 4, 5, 6)
 def count_outside(
     x: jax.Array,
     center: Bound,
@@ -39,11 +60,11 @@ def count_outside(
     flag_nan: bool,
     axes: tuple[int, ...],
     keepdims: bool = False,
+    dtype: Any = None,
 ) -> jax.Array:
-    dtype = index_dtype("x", math.prod(x.shape[axis] for axis in axes))
+    dtype = count_dtype("x", math.prod(x.shape[axis] for axis in axes), dtype)
     bounds = predicate.bounds(center, radius, x.ndim)
-    results = count_op(x=x, **bounds, axes=axes, index_dtype=dtype, flag_nan=flag_nan)
-    counts: jax.Array = results["counts"]
+    counts: jax.Array = count_op(x=x, **bounds, axes=axes, dtype=dtype, flag_nan=flag_nan)["counts"]
     return counts if keepdims else counts.squeeze(axes)
 
 
@@ -55,6 +76,7 @@ def notnear_count(
     axis: int | Sequence[int] | None = None,
     keepdims: bool = False,
     flag_nan: bool = False,
+    dtype: DTypeLike | None = None,
 ) -> jax.Array:
     """Returns `notnear_center(x, center, radius).sum(axis)` in one read, with no mask.
 
@@ -65,9 +87,10 @@ def notnear_count(
       axis: the dimensions to count along. None means all.
       keepdims: whether those stay in the result, with extent 1.
       flag_nan: whether NaN elements count as outside.
+      dtype: that of the counts, by default JAX's default integer type. A float is rounded once.
 
     Returns:
-      An array of JAX's default integer type. Only counts cross between devices.
+      The counts. Only counts cross between devices.
     """
     operands = as_predicate(x, center, radius)
     counts: jax.Array = count_outside(
@@ -75,5 +98,6 @@ def notnear_count(
         as_flag("flag_nan", flag_nan),
         as_axes(axis, operands[0].ndim),
         as_flag("keepdims", keepdims),
+        as_dtype(dtype),
     )
     return counts

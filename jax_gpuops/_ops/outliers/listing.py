@@ -1,7 +1,6 @@
 """The primitive that lists outliers in row-major order, and the merging of its shards' lists."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -10,7 +9,7 @@ import numpy as np
 
 from jax_gpuops import _native
 from jax_gpuops._core.call import Call
-from jax_gpuops._core.indexing import per_batch_element, take
+from jax_gpuops._core.indexing import per_batch_element, raveled, take, unraveled
 from jax_gpuops._core.op import Arrays, Op
 from jax_gpuops._core.signature import Result, Signature
 from jax_gpuops._ops.outliers import predicate
@@ -70,7 +69,7 @@ def _merge_shards(shard: Shard, *, size: int, flat: bool, **arguments: Any) -> A
     extents = [call.slice_length] if flat else [call.loop[axis] for axis in call.axes]
     indices = [
         jnp.where(positions < call.slice_length, index, extent * call["with_values"])
-        for index, extent in zip(_unraveled(positions, extents), extents, strict=True)
+        for index, extent in zip(unraveled(positions, extents), extents, strict=True)
     ]
     results = {"count": shard.sum(own["count"]), "indices": indices}
     return results | ({"values": first(values[0], 0).view(call["T"])} if values else {})
@@ -79,22 +78,11 @@ def _merge_shards(shard: Shard, *, size: int, flat: bool, **arguments: Any) -> A
 def _positions(shard: Shard, flat_indices: jax.Array, count: jax.Array) -> jax.Array:
     """Turns indices into the shard into ones into the whole array. Unused slots sort last."""
     call, dtype = shard.call, flat_indices.dtype
-    local = _unraveled(flat_indices, [shard.shape[axis] for axis in call.axes])
-    positions = jnp.zeros_like(flat_indices)
-    for axis, index in zip(call.axes, local, strict=True):
-        positions = positions * call.loop[axis] + index + shard.offset(axis).astype(dtype)
+    local = unraveled(flat_indices, [shard.shape[axis] for axis in call.axes])
+    moved = [i + shard.offset(axis).astype(dtype) for axis, i in zip(call.axes, local, strict=True)]
+    positions = raveled(moved, [call.loop[axis] for axis in call.axes]) if moved else flat_indices
     slots = jax.lax.broadcasted_iota(dtype, positions.shape, positions.ndim - 1)
     return jnp.where(slots < count[..., None], positions, call.slice_length)
-
-
-def _unraveled(positions: jax.Array, extents: Sequence[int]) -> list[jax.Array]:
-    """`jnp.unravel_index`, which takes far longer to compile for its care of negative numbers."""
-    indices = []
-    for extent in reversed(extents):
-        size = np.array(extent, positions.dtype)
-        indices.append(jax.lax.rem(positions, size))
-        positions = jax.lax.div(positions, size)
-    return indices[::-1]
 
 
 def _picked(x: jax.Array, *indices: jax.Array) -> Any:

@@ -17,6 +17,7 @@ from jax_gpuops._core.arguments import (
     as_flag,
     as_integer,
     index_dtype,
+    known_integer,
 )
 from jax_gpuops._core.scalars import Bound, as_bound, as_predicate
 from jax_gpuops._core.units import in_unit
@@ -74,16 +75,7 @@ def _nonzero(a: jax.Array, fills: Any, size: int, flat: bool) -> tuple[jax.Array
 
 def _as_size(size: Any, x: Array, center: Bound, radius: Bound, flag_nan: bool) -> Any:
     if size is None:
-        count = count_outside(x, center, radius, flag_nan, as_axes(None, x.ndim))
-        try:
-            # The caller has asked for a shape that depends on the data.
-            with jax.transfer_guard_device_to_host("allow"):
-                return int(count)
-        except jax.errors.ConcretizationTypeError:
-            raise TypeError(
-                "size must be given under jit, vmap and shard_map, where the number of results "
-                "is not known while tracing"
-            ) from None
+        return known_integer("size", count_outside(x, center, radius, flag_nan, as_axes(None, x.ndim)))
     if jax.export.is_symbolic_dim(size):
         return size
     length = as_integer("size", size)

@@ -9,6 +9,8 @@ import numpy as np
 from jax_gpuops import _native
 from jax_gpuops._core.arguments import (
     Array,
+    FLOAT8_DTYPES,
+    NUMBER_DTYPES,
     as_array,
     check_dtype,
     check_scalar,
@@ -19,12 +21,13 @@ from jax_gpuops._core.arguments import (
 from jax_gpuops._core.units import in_unit
 
 _LONGEST_SIDE = _native.constants["longest_image_side"]
+_DTYPES = NUMBER_DTYPES - FLOAT8_DTYPES
 _INTEGER_PIXELS = np.uint8, np.uint16, np.int16
 _ALTERNATIVE = "jax.scipy.ndimage.map_coordinates"
 
 
 def as_image(value: Any) -> Array:
-    image = as_array("input", value)
+    image = as_array("input", value, _DTYPES)
     if image.ndim != 2:
         raise ValueError(
             f"input must have two dimensions, not {image.ndim}. Use jax.vmap for a stack of "
@@ -48,8 +51,8 @@ def _as_pixels(value: Any) -> Array:
         return in_unit("coordinates", leaf, "pix", None)
 
     if isinstance(value, list | tuple):
-        return as_array("coordinates", jnp.asarray(jax.tree.map(plain, value)))
-    return as_array("coordinates", plain(value))
+        return as_array("coordinates", jnp.asarray(jax.tree.map(plain, value)), _DTYPES)
+    return as_array("coordinates", plain(value), _DTYPES)
 
 
 def as_coordinates(value: Any) -> Array | list[Array]:
@@ -80,7 +83,7 @@ def as_fill(cval: Any, dtype: np.dtype[Any], unit: Any, is_used: bool) -> Array:
     if isinstance(cval, np.ndarray | np.generic | int | float):
         check_dtype("cval", native_dtype(np.asarray(cval)))
     else:
-        fill = as_array("cval", cval)
+        fill = as_array("cval", cval, _DTYPES)
         if isinstance(fill, jax.core.Tracer) or fill.dtype == dtype:
             return fill
         cval = jax.device_get(fill)

@@ -1,6 +1,9 @@
 """The values that tree_notnear_count gives."""
 
+import functools
+
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from hypothesis import given
@@ -11,7 +14,7 @@ import oracles
 import samples
 from cases import DEVICES
 from checks import assert_matches, collective_count
-from jax_gpuops import tree_notnear_count
+from jax_gpuops import notnear_count, tree_notnear_count
 from jax_gpuops._testing.meshes import plane
 from jax_gpuops._testing.programs import collective_sizes, kernel_inputs
 from meshes import put
@@ -115,11 +118,79 @@ def test_mapped_radii_move_rather_than_the_leaves():
     assert max(collective_sizes(compiled)) <= len(radii)
 
 
+def test_leaves_that_are_not_numbers_count_as_empty():
+    others = [np.ones(3, bool), jnp.ones(3, bool), True, jax.random.key(0), "adam", jnp.tanh]
+    others += [np.array(["a"]), np.zeros(2, jax.dtypes.float0)]
+    assert tree_notnear_count([*others, 7], 0, 0.5).tolist() == [0] * len(others) + [1]
+    state = {"key": jax.random.split(jax.random.key(0)), "on": jnp.ones(2, bool), "w": jnp.ones(4)}
+    assert jax.jit(lambda state: tree_notnear_count(state, 0, 0.5))(state).tolist() == [0, 0, 4]
+
+
+def test_a_bound_for_each_leaf():
+    x = np.float32([0.1, 1, 2, 3])
+    tree = {"a": x, "b": {"c": x, "d": x.astype(np.int16)}}
+    for radius in (
+        {"a": 0.1, "b": {"c": 1, "d": np.uint8(1)}},
+        {"a": 0.1, "b": 1},
+        {"a": 0.1, "b": {"c": jnp.bfloat16(1), "d": jnp.int8(1)}},
+        [0.1, 1, 1],
+        np.array([0.1, 1, 1]),
+    ):
+        assert tree_notnear_count(tree, 0, radius).tolist() == [4, 2, 2]
+    count = jax.jit(lambda center, radius: tree_notnear_count(tree, center, radius))
+    assert count(jnp.array([3, 0, -1]), {"a": 0.5, "b": 2}).tolist() == [3, 1, 2]
+    mapped = jax.vmap(lambda own: tree_notnear_count(tree, 0, {"a": 0.1, "b": own}))
+    assert mapped(np.int32([0, 2])).tolist() == [[4, 4, 3], [4, 1, 1]]
+
+
+@pytest.mark.usefixtures("x64")
+def test_traced_bounds_of_any_dtype_keep_their_value():
+    dtypes = samples.DTYPES + samples.FLOAT8
+    centers = [samples.any_bits(dtype, 1)[-3] for dtype in dtypes]
+    leaves = [samples.any_bits(dtype, 9) for dtype in dtypes]
+    actual = jax.jit(lambda centers: tree_notnear_count(leaves, centers, 1))(centers)
+    expected = [oracles.notnear_count(x, c, 1) for x, c in zip(leaves, centers, strict=True)]
+    assert_matches(actual, np.array(expected))
+
+
+@pytest.mark.parametrize("kind", [None, pytest.param("auto", marks=pytest.mark.sharded)])
+def test_float_counts_are_rounded_once(kind):
+    data = np.ones((DEVICES, 515), np.int8)
+    x = put(data, plane(kind), P(("a", "b"))) if kind else data
+    for dtype in np.float32, jnp.bfloat16, np.uint16:
+        expected = np.array(data.size).astype(dtype)
+        assert_matches(tree_notnear_count([x], 0, 0, dtype=dtype), expected[None])
+        assert_matches(notnear_count(x, 0, 0, dtype=dtype), expected)
+
+
+def test_the_dtype_must_hold_the_count():
+    huge = jax.ShapeDtypeStruct((2**32 + 1,), np.int8)
+    for count in (lambda x, *a, **k: tree_notnear_count([x], *a, **k)), notnear_count:
+        floats = jax.jit(functools.partial(count, center=0, radius=1, dtype=np.float32))
+        assert floats.lower(huge).out_info.dtype == np.float32
+        with pytest.raises(ValueError, match="int8 cannot count the 128 elements"):
+            count(np.ones(128), 0, 1, dtype=np.int8)
+        with pytest.raises(ValueError, match="dtype=int64 needs jax_enable_x64"):
+            count(np.ones(2), 0, 1, dtype=np.int64)
+        with pytest.raises(TypeError, match="dtype must be a float or an integer"):
+            count(np.ones(2), 0, 1, dtype=bool)
+
+
+@pytest.mark.large
+def test_float32_counts_a_huge_leaf_with_x64_off():
+    leaves = [jnp.ones(2**31 + 2**9, np.int8), 5]
+    assert tree_notnear_count(leaves, 0, 0, dtype=np.float32).tolist() == [2**31 + 2**9, 1]
+
+
 def test_errors_name_the_leaf():
-    with pytest.raises(TypeError, match=r"tree\['w'\]\[1\] must have dtype .* not bool"):
-        tree_notnear_count({"w": [1.0, np.ones(2, bool)]}, 0, 1)
-    with pytest.raises(ValueError, match=r"radius must be a scalar, but has shape \(2,\)"):
+    with pytest.raises(TypeError, match=r"tree\['w'\]\[1\] must have dtype .* not complex64"):
+        tree_notnear_count({"w": [1.0, np.ones(2, np.complex64)]}, 0, 1)
+    with pytest.raises(ValueError, match=r"radius must .* each of 1 leaves, but has shape \(2,\)"):
         tree_notnear_count([1.0], 0, np.ones(2))
+    with pytest.raises(ValueError, match="center must .* or be a prefix of the tree"):
+        tree_notnear_count({"a": 1.0, "b": 2.0}, {"a": 0, "c": 0}, 1)
+    with pytest.raises(ValueError, match="each radius must be a scalar"):
+        tree_notnear_count([np.ones(2)], 0, [np.ones(2)])
     with pytest.raises(ValueError, match="elements of a leaf; turn on jax_enable_x64"):
         compile_count([jax.ShapeDtypeStruct((2**31,), np.int8)])
 

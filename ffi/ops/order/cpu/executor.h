@@ -42,20 +42,20 @@ class Alone {
 
 // Runs a Solver's passes on the CPU. A slice's blocks go to its *parts* in turn, and the pool's
 // threads share those. Their number depends on the length alone, and so do the sums.
-template <class Key>
+template <class Key, class Data>
 class Executor {
  public:
   static int64_t parts(int64_t length) { return std::clamp<int64_t>(length >> 18, 1, kMostParts); }
 
   // `stages` tells whether a copy of the keys would serve more than one pass.
-  Executor(const ThreadPool& pool, const Slices& slices, const Budget& budget, Search<true>& search,
+  Executor(const ThreadPool& pool, const Data& slices, const Budget& budget, Search<true>& search,
            bool stages)
       : pool_(pool),
         slices_(slices),
         budget_(budget),
         search_(search),
         parts_(parts(slices.length)),
-        stages_(stages && slices.length <= kLongestStaged && !slices.weights.exists) {}
+        stages_(stages && slices.length <= kLongestStaged && !slices.is_weighted()) {}
 
   // Turns to a slice. `memory` has the size of each part's candidate buffer, and then the buffers.
   void take(int64_t slice, std::span<int64_t> memory) {
@@ -91,7 +91,7 @@ class Executor {
   }
 
   void write_mask(KeyRange kept, uint8_t* mask) const {
-    const SliceReader<Key> slice = reader();
+    const auto slice = reader();
     parallel_for(pool_, slices_.length, 128 * kKeyBlock, [&](int64_t begin, int64_t end) {
       vectorized([&] {
         for (int64_t first = begin; first < end; first += kKeyBlock) {
@@ -105,7 +105,7 @@ class Executor {
   static constexpr int64_t kMostParts = 64;
   static constexpr int64_t kLongestStaged = int64_t{1} << 16;
 
-  SliceReader<Key> reader() const { return {slices_, slice_}; }
+  SliceReader<Key, Data> reader() const { return {slices_, slice_}; }
   int64_t block_size(int64_t first) const { return std::min(kKeyBlock, slices_.length - first); }
 
   void run_parts() {
@@ -151,19 +151,19 @@ class Executor {
   }
 
   void draw_sample(int64_t part, CandidateBuffer<Key>& candidates) const {
-    const Slice slice(slices_, slice_);
+    const typename Data::One slice(slices_, slice_);
     const int64_t share = std::min(budget_.sample / parts_, capacity_);
     for (int64_t j = part * share; j < (part + 1) * share; ++j) {
-      const int64_t index = slice.sampled_index(j, share * parts_);
-      if (slice.includes(index)) candidates.add(slice.key<Key>(index));
+      const int64_t index = sampled_index(j, share * parts_, slices_.length);
+      if (Key key = 0; slice.read(index, key)) candidates.add(key);
     }
   }
 
   void add_slice(int64_t part, const BlockPass<Key>& block) const {
-    const SliceReader<Key> slice = reader();
+    const auto slice = reader();
     alignas(64) Key keys[kKeyBlock];
     alignas(64) double room[kKeyBlock];
-    double* weights = slices_.weights.exists ? room : nullptr;
+    double* weights = slices_.is_weighted() ? room : nullptr;
     for (int64_t first = part * kKeyBlock; first < slices_.length; first += parts_ * kKeyBlock) {
       int64_t count = 0;
       vectorized([&] { count = slice.read(first, block_size(first), keys, 1, weights); });
@@ -172,7 +172,7 @@ class Executor {
   }
 
   const ThreadPool& pool_;
-  const Slices& slices_;
+  const Data& slices_;
   const Budget& budget_;
   Search<true>& search_;
   int64_t parts_;

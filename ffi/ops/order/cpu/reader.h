@@ -15,7 +15,7 @@ namespace gpuops::cpu {
 inline constexpr int64_t kKeyBlock = 2048;
 
 // Reads one slice as keys, up to a block at a time.
-template <class Key>
+template <class Key, class Data = Slices>
 class SliceReader {
  public:
   SliceReader(const Slices& slices, int64_t index) : slices_(slices), slice_(slices, index) {}

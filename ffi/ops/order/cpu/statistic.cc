@@ -6,9 +6,11 @@
 
 #include "ops/order/clip_solver.h"
 #include "ops/order/cpu/executor.h"
+#include "ops/order/cpu/tree_reader.h"
 #include "ops/order/look_up.h"
 #include "ops/order/quantile_solver.h"
 #include "ops/order/sorted.h"
+#include "ops/order/tree_quantile.h"
 
 namespace gpuops {
 namespace {
@@ -68,11 +70,11 @@ void solve_short(const Statistic<Parameters>& op, const ThreadPool& pool, int64_
   });
 }
 
-template <class Key, class Parameters>
-void solve_long(Statistic<Parameters> op, const ThreadPool& pool, int64_t grain) {
+template <class Key, class Parameters, class Data>
+void solve_long(Statistic<Parameters, Data> op, const ThreadPool& pool, int64_t grain) {
   using Own = Solver<Parameters, true>;
   static_assert(sizeof(Own) <= Step::kSolverBytes);
-  const Slices& slices = op.slices;
+  const Data& slices = op.slices;
   const int64_t ranks = op.parameters.ranks();
   // Sorting a larger share of the keys would take longer than another pass.
   const auto table = static_cast<int>(std::min<int64_t>(slices.length / 32, Budget::kLargestTable));
@@ -83,25 +85,27 @@ void solve_long(Statistic<Parameters> op, const ThreadPool& pool, int64_t grain)
   if (op.step.exists()) op.step.take_solvers(op.workspace, slices.count, bytes);
   const int64_t share = op.workspace.template capacity_for<int64_t>() / slices.count;
   int64_t* memory = op.workspace.template take<int64_t>(share * slices.count);
-  const int64_t words = std::max<int64_t>(share - 2 * cpu::Executor<Key>::parts(slices.length), 0);
+  const int64_t words = std::max<int64_t>(share - 2 * cpu::Executor<Key, Data>::parts(slices.length), 0);
   op.plan_candidates(budget, words * static_cast<int64_t>(sizeof(int64_t) / sizeof(Key)), 1, true);
 
   cpu::parallel_for(pool, slices.count, grain, [&](int64_t begin, int64_t end) {
     std::vector<Own> room(ceil_div<size_t>(bytes, sizeof(Own)));
     Own& solver = room[0];
-    cpu::Executor<Key> executor(pool, slices, budget, solver.search(), !op.step.exists());
+    cpu::Executor<Key, Data> executor(pool, slices, budget, solver.search(), !op.step.exists());
     for (int64_t slice = begin; slice < end; ++slice) {
       executor.take(slice, {memory + slice * share, static_cast<size_t>(share)});
       solve(solver, executor, Task<Parameters>{op.parameters, budget, slice, true}, op.step);
-      if (op.has_mask()) executor.write_mask(solver.kept(), op.mask);
+      if constexpr (Parameters::kMayClip) {
+        if (op.has_mask()) executor.write_mask(solver.kept(), op.mask);
+      }
     }
   });
 }
 
 }  // namespace
 
-template <class Parameters>
-void Statistic<Parameters>::run(const ThreadPool& pool) const {
+template <class Parameters, class Data>
+void Statistic<Parameters, Data>::run(const ThreadPool& pool) const {
   if (!has_work()) return;
   int64_t grain = ceil_div(kElementsPerTask, slices.length + 1);
   // Slices that share cache lines go to one thread, if that leaves enough for the others.
@@ -116,6 +120,13 @@ void Statistic<Parameters>::run(const ThreadPool& pool) const {
 
 template void Statistic<QuantileParameters>::run(const ThreadPool&) const;
 template void Statistic<ClipParameters>::run(const ThreadPool&) const;
+
+void TreeQuantile::run(const ThreadPool& pool) const {
+  if (!statistic.has_work()) return;
+  const int64_t grain = ceil_div(kElementsPerTask, statistic.slices.length + 1);
+  with_key_type(statistic.slices.codec.type(),
+                [&]<class Key>(Key) { solve_long<Key>(statistic, pool, grain); });
+}
 
 void LookUp::run(const ThreadPool& pool) const {
   cpu::parallel_for(pool, quantiles, kElementsPerTask, [&](int64_t begin, int64_t end) {

@@ -4,7 +4,7 @@
 #include <cub/warp/warp_scan.cuh>
 
 #include "ops/order/cuda/batch.cuh"
-#include "ops/order/slices.h"
+#include "ops/order/sample_size.h"
 
 namespace gpuops::cuda {
 
@@ -36,13 +36,14 @@ struct CandidateBuffer {
   }
 
   // This is warp `rank` of `warps`, each of which draws `share` keys.
+  template <class Slice>
   __device__ void draw_sample(const Slice& slice, int rank, int warps, int share) {
 #pragma unroll 2
     for (int first = 0; first < share; first += kWarp) {
       const int own = min(first + lane_index(), share - 1);
-      const int64_t index = slice.sampled_index(rank * share + own, int64_t{warps} * share);
-      const Key key = slice.key<Key>(index);
-      const bool is_drawn = first + lane_index() < share && slice.includes(index);
+      const int64_t index = sampled_index(rank * share + own, int64_t{warps} * share, slice.all->length);
+      Key key = 0;
+      const bool is_drawn = slice.read(index, key) && first + lane_index() < share;
       const uint32_t drawn = __ballot_sync(kWholeWarp, is_drawn);
       if (is_drawn) keys[size + __popc(drawn & ((1u << lane_index()) - 1))] = key;
       size += __popc(drawn);

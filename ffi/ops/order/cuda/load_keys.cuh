@@ -54,8 +54,8 @@ __device__ void convert_to_keys(const KeyCodec& codec, Key (&elements)[kCount]) 
     if (codec.is_absolute()) each([&](Key bits) { return bits & low_bits; });
     if constexpr (sizeof(Key) == 4) {
       if (type.bytes == 4) return each(float32_key);
-      each([largest = Format<uint16_t>(type).infinity()](Key bits) {
-        return (bits & 0x7fff) > largest ? 0xffff : bits ^ (0x8000 + (bits >> 15) * 0x7fff);
+      each([=, largest = codec.largest_magnitude(), all = 2 * low_bits + 1](Key bits) {
+        return (bits & low_bits) > largest ? all : bits ^ (bits > low_bits ? all : low_bits + 1);
       });
     } else {
       each([&](Key bits) { return codec.key(bits); });

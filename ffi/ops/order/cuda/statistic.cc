@@ -4,8 +4,8 @@
 
 namespace gpuops {
 
-template <class Parameters>
-void Statistic<Parameters>::run(CudaStream stream) const {
+template <class Parameters, class Data>
+void Statistic<Parameters, Data>::run(CudaStream stream) const {
   if (!has_work()) return;
   if (!step.exists()) {
     if (cuda::sorted_bytes(slices) <= cuda::kSortedBytes) return cuda::solve_short(*this, stream);

@@ -20,13 +20,14 @@ struct CandidateBuffers {
 };
 
 // A long slice, or else a warp's candidates.
-template <class Key>
+template <class Key, class Data>
 class StreamedSource {
  public:
   using Batch = KeyBatch<Key>;
+  using Reader = SliceReader<Key>;
 
   // With no `candidates`, it reads the slice.
-  __device__ StreamedSource(const SliceReader<Key>& reader, int rank,
+  __device__ StreamedSource(const Reader& reader, int rank,
                             const CandidateBuffer<Key>* candidates)
       : reader_(reader),
         candidates_(candidates != nullptr ? candidates->keys : nullptr),
@@ -62,7 +63,7 @@ class StreamedSource {
   }
 
  private:
-  const SliceReader<Key>& reader_;
+  const Reader& reader_;
   const Key* candidates_;
   int candidate_count_;
   int rank_;
@@ -73,16 +74,16 @@ class StreamedSource {
 //
 // It must itself lie in shared memory, once for the block. Each thread's own copy would be spilled
 // around every pass, and all those spills would not fit in the caches.
-template <class Key, bool kIsWeighted>
+template <class Key, class Data, bool kIsWeighted>
 class alignas(16) StreamingExecutor {
  public:
   static constexpr bool kHasCandidates = !kIsWeighted;
 
-  __device__ StreamingExecutor(const Slice& slice, const BlockGroup& blocks,
+  __device__ StreamingExecutor(const typename Data::One& slice, const BlockGroup& blocks,
                                CandidateBuffers<Key> candidates,
                                const Search<kHasCandidates>& search, uint64_t* team_memory,
                                uint32_t* counts)
-      : reader_(slice, kQuad * kLargestWarpGroup * blocks.count()),
+      : reader_{slice, kQuad * kLargestWarpGroup * blocks.count()},
         blocks_(blocks),
         candidates_(candidates),
         search_(&search),
@@ -125,6 +126,7 @@ class alignas(16) StreamingExecutor {
 
  private:
   using Self = SharedPointer<const StreamingExecutor>;
+  using Source = StreamedSource<Key, Data>;
 
   __device__ const KeyCodec& codec() const { return reader_.codec(); }
   __device__ SharedCounts counts() const { return {counts_.get(), kIsWeighted}; }
@@ -147,9 +149,9 @@ class alignas(16) StreamingExecutor {
     __syncwarp();
   }
 
-  __device__ StreamedSource<Key> whole_slice() const { return {reader_, thread().rank, nullptr}; }
+  __device__ Source whole_slice() const { return {reader_, thread().rank, nullptr}; }
 
-  __device__ StreamedSource<Key> source() const {
+  __device__ Source source() const {
     const bool reads_slice = !kHasCandidates || search_->pass.source == Pass::Source::kSlice;
     CandidateBuffer<Key> buffer = empty_buffer();
     if (!reads_slice && buffer.capacity > 0) buffer.size = candidates_.sizes[threadIdx.x / kWarp];
@@ -161,7 +163,7 @@ class alignas(16) StreamingExecutor {
   __device__ __noinline__ static void draw_sample(Self self) {
     CandidateBuffer<Key> buffer = self->empty_buffer();
     const ThreadRank thread = self->thread();
-    buffer.draw_sample(Slice(self->reader_.slice()), thread.rank / kWarp, thread.count / kWarp,
+    buffer.draw_sample(typename Data::One(self->reader_.slice()), thread.rank / kWarp, thread.count / kWarp,
                        self->candidates_.sample_share);
     self->keep(buffer);
   }
@@ -232,7 +234,7 @@ class alignas(16) StreamingExecutor {
     return {scratch.counts(), sums};
   }
 
-  SliceReader<Key> reader_;
+  typename Source::Reader reader_;
   BlockGroup blocks_;
   CandidateBuffers<Key> candidates_;
   SharedPointer<const Search<kHasCandidates>> search_;

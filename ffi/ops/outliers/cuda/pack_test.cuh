@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 #include "numeric/interval.h"
 #include "runtime/cuda/pack.cuh"
@@ -74,15 +75,15 @@ __device__ inline uint32_t pick_bytes(uint32_t low, uint32_t high, uint32_t sele
 
 // OutsideTest on all the narrow lanes of a register at once. A lane's top bit is clear if it is
 // outside. The integer units barely keep up with memory, so each instruction here counts.
-template <class Bits>
+template <bool kMayBeFloat, class Bits>
 __device__ uint32_t passing_lanes(OutsideTest<Bits> test, uint32_t word, uint32_t low,
                                   uint32_t high) {
   constexpr uint32_t kOnes = Pack<Bits>::kOnes;
   constexpr uint32_t kTop = Format<Bits>::kTopBit * kOnes;
   uint32_t negative_floats = 0;
   uint32_t spared = 0;
-  if constexpr (sizeof(Bits) > 1) {
-    constexpr uint32_t kSignOfEachLane = 0xbb99;
+  if constexpr (kMayBeFloat) {
+    constexpr uint32_t kSignOfEachLane = sizeof(Bits) == 1 ? 0xba98 : 0xbb99;
     constexpr uint32_t kZeros = 0x4444;
     negative_floats = pick_bytes(word, 0, test.format.is_float() ? kSignOfEachLane : kZeros);
     spared = (word & ~kTop) + (Format<Bits>::kLowBits - test.largest_flagged_magnitude) * kOnes;
@@ -105,19 +106,24 @@ __device__ Flags<Bits> test_pack(OutsideTest<Bits> test, const Pack<Bits>& pack,
       flags.set(lane, test(pack[lane], bounds.low[lane], bounds.high[lane]));
     }
   } else {
-    const auto passing = [&](int i) {
-      return passing_lanes(test, pack.words[i], bounds.low.words[i], bounds.high.words[i]);
+    const auto passing = [&](int i, auto may_be_float) {
+      return passing_lanes<decltype(may_be_float)::value>(test, pack.words[i], bounds.low.words[i],
+                                                          bounds.high.words[i]);
     };
-    constexpr uint32_t kTopsOfOddBytes = 0xfdb9;
+    const auto fill = [&](auto may_be_float) {
 #pragma unroll
-    for (int i = 0; i < Flags<Bits>::kWords; ++i) {
-      if constexpr (sizeof(Bits) == 1) {
-        flags.words[i] = ~passing(i) >> 7 & Pack<uint8_t>::kOnes;
-      } else {
-        flags.words[i] =
-            ~pick_bytes(passing(2 * i), passing(2 * i + 1), kTopsOfOddBytes) & Pack<uint8_t>::kOnes;
+      for (int i = 0; i < Flags<Bits>::kWords; ++i) {
+        if constexpr (sizeof(Bits) == 1) {
+          flags.words[i] = ~passing(i, may_be_float) >> 7 & Pack<uint8_t>::kOnes;
+        } else {
+          constexpr uint32_t kTopsOfOddBytes = 0xfdb9;
+          const uint32_t tops = pick_bytes(passing(2 * i, may_be_float),
+                                           passing(2 * i + 1, may_be_float), kTopsOfOddBytes);
+          flags.words[i] = ~tops & Pack<uint8_t>::kOnes;
+        }
       }
-    }
+    };
+    sizeof(Bits) > 1 || test.format.is_float() ? fill(std::true_type{}) : fill(std::false_type{});
   }
   return flags;
 }

@@ -12,27 +12,33 @@ namespace {
 
 struct LeafTable {
   // Parameters may take 32,764 bytes.
-  static constexpr int64_t kCapacity = 896;
+  static constexpr int kCapacity = 608;
 
-  int64_t first_leaf;
-  int64_t count;
+  int first_leaf;
+  int count;
   Divisor chunks;
   Leaf leaves[kCapacity];
 };
 
 // This thread's share of the outliers in a chunk.
 template <class Bits>
-__device__ int count_chunk(const TreeQuery& query, const Leaf& leaf, int64_t batch_index,
-                           int64_t chunk) {
-  const Bits* elements;
-  const int length = query.locate(leaf, batch_index, chunk, elements);
+__device__ int count_chunk(const TreeQuery& query, const Row& row, int index, int64_t batch_index) {
+  const Bits* elements = row.elements<Bits>();
+  const auto length = static_cast<int>(row.length);
   const int misalignment = -reinterpret_cast<uintptr_t>(elements) % kPackBytes / sizeof(Bits);
   const int head = min(misalignment, length);
   const int packs = (length - head) / kLanes<Bits>;
-  const Interval<Bits> inside = query.interval<Bits>(leaf, batch_index);
-  const OutsideTest<Bits> outside(leaf.type, query.flag_nan);
+  const Interval<Bits> inside = query.interval<Bits>(row.type, index, batch_index);
+  const OutsideTest<Bits> outside(row.type, query.flag_nan);
 
   int hits = 0;
+  if (row.where != nullptr) {
+#pragma unroll 2
+    for (int i = threadIdx.x; i < length; i += kThreads) {
+      hits += outside(elements[i], inside.low, inside.high) & row.where[i];
+    }
+    return hits;
+  }
 #pragma unroll 1
   for (int first = threadIdx.x; first < packs; first += kPacks * kThreads) {
     Pack<Bits> loaded[kPacks];
@@ -56,11 +62,11 @@ __global__ void __launch_bounds__(kThreads)
   __shared__ int of_warp[kThreads / kWarp];
   const int64_t batch_index = table.chunks.quotient(blockIdx.x);
   const int64_t chunk = table.leaves[0].first_chunk + table.chunks.remainder(blockIdx.x);
-  const int64_t index = leaf_of_chunk(table.leaves, table.count, chunk);
-  const Leaf& leaf = table.leaves[index];
-  const int own = with_width(leaf.type, [&]<class Bits>(Bits) {
-    return count_chunk<Bits>(query, leaf, batch_index, chunk);
-  });
+  const int in_table = leaf_of_chunk(table.leaves, table.count, chunk);
+  const int index = table.first_leaf + in_table;
+  const Row row = query.chunk(table.leaves[in_table], index, batch_index, chunk);
+  const int own = with_width(
+      row.type, [&]<class Bits>(Bits) { return count_chunk<Bits>(query, row, index, batch_index); });
 
   const int warp_hits = warp_sum(own);
   if (lane_index() == 0) of_warp[threadIdx.x / kWarp] = warp_hits;
@@ -68,22 +74,23 @@ __global__ void __launch_bounds__(kThreads)
   if (threadIdx.x != 0) return;
   int hits = 0;
   for (const int part : of_warp) hits += part;
-  if (hits != 0) query.counts.add(batch_index * query.leaf_count + table.first_leaf + index, hits);
+  if (hits != 0) query.counts.add(batch_index * query.leaves.count + index, hits);
 }
 
 }  // namespace
 }  // namespace cuda
 
 void TreeCount::run(CudaStream stream) const {
-  cuda::clear(query.counts.data, query.counts.bytes(batch_size * query.leaf_count), stream);
+  const Leaves& leaves = query.leaves;
+  cuda::clear(query.counts.data, query.counts.bytes(batch_size * leaves.count), stream);
   cuda::LeafTable table{};
-  for (int64_t first = 0; first < query.leaf_count; first += table.count) {
+  for (int first = 0; first < leaves.count; first += table.count) {
     table.first_leaf = first;
-    table.count = std::min(query.leaf_count - first, cuda::LeafTable::kCapacity);
-    std::copy_n(&leaves[first], table.count, table.leaves);
-    const int64_t next = first + table.count;
-    const int64_t end = next < query.leaf_count ? leaves[next].first_chunk : chunk_count;
-    const int64_t chunks = end - leaves[first].first_chunk;
+    table.count = std::min(leaves.count - first, cuda::LeafTable::kCapacity);
+    std::copy_n(leaves.table + first, table.count, table.leaves);
+    const int next = first + table.count;
+    const int64_t end = next < leaves.count ? leaves.table[next].first_chunk : leaves.chunks;
+    const int64_t chunks = end - leaves.table[first].first_chunk;
     table.chunks = Divisor(chunks);
     cuda::launch(cuda::count_leaves, {batch_size * chunks, cuda::kThreads}, stream, query, table);
   }

@@ -1,0 +1,112 @@
+#pragma once
+
+#include <cstdint>
+
+#include "ops/histogram/binning.h"
+#include "ops/histogram/edges.h"
+#include "ops/order/ranks.h"
+#include "ops/order/slices.h"
+#include "runtime/backends.h"
+#include "runtime/index_array.h"
+#include "runtime/workspace.h"
+
+namespace gpuops {
+
+// Turns each slice's edges into a Binning, an edge at a time.
+struct BinMaker {
+  DType type;  // Of the elements' values.
+  int bins;
+  Edges edges;
+
+  // Its way may yet have to change to a search.
+  template <class Key>
+  GPUOPS_KERNEL Binning<Key> binning(int64_t slice) const {
+    using Real = typename Guess<Key>::Real;
+    using Way = typename Binning<Key>::Way;
+    if (!edges.exist()) {
+      const Number zero{{Kind::kUnsigned, 8}, 0};
+      const KeyRange keys = keys_between(type, zero, {zero.type, static_cast<uint64_t>(bins - 1)});
+      return {{static_cast<Key>(keys.low), static_cast<Key>(keys.high)}, bins - 1, Way::kByOffset, {}};
+    }
+    const Number first = edges.at(slice, 0);
+    const Number last = edges.at(slice, bins);
+    const bool is_valid = first.to_double() <= last.to_double();
+    const KeyRange keys = is_valid ? keys_between(type, first, last) : KeyRange::empty();
+    const auto has_keys = [&](int bin) { return !is_empty(keys_between(type, edges.at(slice, bin), last)); };
+    const int filled = has_keys(bins - 1) ? bins : partition_point(bins, has_keys);
+    const double scale = bins / (last.to_double() - first.to_double());
+    return {{static_cast<Key>(keys.low), static_cast<Key>(keys.high)},
+            std::max(filled - 1, 0),
+            bins <= kMostGuessed ? Way::kByGuess : Way::kBySearch,
+            {static_cast<Real>(first.to_double()), static_cast<Real>(scale), static_cast<Real>(bins)}};
+  }
+
+  // Writes one edge and its key, and returns whether the guess is right for it.
+  template <class Key>
+  GPUOPS_KERNEL bool add_edge(int64_t slice, int index, const Guess<Key>& guess, Key* starts) const {
+    const Number edge = edges.at(slice, index);
+    edges.answer(slice, index, edge);
+    const KeyRange keys = keys_between(type, edge, edges.at(slice, bins));
+    starts[index] = is_empty(keys) ? ~Key{0} : static_cast<Key>(keys.low);
+    return guess(static_cast<typename Guess<Key>::Real>(edge.to_double())) == index;
+  }
+
+ private:
+  static constexpr int kMostGuessed = 1 << 22;
+
+  GPUOPS_OUTLINED static KeyRange keys_between(DType type, Number lower, Number upper) {
+    return with_width(type, [&]<class Bits>(Bits) -> KeyRange {
+      const Interval<Bits> keys = interval_between(Format<Bits>(type), lower, upper);
+      return {keys.low, keys.high};
+    });
+  }
+};
+
+// Counts the elements of each slice in bins. With no edges, each integer from 0 on has a bin.
+struct Histogram {
+  static constexpr int64_t kMostBins = int64_t{1} << 30;
+  // The workspace holds so much for each slice, and a key for each edge.
+  static constexpr int64_t kBinningBytes = sizeof(Binning<uint64_t>);
+
+  Slices slices;
+  BinMaker maker;
+  IndexArray counts;
+  Workspace workspace;
+
+  explicit Histogram(const Call& call)
+      : slices(call, KeyCodec(call.operand("x").type, call.parameters().flag("absolute")), false, true),
+        maker{slices.codec.type(), bins_of(call), Edges(call, bins_of(call))},
+        counts(call.result("counts"), slices.length),
+        workspace(call) {
+    require(call.result("counts").size() == slices.count * maker.bins, "each bin needs a count");
+    require(maker.edges.exist() || !maker.type.is_float(), "a bincount needs integers");
+  }
+
+  void run(const ThreadPool& pool) const;
+  void run(CudaStream stream) const;
+
+ private:
+  static int bins_of(const Call& call) {
+    const int64_t bins = call.result("counts").core_size();
+    require(bins <= kMostBins, "there are too many bins");
+    return static_cast<int>(bins);
+  }
+};
+
+// The Binning and the table of each slice, in a Histogram's workspace.
+template <class Key>
+struct BinTables {
+  int64_t length;
+  Binning<Key>* binnings;
+  Key* keys;
+
+  explicit BinTables(const Histogram& op) : length(op.maker.edges.exist() ? op.maker.bins + 1 : 0) {
+    Workspace workspace = op.workspace;
+    binnings = workspace.take<Binning<Key>>(op.slices.count);
+    keys = workspace.take<Key>(op.slices.count * length);
+  }
+
+  GPUOPS_HOST_DEVICE Key* starts(int64_t slice) const { return keys + slice * length; }
+};
+
+}  // namespace gpuops

@@ -1,0 +1,16 @@
+#include "ops/histogram/histogram.h"
+#include "runtime/registry.h"
+
+namespace gpuops {
+namespace {
+
+void add_to(Registry& registry) {
+  registry.add_op<Histogram>("histogram");
+  registry.constants["most_bins"] = Histogram::kMostBins;
+  registry.constants["binning_bytes"] = Histogram::kBinningBytes;
+}
+
+const Family kFamily(add_to);
+
+}  // namespace
+}  // namespace gpuops

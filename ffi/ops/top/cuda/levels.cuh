@@ -1,0 +1,127 @@
+#pragma once
+
+#include <cstdint>
+
+#include "ops/top/cuda/scores.cuh"
+#include "ops/top/cuda/team.cuh"
+#include "ops/top/top_k.h"
+#include "runtime/cuda/tuning.cuh"
+
+namespace gpuops::cuda {
+
+// Level 0 is the data. Each later one has the maxima of the groups of the one before, as scores of
+// the elements' width.
+class Levels {
+ public:
+  explicit Levels(const TopK& op) {
+    require(op.levels >= 0 && op.levels <= TopK::kMostLevels &&
+                (op.levels == 0 || (op.group_bits >= TopK::kFewestGroupBits &&
+                                    op.group_bits <= TopK::kMostGroupBits)),
+            "there are too many levels, or their groups have the wrong size");
+    Workspace workspace = op.workspace;
+    lengths_[0] = op.rows.length;
+    for (int level = 1; level <= op.levels; ++level) {
+      lengths_[level] = ceil_div(lengths_[level - 1], int64_t{1} << op.group_bits);
+      require(lengths_[level] <= UINT32_MAX, "a slice has too many groups");
+      const int64_t bytes = op.rows.count * pitch(level) * op.ranking.common.bytes;
+      starts_[level] = reinterpret_cast<std::byte*>(workspace.take<uint4>(ceil_div<int64_t>(bytes, 16)));
+    }
+  }
+
+  GPUOPS_HOST_DEVICE int64_t length(int level) const { return lengths_[level]; }
+
+  __device__ std::byte* maxima(const TopK& op, int level, int64_t slice) const {
+    return starts_[level] + slice * pitch(level) * op.ranking.common.bytes;
+  }
+
+  __device__ Row row(const TopK& op, int level, int64_t slice) const {
+    return level == 0 ? op.rows[slice] : Row{maxima(op, level, slice), op.ranking.common, length(level)};
+  }
+
+ private:
+  GPUOPS_HOST_DEVICE int64_t pitch(int level) const {
+    return round_up<int64_t>(lengths_[level], TopK::kLevelAlignment);
+  }
+
+  int64_t lengths_[TopK::kMostLevels + 1] = {};
+  std::byte* starts_[TopK::kMostLevels + 1] = {};
+};
+
+template <class Key>
+__device__ KeyBatch<Key> load_scores(const TopK& op, int level, const RowBatch<Key>& quads) {
+  KeyBatch<Key> batch = quads.bits();
+  if (level == 0) turn_to_scores<false>(op.ranking, quads.row(), batch);
+  return batch;
+}
+
+// Each warp takes one batch of a slice, which is one of `tiles`.
+template <class Key>
+__global__ void __launch_bounds__(kThreads)
+    find_maxima(const __grid_constant__ TopK op, const __grid_constant__ Levels levels, int level,
+                Divisor tiles) {
+  using Batch = KeyBatch<Key>;
+  const int64_t warp = (int64_t{blockIdx.x} * kThreads + threadIdx.x) / kWarp;
+  const int64_t slice = tiles.quotient(warp);
+  if (slice >= op.rows.count) return;
+  const Row row = levels.row(op, level - 1, slice);
+  const int64_t first = (warp - slice * tiles.value()) * Batch::kLanes * kWarp + kQuad * lane_index();
+  const Batch batch = load_scores<Key>(op, level - 1, {row, first, kQuad * kWarp});
+  const int lanes = (1 << op.group_bits) / kQuad;
+  Key most[Batch::kQuads];
+#pragma unroll
+  for (int quad = 0; quad < Batch::kQuads; ++quad) most[quad] = max_of<kQuad>(batch.keys + kQuad * quad);
+#pragma unroll
+  for (int distance = 1; distance < kWarp; distance *= 2) {
+    if (distance >= lanes) break;
+#pragma unroll
+    for (Key& own : most) own = max(own, __shfl_xor_sync(kWholeWarp, own, distance));
+  }
+  if ((threadIdx.x & (lanes - 1)) != 0) return;
+  RowCodec::with_bits<Key>(row, [&]<class Bits>(Bits) {
+    Bits* maxima = reinterpret_cast<Bits*>(levels.maxima(op, level, slice)) + (first >> op.group_bits);
+#pragma unroll
+    for (int quad = 0; quad < Batch::kQuads; ++quad) {
+      if (batch.has(kQuad * quad)) maxima[kQuad * kWarp * quad >> op.group_bits] = most[quad];
+    }
+  });
+}
+
+// For slices whose elements lie far apart. Each thread takes a group, and its neighbours that of
+// the next slices.
+template <class Key>
+__global__ void __launch_bounds__(kThreads)
+    find_interleaved_maxima(const __grid_constant__ TopK op, const __grid_constant__ Levels levels,
+                            Divisor slices) {
+  const int64_t thread = int64_t{blockIdx.x} * kThreads + threadIdx.x;
+  const int64_t group = slices.quotient(thread);
+  const int64_t slice = slices.remainder(thread);
+  if (group >= levels.length(1)) return;
+  Row row = op.rows[slice];
+  row.length = min(row.length, (group + 1) << op.group_bits);
+  Key most = 0;
+#pragma unroll 1
+  for (int64_t first = group << op.group_bits; first < row.length; first += KeyBatch<Key>::kLanes) {
+    const KeyBatch<Key> batch = load_scores<Key>(op, 0, {row, first, kQuad});
+    most = max(most, max_of<batch.kLanes>(batch.keys));
+  }
+  RowCodec::with_bits<Key>(row, [&]<class Bits>(Bits) {
+    reinterpret_cast<Bits*>(levels.maxima(op, 1, slice))[group] = most;
+  });
+}
+
+template <class Key>
+void fill_levels(const TopK& op, const Levels& levels, CudaStream stream) {
+  const int64_t slices = op.rows.count;
+  for (int level = 1; level <= op.levels; ++level) {
+    if (level == 1 && op.rows.x.element.step() > 1) {
+      const int64_t blocks = ceil_div<int64_t>(slices * levels.length(1), kThreads);
+      launch(find_interleaved_maxima<Key>, {blocks, kThreads}, stream, op, levels, Divisor(slices));
+      continue;
+    }
+    const int64_t tiles = ceil_div<int64_t>(levels.length(level - 1), KeyBatch<Key>::kLanes * kWarp);
+    const int64_t blocks = ceil_div<int64_t>(slices * tiles, kThreads / kWarp);
+    launch(find_maxima<Key>, {blocks, kThreads}, stream, op, levels, level, Divisor(tiles));
+  }
+}
+
+}  // namespace gpuops::cuda

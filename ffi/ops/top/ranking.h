@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+
+#include "ops/order/row_codec.h"
+#include "runtime/call.h"
+
+namespace gpuops {
+
+// Gives each element a *score*. The k with the highest are chosen, and among ties the earlier ones.
+struct Ranking : RowCodec {
+  Ranking(const Call& call, DType common)
+      : RowCodec(common, call.parameters().flag("absolute")),
+        flip_(call.parameters().flag("largest") ? 0 : codec.last_key()),
+        minus_zero_(codec.last_key() / 2),
+        zero_(minus_zero_ + common.is_float()) {}
+
+  template <class Key>
+  GPUOPS_HOST_DEVICE Key score(Key key) const {
+    return (key == static_cast<Key>(minus_zero_) ? static_cast<Key>(zero_) : key) ^
+           static_cast<Key>(flip_);
+  }
+
+ private:
+  uint64_t flip_;
+  uint64_t minus_zero_;
+  uint64_t zero_;
+};
+
+}  // namespace gpuops

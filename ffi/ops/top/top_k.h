@@ -1,0 +1,80 @@
+#pragma once
+
+#include <cstdint>
+
+#include "ops/order/slice_floats.h"
+#include "ops/top/ranking.h"
+#include "ops/top/slice_rows.h"
+#include "runtime/backends.h"
+#include "runtime/index_array.h"
+#include "runtime/workspace.h"
+
+namespace gpuops {
+
+// The k best elements of each slice, as a sorted list or as a mask.
+//
+// Cut a slice into groups of neighbours, and choose the k groups with the best maxima. The k best
+// elements lie in those, ties included. So a long slice is read once, for its maxima, and only they
+// and the chosen groups are searched. The maxima may have maxima of their own, in further *levels*.
+struct TopK {
+  // What a CUDA block can search, in bytes of keys, and what it can sort.
+  static constexpr int kSearchedBytes = 1 << 16;
+  static constexpr int kSortedBytes = 1 << 14;
+  static constexpr int kMostLevels = 4;
+  static constexpr int kFewestGroupBits = 3, kMostGroupBits = 7;
+  // Each slice's maxima start on a multiple of this.
+  static constexpr int kLevelAlignment = 4;
+
+  Ranking ranking;
+  SliceRows rows;
+
+  // For a mask.
+  SliceFloats each_k;
+
+  // For a list. Python plans the levels, since it must provide their workspace.
+  int64_t k = 0;
+  void* values = nullptr;
+  IndexArray indices;
+  int levels = 0;
+  int group_bits = 0;
+  Workspace workspace;
+
+  TopK(const Call& call, bool is_mask) : ranking(call, call.operand("x").type), rows(call, "x") {
+    if (is_mask) {
+      rows.add_mask(call, call.result("mask"));
+      each_k = SliceFloats(call, "k");
+      return;
+    }
+    k = call.result("values").core_size();
+    require(k <= rows.length, "k exceeds the length of the axis");
+    require(call.result("values").size() == rows.count * k &&
+                call.result("indices").size() == rows.count * k,
+            "each slice needs k values and indices");
+    values = call.result("values").data;
+    indices = IndexArray(call.result("indices"), rows.length - 1);
+    levels = static_cast<int>(call.parameters().integer("levels"));
+    group_bits = static_cast<int>(call.parameters().integer("group_bits"));
+    workspace = Workspace(call);
+  }
+
+  GPUOPS_HOST_DEVICE bool is_mask() const { return rows.mask != nullptr; }
+  bool has_work() const { return rows.count > 0 && rows.length > 0 && (k > 0 || is_mask()); }
+
+  GPUOPS_HOST_DEVICE int64_t k_of(int64_t slice) const {
+    return is_mask() ? each_k.count_at(slice, 0, rows.length) : k;
+  }
+
+  // Keys do not tell all of an element, so this reads it again.
+  template <class Key>
+  GPUOPS_KERNEL void list(const Row& row, int64_t slice, int64_t place, int64_t index) const {
+    indices.store(slice * k + place, index);
+    RowCodec::with_bits<Key>(row, [&]<class Bits>(Bits) {
+      static_cast<Bits*>(values)[slice * k + place] = row.elements<Bits>()[row.offset(index)];
+    });
+  }
+
+  void run(const ThreadPool& pool) const;
+  void run(CudaStream stream) const;
+};
+
+}  // namespace gpuops

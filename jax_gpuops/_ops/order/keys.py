@@ -1,0 +1,37 @@
+"""KeyCodec's keys, in JAX. XLA's own comparisons may flush subnormals."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jax_gpuops._core.arguments import unsigned
+
+
+def last_key(dtype: Any) -> Any:
+    return unsigned(dtype).type(np.iinfo(unsigned(dtype)).max)
+
+
+def largest_number(dtype: Any) -> Any:
+    """Of a float dtype, which need not have an infinity."""
+    infinity = np.array(np.inf).astype(dtype)
+    return infinity if np.isinf(infinity) else np.array(jnp.finfo(dtype).max, dtype)
+
+
+def to_keys(x: jax.Array, absolute: bool) -> jax.Array:
+    bits, last = x.view(unsigned(x.dtype)), last_key(x.dtype)
+    low_bits = last >> 1
+    if jnp.issubdtype(x.dtype, jnp.floating):
+        keys = jnp.where((bits > low_bits) & (not absolute), ~bits, bits | ~low_bits)
+        return jnp.where(bits & low_bits > largest_number(x.dtype).view(bits.dtype), last, keys)
+    if jnp.issubdtype(x.dtype, jnp.unsignedinteger):
+        return bits
+    return jnp.minimum(bits, -bits) if absolute else bits ^ ~low_bits
+
+
+def bits_of_keys(keys: jax.Array, dtype: Any) -> jax.Array:
+    top_bit = ~(last_key(dtype) >> 1)
+    if jnp.issubdtype(dtype, jnp.floating):
+        return jnp.where(keys < top_bit, ~keys, keys ^ top_bit)
+    return keys ^ top_bit if jnp.issubdtype(dtype, jnp.signedinteger) else keys

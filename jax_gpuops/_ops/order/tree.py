@@ -1,0 +1,148 @@
+"""Quantiles of all the leaves of a pytree together."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jax_gpuops import _native
+from jax_gpuops._core import dispatch
+from jax_gpuops._core.arguments import as_choice, as_flag, unsigned, wide_float
+from jax_gpuops._core.call import Call
+from jax_gpuops._core.op import Arrays, Op
+from jax_gpuops._core.scalars import Floats, floats_operand, packed_floats
+from jax_gpuops._core.signature import Operand, Signature
+from jax_gpuops._ops import trees
+from jax_gpuops._ops.order import quantile_op
+from jax_gpuops._ops.order.distributed import Steps
+from jax_gpuops._ops.order.quantile import Fractions, as_fractions
+from jax_gpuops._ops.order.statistics import streaming_bytes
+from jax_gpuops._ops.order.ties import tie_totals
+from jax_gpuops._sharding.shard import Shard
+
+
+def _element_dtype(call: Call) -> Any:
+    """That in which the op gives elements of its leaves."""
+    return call.buffers("leaves")[0].dtype if call["widening"] == "none" else call["dtype"]
+
+
+def _workspace_bytes(call: Call) -> Any:
+    leaves = call.buffers("leaves")
+    data_bytes = call.slice_count * sum(math.prod(a.core) * a.dtype.itemsize for a in leaves)
+    return streaming_bytes(data_bytes) + trees.table_bytes(call)
+
+
+_SIGNATURE = Signature(
+    [*trees.LEAVES, quantile_op.Q, Operand("weights", optional=True)],
+    quantile_op.results_in(
+        "dtype",
+        lambda call: unsigned(_element_dtype(call)),
+        lambda call: wide_float(_element_dtype(call)),
+    ),
+    quantile_op.PARAMETERS | {"widening": _native.choices["widening"], "dtype": np.dtype},
+    workspace=_workspace_bytes,
+)
+_steps = Steps("tree_quantile", _SIGNATURE)
+
+
+def on_shards(shard: Shard, **arguments: Any) -> Arrays:
+    """The shard may be that of any op with these leaves."""
+    group, share = trees.own_share(shard)
+    leaves, rank = arguments["leaves"], len(shard.shape)
+    part_bytes = sum(math.prod(leaf.shape[rank:]) * leaf.dtype.itemsize for leaf in leaves)
+    effort = quantile_op.effort(arguments["q"].shape[-2], trees.compared_dtype(leaves).itemsize)
+    return _steps.run(group, arguments | share, effort, trees.elements(shard.call), part_bytes)
+
+
+def _jvp(
+    primals: Arrays, tangents: Arrays, *, with_neighbors: bool, **parameters: Any
+) -> tuple[Arrays, Arrays]:
+    results = tree_quantiles(**primals, with_neighbors=True, **parameters)
+    ties, dtype = quantile_op.neighbor_bits(results), results["weight"].dtype
+    sums, counts, rank = [], [], ties.ndim - 1
+    is_moving = any(tangent is not None for tangent in tangents["leaves"])
+    for leaf, tangent in zip(primals["leaves"] * is_moving, tangents["leaves"], strict=False):
+        core = tuple(range(rank, leaf.ndim))
+        totals = tie_totals(
+            leaf if parameters["widening"] == "none" else leaf.astype(dtype),
+            tangent,
+            jax.lax.expand_dims(ties, core),
+            dtype,
+            parameters["absolute"],
+            axes=tuple(axis - leaf.ndim for axis in core),
+        )
+        for own, listed in zip(totals, (sums, counts), strict=True):
+            listed += [] if own is None else [own.squeeze(core)]
+    added = (sum(own[1:], own[0]) if own else None for own in (sums, counts))
+    return results, quantile_op.tangents_of(results, *added, q_tangent=tangents["q"])
+
+
+tree_quantiles: Op = Op(
+    "tree_quantile",
+    _SIGNATURE,
+    # The devices must agree on when to stop, in the slices that are padding too.
+    lambda shard, q, **others: on_shards(shard, q=shard.without_padding(q, "q"), **others),
+)
+tree_quantiles.define_jvp(_jvp)
+
+
+@dispatch.jit(2, 3, 4, 5)
+def _tree_quantile(
+    leaves: list[jax.Array], q: Floats, has_q_axis: bool, method: str, absolute: bool, ignore_nan: bool
+) -> Any:
+    rows, widening = floats_operand(q, 0), trees.widening(leaves)
+    if not leaves:
+        return jnp.full(rows.shape[:has_q_axis], np.nan, np.float32)
+    dtype = wide_float(*(leaf.dtype for leaf in leaves))
+    if widening == "none":
+        dtype = quantile_op.value_dtype(leaves[0].dtype, method, absolute)
+    values = tree_quantiles(
+        leaves=leaves,
+        q=rows,
+        axes=(),
+        method=method,
+        ignore_nan=ignore_nan,
+        absolute=absolute,
+        q_divisor=1.0,
+        with_neighbors=False,
+        widening=widening,
+        dtype=dtype,
+    )["values"]
+    return values if has_q_axis else values.squeeze(0)
+
+
+def tree_quantile(
+    tree: Any,
+    q: Fractions,
+    *,
+    method: str = "linear",
+    absolute: bool = False,
+    ignore_nan: bool = False,
+) -> jax.Array:
+    """Returns `quantile` of all the elements of all the leaves, without concatenating them.
+
+    Args:
+      tree: a pytree of arrays, which may differ in dtype, shape and sharding. Bools, PRNG keys and
+        other leaves that are not numbers count as empty.
+      q: as for `quantile`.
+      method: as for `quantile`.
+      absolute: whether to take the quantiles of the magnitudes.
+      ignore_nan: whether to leave NaNs out. If not, any makes the result NaN.
+
+    Returns:
+      An array of q's shape. If the leaves differ in dtype it is float32, or float64 if any has 64
+      bits. A tree with no elements gives NaN.
+    """
+    leaves, fractions = list(filter(trees.has_elements, trees.as_leaves(tree))), as_fractions(q)
+    trees.shared_unit(tree, "a quantile compares their elements")
+    values: jax.Array = _tree_quantile(
+        leaves,
+        packed_floats(fractions),
+        fractions.ndim == 1,
+        as_choice("method", method, _native.choices["method"]),
+        as_flag("absolute", absolute),
+        as_flag("ignore_nan", ignore_nan),
+    )
+    return values

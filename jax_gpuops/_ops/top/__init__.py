@@ -1,0 +1,1 @@
+"""Choosing the k largest or smallest elements."""

@@ -1,0 +1,159 @@
+"""The values that top_k_mask and tree_top_k_mask give."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import oracles
+import samples
+from checks import assert_matches, temporary_bytes
+from jax_gpuops import top_k, top_k_mask, tree_top_k_mask
+
+any_dtype = st.sampled_from(samples.DTYPES + samples.FLOAT8)
+any_ranking = st.fixed_dictionaries({"largest": st.booleans(), "absolute": st.booleans()})
+
+
+def check(x, k, **options):
+    assert_matches(top_k_mask(x, k, **options), oracles.top_k_mask(x, k, **options))
+
+
+def check_tree(leaves, k, **options):
+    expected = oracles.tree_top_k_mask(leaves, k, **options)
+    assert_matches(tree_top_k_mask(leaves, k, **options), expected)
+
+
+@given(st.data(), any_dtype, samples.shapes(), any_ranking)
+def test_any_array(data, dtype, shape, ranking):
+    x, axis = data.draw(samples.arrays(dtype, shape)), data.draw(samples.axes(len(shape)))
+    k = np.random.default_rng(0).integers(-1, 9, np.zeros(shape).sum(axis).shape)
+    with jax.enable_x64(True):
+        check(x, jnp.asarray(k), axis=axis, **ranking)
+
+
+@pytest.mark.parametrize("length", [4, 17, 256, 513, 4099, 16384, 16385, 2**16 + 4, 2**18 - 1])
+def test_every_size_on_hard_data(length):
+    x = samples.distributed_columns(length)
+    for turn, share in enumerate([0, 0.001, 0.1, 0.55, 1]):
+        k = (share * length + np.arange(x.shape[1]) - 2).astype(np.int32)
+        check(x.T.copy(), k, axis=1, largest=turn != 1)
+        check(x, k, axis=0, largest=turn == 1)
+
+
+@pytest.mark.vectorized
+@pytest.mark.usefixtures("x64")
+@pytest.mark.parametrize("dtype", [*samples.ONE_PER_WIDTH, np.dtype(np.int64), samples.FLOAT8[0]], ids=str)
+def test_every_width_and_several_axes(dtype):
+    x = np.random.default_rng(0).choice(samples.any_bits(dtype, 500), (150, 3, 131))
+    check(x, 9000, axis=(0, 2), absolute=True)
+    check(x, 9000, largest=False)
+    check(x[:9], 99, axis=(0, 2))
+
+
+def test_exactly_k_among_thousands_of_ties_and_the_same_as_top_k():
+    x = samples.normal(2**21, jnp.bfloat16)
+    values, indices = top_k(x, 200_001)
+    assert (x == values[-1]).sum() > 2000
+    assert np.flatnonzero(top_k_mask(x, 200_001)).tolist() == sorted(indices.tolist())
+
+
+@pytest.mark.parametrize("length", [9, 20_000])
+def test_a_traced_k_is_clamped(length):
+    x, count = samples.normal(length), jax.jit(lambda x, k: top_k_mask(x, k).sum())
+    ks = np.int8(-3), 0, np.uint8(7), 2**31 - 1, np.uint32(2**32 - 1)
+    assert [count(x, k) for k in ks] == [0, 0, 7, length, length]
+    with jax.enable_x64(True):
+        assert [count(x, k) for k in (-(2**63), 2**32 + 1, np.uint64(2**64 - 1))] == [0, length, length]
+
+
+def test_the_shapes_that_k_may_have():
+    x, k = samples.normal((2, 5, 3)), np.array([1, 2, 4])
+    for given_k in k, [1, 2, 4], np.tile(k, (2, 1)), k[None, None]:
+        assert top_k_mask(x, given_k, axis=1).sum(1).tolist() == [[1, 2, 4]] * 2
+    assert top_k_mask(x > 0, 2, axis=1).sum() == 12
+
+
+def test_a_new_k_compiles_nothing(caplog):
+    x = jnp.arange(7.0)
+    top_k_mask(x, 2), tree_top_k_mask([x], 2)
+    with jax.log_compiles():
+        masks = top_k_mask(x, 3), tree_top_k_mask([x], 4)
+    assert "Compiling" not in caplog.text
+    assert_matches(masks, (np.arange(7) > 3, np.arange(7) > 2))
+
+
+@pytest.mark.parametrize("axis", [None, 0, 1])
+def test_temporaries_are_small(axis):
+    x = jax.ShapeDtypeStruct((2**15, 2**12), jnp.bfloat16)
+    assert temporary_bytes(lambda x: top_k_mask(x, 99, axis=axis), x) < 0.05 * 2 * x.size
+    assert temporary_bytes(lambda *own: tree_top_k_mask(own, 99), x, x) < 0.05 * 4 * x.size
+
+
+@pytest.mark.parametrize(
+    ("k", "error", "message"),
+    [
+        (7, ValueError, "k must lie between 0 and 6, the length of"),
+        (-1, ValueError, "k must lie between 0 and 6"),
+        (0.5, TypeError, "k must be an integer"),
+        (True, TypeError, "k must be an integer"),
+        (np.ones(2), TypeError, "k must have an integer dtype"),
+        (np.ones(2, int), ValueError, r"k must be a scalar.* has shape \(2,\)"),
+    ],
+)
+def test_errors(k, error, message):
+    for mask in top_k_mask, tree_top_k_mask:
+        with pytest.raises(error, match=message):
+            mask(np.ones((2, 3)), k)
+
+
+@given(st.data(), st.lists(any_dtype, min_size=1, max_size=3), any_ranking)
+def test_any_leaves(data, dtypes, ranking):
+    leaves = [data.draw(samples.arrays(dtype, samples.shapes())) for dtype in 2 * dtypes[1:] + dtypes]
+    with jax.enable_x64(True):
+        check_tree(leaves, data.draw(st.integers(0, sum(leaf.size for leaf in leaves))), **ranking)
+
+
+@pytest.mark.parametrize("other", [np.float32, jnp.bfloat16, np.int32])
+def test_ties_go_to_the_earlier_leaf(other):
+    sizes = 40_001, 1, 0, 2**18, 513, 16_384
+    leaves = [
+        samples.normal(size, seed=i, scale=2).round().astype(other if i % 2 else np.float32)
+        for i, size in enumerate(sizes)
+    ]
+    for k in 0, 1, 30_000, 170_000, sum(sizes):
+        check_tree(leaves, k, absolute=True)
+
+
+def test_int32_beside_float32_is_exact_with_x64_off():
+    masks = tree_top_k_mask([np.float32([2**24]), np.int32([2**24 + 1]), np.float32([2**24])], 2)
+    assert [bool(mask[0]) for mask in masks] == [True, True, False]
+
+
+def test_the_masks_have_the_structure_of_any_training_state():
+    state = {"key": jax.random.split(jax.random.key(0)), "name": "adam", "on": np.ones(3, bool)}
+    masks = tree_top_k_mask(state | {"w": (jnp.arange(3.0), None, np.ones((0, 2)))}, 2)
+    assert jax.tree.map(lambda mask: mask.tolist(), masks) == {
+        "key": [False] * 2,
+        "name": False,
+        "on": [False] * 3,
+        "w": ([False, True, True], None, []),
+    }
+    assert tree_top_k_mask({}, 0) == {}
+
+
+def test_hundreds_of_leaves_under_vmap():
+    leaves = [samples.normal((2, i % 5), seed=i).round() for i in range(300)]
+    actual = jax.vmap(tree_top_k_mask, ([0] * 299 + [None], 0))(leaves, np.array([77, 300]))
+    for row, k in enumerate([77, 300]):
+        expected = oracles.tree_top_k_mask([*(leaf[row] for leaf in leaves[:-1]), leaves[-1]], k)
+        assert all((a[row] == b).all() for a, b in zip(jax.device_get(actual), expected, strict=True))
+
+
+@pytest.mark.large
+def test_more_than_2_to_the_32_elements_with_x64_off():
+    x = jnp.zeros((3, 2**29), np.int8)
+    masks = tree_top_k_mask([x, x, x, np.int8(1)], 2**32 + 6)
+    assert [bool(mask.all()) for mask in masks] == [True, True, False, True]
+    assert masks[2].sum(1).tolist() == [2**29, 2**29, 5]

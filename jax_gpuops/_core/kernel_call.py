@@ -1,5 +1,6 @@
 """Lowers a call to its FFI handler. ffi/runtime/call.h reads what this writes."""
 
+import contextlib
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -37,7 +38,10 @@ def lower(ctx: mlir.LoweringRuleContext, name: str, call: Call, operands: Sequen
 def lower_program(
     ctx: mlir.LoweringRuleContext, program: Callable[..., Any], operands: Sequence[Any]
 ) -> Any:
-    """Lowers a JAX function in a kernel's place. It sees this device's arrays, no mesh, and x64 on."""
+    """Lowers a JAX function in a kernel's place. It sees this device's arrays, and no mesh.
+
+    It has x64 on, unless the module has symbolic sizes, whose width is fixed.
+    """
 
     def unsharded(types: Sequence[Any]) -> list[ShapedArray]:
         return [ShapedArray(each.shape, each.dtype) for each in types]
@@ -46,7 +50,8 @@ def lower_program(
         avals_in=unsharded(ctx.avals_in), avals_out=unsharded(ctx.avals_out), primitive=None
     )
     no_mesh = jax.sharding.AbstractMesh((), ())
-    with jax.sharding.use_abstract_mesh(no_mesh), jax.disable_jit(False), jax.enable_x64(True):
+    wide = contextlib.nullcontext() if ctx.dim_var_values else jax.enable_x64(True)
+    with jax.sharding.use_abstract_mesh(no_mesh), jax.disable_jit(False), wide:
         return mlir.lower_fun(program, multiple_results=True)(plain, *operands)
 
 

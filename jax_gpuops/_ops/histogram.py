@@ -20,7 +20,6 @@ from jax_gpuops._core.arguments import (
     as_integer,
     index_dtype,
     known_integer,
-    unsigned,
     wide_float,
 )
 from jax_gpuops._core.call import Call
@@ -29,8 +28,7 @@ from jax_gpuops._core.op import Arrays, Op
 from jax_gpuops._core.scalars import as_floats, floats_operand, packed_floats
 from jax_gpuops._core.signature import Operand, Result, Signature
 from jax_gpuops._core.units import in_unit, unit_of
-from jax_gpuops._ops.order.keys import bits_of_keys, last_key, to_keys
-from jax_gpuops._ops.order.statistics import DATA, as_data, both, with_rank
+from jax_gpuops._ops.order.statistics import DATA, as_data, with_rank
 from jax_gpuops._sharding.shard import Shard
 
 _MOST_BINS = _native.constants["most_bins"]
@@ -78,6 +76,22 @@ _histogram: Op = Op(
 _histogram.define_constant()
 
 
+def _greatest_of_shards(shard: Shard, **arguments: Any) -> Arrays:
+    return {"extremes": shard.gather(_extremes(**arguments | shard.padding)["extremes"]).max(0)}
+
+
+_extremes: Op = Op(
+    "histogram_extremes",
+    Signature(
+        DATA,
+        [Result("extremes", lambda call: f"u{max(call['T'].itemsize, 4)}", (2,), reduced=True)],
+        {"axes": tuple, "absolute": bool},
+        skips_padding=True,
+    ),
+    _greatest_of_shards,
+)
+
+
 def _edge_dtype(a: Array) -> np.dtype[Any]:
     if jnp.issubdtype(a.dtype, jnp.floating):
         return wide_float(a.dtype)
@@ -98,23 +112,11 @@ def _counted(name: str, x: jax.Array, bins: Any, absolute: bool = False, **opera
     return jax.tree.map(lambda result: result.squeeze(tuple(range(x.ndim))), results)
 
 
-def _extremes(a: jax.Array, where: Any, absolute: bool) -> jax.Array:
-    """The least and the greatest finite element. With none, the first is not the lesser."""
-    keys, last, dtype = to_keys(a, absolute), last_key(a.dtype), a.dtype
-    if jnp.issubdtype(dtype, jnp.floating):
-        largest = np.array(jnp.finfo(dtype).max, dtype).view(keys.dtype) | ~(last >> 1)
-        where = both(where, (keys >= ~largest) & (keys <= largest))
-    elif absolute:
-        dtype = unsigned(dtype)
-    ends = keys.min(where=where, initial=last), keys.max(where=where, initial=~last)
-    return bits_of_keys(jnp.stack(ends), dtype).view(dtype)
-
-
 @dispatch.jit(3, 4)
 def _in_even_bins(a: jax.Array, where: Any, ends: Any, bins: Any, absolute: bool) -> Any:
     where = with_rank(where, a.ndim)
     if ends is None:
-        spacing = {"extremes": with_rank(_extremes(a, where, absolute), a.ndim + 1)}
+        spacing = _extremes(x=a, where=where, axes=as_axes(None, a.ndim), absolute=absolute)
     else:
         spacing = {"range": floats_operand(ends, a.ndim)}
     results = _counted("a", a, bins, absolute, where=where, **spacing)

@@ -27,6 +27,8 @@ LEAVES = (
 
 def _is_numeric(leaf: Any) -> bool:
     """Numbers that the kernels do not take are numeric too, so that they raise."""
+    if isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.extended):
+        return False
     if isinstance(dtype := getattr(leaf, "dtype", None), np.dtype):
         # NumPy's kind for the floats and integers of ml_dtypes is "V".
         return dtype.kind not in "bSUMm" and dtype != jax.dtypes.float0

@@ -219,7 +219,7 @@ CASES = [
         "histogram",
         lambda op, x, flags: op(x, 8, where=flags > -1),
         spans=("rc", "c"),
-        exchanged=8,
+        exchanged=max(8, 2 * DEVICES),
         stops_gradients=True,
     ),
     of_both("bincount", lambda op, x: op((3 * x).astype(np.int16), length=5), exchanged=5),

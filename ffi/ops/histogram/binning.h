@@ -19,14 +19,17 @@ struct Guess {
 
   Real first;
   Real scale;
-  Real bins;
+  // The edges that it may give. NaN gets the last.
+  Real lowest;
+  Real highest;
 
   GPUOPS_HOST_DEVICE int operator()(Real value) const {
     const Real place = (value - first) * scale;
+    const Real capped = place < highest ? place : highest;
     // Adding this rounds to an integer, which then lies in the low bits.
     constexpr Real kRounding = sizeof(Real) == 8 ? 0x1p52 : 0x1p23;
-    const Real within = place > 0 ? place < bins ? place : bins : 0;
-    return static_cast<int>(std::bit_cast<Key>(within + kRounding) - std::bit_cast<Key>(kRounding));
+    const Real rounded = (capped > lowest ? capped : lowest) + kRounding;
+    return static_cast<int>(std::bit_cast<Key>(rounded) - std::bit_cast<Key>(lowest + kRounding));
   }
 
   // Calls `body(value)`, where `value(key)` is a Real. A loop in `body` branches only once.
@@ -34,10 +37,14 @@ struct Guess {
   GPUOPS_KERNEL static void with_values(DType type, Body body) {
     with_width(type, [&]<class Bits>(Bits) {
       if constexpr ((sizeof(Bits) == 8) == (sizeof(Key) == 8)) {
-        // Each branch tells the compiler whether it is a float.
-        const Kind integer = type.kind == Kind::kSigned ? Kind::kSigned : Kind::kUnsigned;
-        type.is_float() ? body(Values<Bits>{Format<Bits>({Kind::kFloat, type.bytes, type.mantissa_bits})})
-                        : body(Values<Bits>{Format<Bits>({integer, type.bytes})});
+        // Each branch tells the compiler what it can about the dtype.
+        const auto as = [&](Kind kind, uint8_t mantissa_bits) {
+          body(Values<Bits>{Format<Bits>({kind, sizeof(Bits), mantissa_bits})});
+        };
+        if (!type.is_float()) return as(type.kind == Kind::kSigned ? Kind::kSigned : Kind::kUnsigned, 0);
+        if (sizeof(Bits) != 2) return as(Kind::kFloat, type.mantissa_bits);
+        type.mantissa_bits == kBFloat16.mantissa_bits ? as(Kind::kFloat, kBFloat16.mantissa_bits)
+                                                      : as(Kind::kFloat, kFloat16.mantissa_bits);
       }
     });
   }
@@ -56,38 +63,45 @@ struct Guess {
   };
 };
 
-// The bins of one slice. A table `starts` has the first key of each, and then one more entry.
+// Some consecutive bins of one slice. A table `starts` has the first key of each, and the first key
+// after them. An element's *slot* is its bin plus 1. The slots at both ends take what is in none.
 template <class Key>
 struct Binning {
   enum class Way : int { kByGuess, kBySearch, kByOffset };
 
-  Interval<Key> counted;
-  // Later bins can hold no element of this dtype.
-  int last_bin;
   Way way;
+  int bins;
+  // No key lies in a later one. A table cannot say so if a bin would start after the last key.
+  int last_slot;
+  Key first_key;  // For kByOffset, which has no table.
   Guess<Key> guess;
 
-  GPUOPS_HOST_DEVICE bool counts(Key key) const { return (key >= counted.low) & (key <= counted.high); }
+  // Its table is the same part of this one's.
+  GPUOPS_HOST_DEVICE Binning part(int first, int count) const {
+    using Real = typename Guess<Key>::Real;
+    return {way, count, std::min(std::max(last_slot - first, 0), count + 1), first_key + first,
+            {guess.first, guess.scale, static_cast<Real>(first), static_cast<Real>(first + count)}};
+  }
 
-  // Gives each key that counts its bin, and the others anything.
   template <int kCount>
-  GPUOPS_KERNEL void find(DType type, const Key* starts, const Key (&keys)[kCount], int (&bins)[kCount]) const {
+  GPUOPS_KERNEL void find(DType type, const Key* starts, const Key (&keys)[kCount], int (&slots)[kCount]) const {
     const auto each = [](auto body) {
       GPUOPS_UNROLLED
       for (int i = 0; i < kCount; ++i) body(i);
     };
     if (way == Way::kByOffset) {
-      each([&](int i) { bins[i] = static_cast<int>(keys[i] - counted.low); });
-    } else if (way == Way::kByGuess) {
-      Guess<Key>::with_values(type, [&](auto value) { each([&](int i) { bins[i] = guess(value(keys[i])); }); });
-      each([&](int i) { bins[i] = std::min(bins[i] - (keys[i] < starts[bins[i]]), last_bin); });
+      return each([&](int i) { slots[i] = static_cast<int>(std::min<Key>(keys[i] - first_key, bins)) + 1; });
+    }
+    if (way == Way::kByGuess) {
+      Guess<Key>::with_values(type, [&](auto value) { each([&](int i) { slots[i] = guess(value(keys[i])); }); });
     } else {
-      each([&](int i) { bins[i] = 0; });
+      each([&](int i) { slots[i] = 0; });
       GPUOPS_ROLLED
-      for (int count = last_bin + 1; count > 1; count -= count / 2) {
-        each([&, half = count / 2](int i) { bins[i] += starts[bins[i] + half] <= keys[i] ? half : 0; });
+      for (int count = bins + 1; count > 1; count -= count / 2) {
+        each([&, half = count / 2](int i) { slots[i] += starts[slots[i] + half] <= keys[i] ? half : 0; });
       }
     }
+    each([&](int i) { slots[i] = std::min(slots[i] + (starts[slots[i]] <= keys[i]), last_slot); });
   }
 };
 

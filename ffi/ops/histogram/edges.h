@@ -16,8 +16,8 @@ namespace gpuops {
 // data's `extremes`.
 class Edges {
  public:
-  Edges(const Call& call, int64_t bins)
-      : bins_(bins), given_(call, "given_edges"), extremes_(call, "extremes") {
+  Edges(const Call& call, const KeyCodec& codec, int64_t bins)
+      : codec_(codec), bins_(bins), given_(call, "given_edges"), extremes_(call, "extremes") {
     if (given_.exists) {
       require(call.operand("given_edges").core_size() == bins + 1, "each bin needs two edges");
       return;
@@ -47,6 +47,12 @@ class Edges {
     return made_.type.bytes == 4 ? static_cast<float>(value) : value;
   }
 
+  // Of what the op Extremes gives.
+  GPUOPS_HOST_DEVICE Number extreme(int64_t slice, int i) const {
+    const uint64_t word = Number::at(extremes_.data, extremes_.type, extremes_.start.offset(slice) + i).bits;
+    return {codec_.type(), codec_.bits(i == 0 ? ~word : word)};
+  }
+
   // Integers may need more digits than an edge has, and must not end up outside.
   GPUOPS_HOST_DEVICE double rounded_outward(Number extreme, bool up) const {
     const double edge = rounded(extreme.to_double());
@@ -71,16 +77,14 @@ class Edges {
     double ends[2];
     GPUOPS_UNROLLED
     for (int i = 0; i < 2; ++i) {
-      const SlicedOperand& own = self.extremes_;
-      ends[i] = own.exists ? self.rounded_outward(Number::at(own.data, own.type, own.start.offset(slice) + i), i == 1)
-                           : self.range_.at(slice, i);
+      ends[i] = self.extremes_.exists ? self.rounded_outward(self.extreme(slice, i), i == 1) : self.range_.at(slice, i);
     }
     auto [first, last] = ends;
     // The extremes of no elements are in the wrong order.
     if (self.extremes_.exists && !(first <= last)) first = 0, last = 1;
     if (!(first <= last) || !is_finite(self.rounded(first)) || !is_finite(self.rounded(last))) return kNaN;
     // NumPy computes in the dtype of the range.
-    const bool is_float32 = self.extremes_.exists && self.extremes_.is_float32();
+    const bool is_float32 = self.extremes_.exists && self.codec_.is_float32();
     if (first == last) first -= 0.5, last += 0.5;
     if (index == 0 || index == self.bins_) return self.rounded(index == 0 ? first : last);
     double edge = is_float32 ? self.linspace<float>(static_cast<float>(first), static_cast<float>(last), index) : kNaN;
@@ -90,6 +94,7 @@ class Edges {
     return self.rounded(std::min(edge, last));
   }
 
+  KeyCodec codec_;
   int64_t bins_;
   SlicedOperand given_;
   SlicedOperand extremes_;

@@ -4,6 +4,7 @@
 
 #include "ops/histogram/binning.h"
 #include "ops/histogram/edges.h"
+#include "ops/histogram/extremes.h"
 #include "ops/order/ranks.h"
 #include "ops/order/slices.h"
 #include "runtime/backends.h"
@@ -24,21 +25,22 @@ struct BinMaker {
     using Real = typename Guess<Key>::Real;
     using Way = typename Binning<Key>::Way;
     if (!edges.exist()) {
-      const Number zero{{Kind::kUnsigned, 8}, 0};
-      const KeyRange keys = keys_between(type, zero, {zero.type, static_cast<uint64_t>(bins - 1)});
-      return {{static_cast<Key>(keys.low), static_cast<Key>(keys.high)}, bins - 1, Way::kByOffset, {}};
+      const Key zero = type.kind == Kind::kSigned ? Key{1} << (8 * type.bytes - 1) : 0;
+      return {Way::kByOffset, bins, bins + 1, zero, {}};
     }
     const Number first = edges.at(slice, 0);
     const Number last = edges.at(slice, bins);
-    const bool is_valid = first.to_double() <= last.to_double();
-    const KeyRange keys = is_valid ? keys_between(type, first, last) : KeyRange::empty();
-    const auto has_keys = [&](int bin) { return !is_empty(keys_between(type, edges.at(slice, bin), last)); };
-    const int filled = has_keys(bins - 1) ? bins : partition_point(bins, has_keys);
-    const double scale = bins / (last.to_double() - first.to_double());
-    return {{static_cast<Key>(keys.low), static_cast<Key>(keys.high)},
-            std::max(filled - 1, 0),
-            bins <= kMostGuessed ? Way::kByGuess : Way::kBySearch,
-            {static_cast<Real>(first.to_double()), static_cast<Real>(scale), static_cast<Real>(bins)}};
+    const KeyRange counted = keys_between(type, first, last);
+    int last_slot = bins + 1;
+    if (is_empty(counted) || !(first.to_double() <= last.to_double())) {
+      last_slot = 0;
+    } else if (counted.high == ~Key{0}) {
+      last_slot = partition_point(bins, [&](int bin) { return !is_empty(keys_between(type, edges.at(slice, bin), last)); });
+    }
+    const auto scale = static_cast<Real>(bins / (last.to_double() - first.to_double()));
+    // An infinite element times 0 would be NaN.
+    return {bins <= kMostGuessed && scale > 0 ? Way::kByGuess : Way::kBySearch, bins, last_slot, 0,
+            {static_cast<Real>(first.to_double()), scale, 0, static_cast<Real>(bins)}};
   }
 
   // Writes one edge and its key, and returns whether the guess is right for it.
@@ -46,8 +48,14 @@ struct BinMaker {
   GPUOPS_KERNEL bool add_edge(int64_t slice, int index, const Guess<Key>& guess, Key* starts) const {
     const Number edge = edges.at(slice, index);
     edges.answer(slice, index, edge);
-    const KeyRange keys = keys_between(type, edge, edges.at(slice, bins));
-    starts[index] = is_empty(keys) ? ~Key{0} : static_cast<Key>(keys.low);
+    const Number last = edges.at(slice, bins);
+    const KeyRange from_edge = keys_between(type, edge, last);
+    if (index < bins && !is_empty(from_edge)) {
+      starts[index] = static_cast<Key>(from_edge.low);
+    } else {
+      const auto high = static_cast<Key>(keys_between(type, edges.at(slice, 0), last).high);
+      starts[index] = high + (high != ~Key{0});
+    }
     return guess(static_cast<typename Guess<Key>::Real>(edge.to_double())) == index;
   }
 
@@ -74,8 +82,8 @@ struct Histogram {
   Workspace workspace;
 
   explicit Histogram(const Call& call)
-      : slices(call, KeyCodec(call.operand("x").type, call.parameters().flag("absolute")), false, true),
-        maker{slices.codec.type(), bins_of(call), Edges(call, bins_of(call))},
+      : slices(counted_slices(call)),
+        maker{slices.codec.type(), bins_of(call), Edges(call, slices.codec, bins_of(call))},
         counts(call.result("counts"), slices.length),
         workspace(call) {
     require(call.result("counts").size() == slices.count * maker.bins, "each bin needs a count");

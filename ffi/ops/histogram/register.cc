@@ -6,6 +6,7 @@ namespace {
 
 void add_to(Registry& registry) {
   registry.add_op<Histogram>("histogram");
+  registry.add_op<Extremes>("histogram_extremes");
   registry.constants["most_bins"] = Histogram::kMostBins;
   registry.constants["binning_bytes"] = Histogram::kBinningBytes;
 }

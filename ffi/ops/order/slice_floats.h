@@ -12,7 +12,7 @@
 
 namespace gpuops {
 
-// Numbers for each slice, such as q, sigma or k. Host values arrive as the halves of float64s.
+// Numbers for each slice, such as q, sigma or k. Host values arrive as two halves of 32 bits.
 class SliceFloats {
  public:
   SliceFloats() : indexer_({}, {}) {}
@@ -33,14 +33,12 @@ class SliceFloats {
     return std::bit_cast<double>(halves[0] | uint64_t{halves[1]} << 32);
   }
 
-  // For whole numbers, which are unsigned integers if they are traced.
+  // For k, which is an unsigned integer or the halves of one.
   GPUOPS_HOST_DEVICE int64_t count_at(int64_t slice, int64_t index, int64_t most) const {
     const int64_t offset = indexer_.offset(slice) + (is_traced() ? index : 2 * index);
     const uint32_t* words = static_cast<const uint32_t*>(data_) + offset * (type_.bytes / 4);
-    uint64_t count = words[0];
-    if (type_.bytes == 8 || !is_traced()) count |= uint64_t{words[1]} << 32;
-    if (!is_traced()) count = static_cast<uint64_t>(std::bit_cast<double>(count));
-    return static_cast<int64_t>(std::min<uint64_t>(count, most));
+    const uint64_t high = type_.bytes == 8 || !is_traced() ? words[1] : 0;
+    return static_cast<int64_t>(std::min<uint64_t>(high << 32 | words[0], most));
   }
 
  private:
@@ -48,7 +46,7 @@ class SliceFloats {
       : data_(buffer.data), type_(buffer.type), indexer_(kept, buffer.strides) {
     require(type_.bytes >= 4 && buffer.core.size() == 2 &&
                 (buffer.core[1] == 1 || (buffer.core[1] == 2 && type_.bytes == 4)),
-            "q, sigma and k must have 32 or 64 bits, or be the halves of float64s");
+            "q, sigma and k must have 32 or 64 bits, or come as two halves");
     is_traced_ = buffer.core[1] == 1;
     count_ = buffer.core[0];
   }

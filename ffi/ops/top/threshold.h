@@ -67,11 +67,9 @@ class ChunkedOp {
   }
 
   // An operand or result with so many integers for each slice.
-  template <class Integer>
-  Integer* integers(const Buffer& buffer, int64_t per_slice) const {
-    require(buffer.size() == chunks_.slices * per_slice && buffer.type.bytes == sizeof(Integer),
-            "the counts do not fit the chunks");
-    return static_cast<Integer*>(buffer.data);
+  IndexArray integers(const Buffer& buffer, int64_t per_slice) const {
+    require(buffer.size() == chunks_.slices * per_slice, "the counts do not fit the chunks");
+    return {buffer, 0};
   }
 
   const Chunks& on_host() const { return chunks_; }
@@ -88,13 +86,14 @@ struct Tally : ChunkedOp {
   struct Items {
     int64_t per_slice;
     // If there are any, each item is a chunk up to such a position, rather than a whole one.
-    const int64_t* ends = nullptr;
-    int32_t* counts = nullptr;
+    IndexArray ends = {};
+    IndexArray counts = {};
 
     GPUOPS_HOST_DEVICE RowPart at(const Chunks& chunks, int64_t slice, int64_t item) const {
-      const int64_t end = ends == nullptr ? 0 : ends[slice * per_slice + item];
-      const int64_t chunk = ends == nullptr ? item : end / Chunks::kLength;
-      const int64_t length = ends == nullptr ? Chunks::kLength : end % Chunks::kLength;
+      const bool is_whole = ends.data == nullptr;
+      const int64_t end = is_whole ? 0 : ends.load(slice * per_slice + item);
+      const int64_t chunk = is_whole ? item : end / Chunks::kLength;
+      const int64_t length = is_whole ? Chunks::kLength : end % Chunks::kLength;
       RowPart part = chunks.at(slice, chunk);
       part.row.length = std::min(part.row.length, part.first + length);
       return part;
@@ -105,9 +104,9 @@ struct Tally : ChunkedOp {
 
   explicit Tally(const Call& call) : ChunkedOp(call), items{on_host().per_slice} {
     for (const Buffer& ends : call.operands("ends")) {
-      items = {ends.core_size(), integers<const int64_t>(ends, ends.core_size())};
+      items = {ends.core_size(), integers(ends, ends.core_size())};
     }
-    items.counts = integers<int32_t>(call.result("counts"), 2 * items.per_slice);
+    items.counts = integers(call.result("counts"), 2 * items.per_slice);
   }
 
   void run(const ThreadPool& pool) const;
@@ -117,19 +116,21 @@ struct Tally : ChunkedOp {
 // Adds each chunk's quota of ties to a Tally's mask, or lists all that is chosen by index.
 struct Take : ChunkedOp {
   struct Plan {
-    const int64_t* quotas;
+    IndexArray quotas;
     // For a list: where each chunk's part of it starts, and where the last one ends.
-    const int64_t* offsets = nullptr;
+    IndexArray offsets = {};
     int64_t k = 0;
     void* keys = nullptr;  // They sort the best first.
     IndexArray indices = {};
+
+    GPUOPS_HOST_DEVICE bool lists() const { return offsets.data != nullptr; }
 
     // Of a chunk's part of the list. If there is none, it counts only the ties.
     GPUOPS_HOST_DEVICE Interval<int64_t> places(const Chunks& chunks, int64_t slice,
                                                 int64_t chunk) const {
       const int64_t item = slice * chunks.per_slice + chunk;
-      if (offsets == nullptr) return {0, quotas[item]};
-      return {offsets[item + slice], offsets[item + slice + 1]};
+      if (!lists()) return {0, quotas.load(item)};
+      return {offsets.load(item + slice), offsets.load(item + slice + 1)};
     }
 
     template <class Key>
@@ -145,11 +146,14 @@ struct Take : ChunkedOp {
   Plan plan;
 
   explicit Take(const Call& call)
-      : ChunkedOp(call), plan{integers<const int64_t>(call.operand("quotas"), on_host().per_slice)} {
+      : ChunkedOp(call), plan{integers(call.operand("quotas"), on_host().per_slice)} {
     require(call.results("masks").empty() != call.operands("offsets").empty(),
             "there must be either masks or a list");
+    const int64_t elements = on_host().per_slice * Chunks::kLength;
+    require(plan.quotas.wide || elements <= INT32_MAX,
+            "int32 cannot count this many elements; turn on jax_enable_x64");
     for (const Buffer& offsets : call.operands("offsets")) {
-      plan.offsets = integers<const int64_t>(offsets, on_host().per_slice + 1);
+      plan.offsets = integers(offsets, on_host().per_slice + 1);
       plan.k = call.result("keys").core_size();
       plan.keys = call.result("keys").data;
       plan.indices = IndexArray(call.result("indices"), on_host().rows.length - 1);

@@ -34,6 +34,21 @@ __device__ T warp_sum(T value) {
   return value;
 }
 
+// Over each `width` neighbouring lanes, which all get it. The whole warp must call this.
+template <class Key>
+__device__ Key max_of_lanes(Key value, int width) {
+#if __CUDA_ARCH__ >= 800
+  if constexpr (sizeof(Key) == 4) {
+    if (width == kWarp) return __reduce_max_sync(kWholeWarp, value);
+  }
+#endif
+#pragma unroll 1
+  for (int distance = width / 2; distance > 0; distance /= 2) {
+    value = max(value, __shfl_xor_sync(kWholeWarp, value, distance));
+  }
+  return value;
+}
+
 struct LaunchShape {
   int64_t blocks;
   int threads;

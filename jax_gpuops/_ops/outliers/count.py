@@ -38,7 +38,8 @@ def counting_op(
 
     def counted(shard: Shard | None, *, dtype: Any, **arguments: Any) -> Arrays:
         group, share = own_share(shard) if shard else (None, {})
-        counts = op(**arguments | share, dtype=dtype if dtype in _NATIVE else np.int64)["counts"]
+        native = dtype if dtype in _NATIVE else jax.dtypes.canonicalize_dtype(np.int64)
+        counts = op(**arguments | share, dtype=native)["counts"]
         return {"counts": (group.sum(counts) if group else counts).astype(dtype)}
 
     op = Op(name, signature, counted)

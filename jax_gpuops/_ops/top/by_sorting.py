@@ -43,7 +43,7 @@ def top_k(x: jax.Array, *, k: Any, axes: Any, largest: bool, absolute: bool, ind
         keys = _all_keys(x, axes, largest, absolute)
         indices = jax.lax.broadcasted_iota(index_dtype, keys.shape, x.ndim)
     else:
-        q = jnp.full((1,) * (x.ndim + 2), k, np.uint64)
+        q = jnp.full((1,) * (x.ndim + 2), k, jax.dtypes.canonicalize_dtype(np.uint64))
         kth = quantiles(x=x, q=q, axes=axes, **kth_options(largest, absolute))["values"]
         ranking = {"axes": axes, "largest": largest, "absolute": absolute, "widening": "none"}
         tally = Tally(False, leaves=[x], threshold=kth.squeeze(-1), **ranking)

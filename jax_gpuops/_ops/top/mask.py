@@ -20,7 +20,7 @@ from jax_gpuops._core.arguments import (
     as_integer,
 )
 from jax_gpuops._core.op import Arrays, Op
-from jax_gpuops._core.scalars import HostWords, floats_operand, packed_floats
+from jax_gpuops._core.scalars import HostWords, floats_operand
 from jax_gpuops._core.signature import Operand, Result, Signature
 from jax_gpuops._ops.order.quantile_op import kth_options, quantiles
 from jax_gpuops._ops.order.statistics import Axis, with_rank
@@ -60,8 +60,7 @@ def as_k(value: Any, length: Any, owner: str) -> HostWords | Array:
         return as_array("k", np.asarray(value) if isinstance(value, list | tuple) else value, INTEGER_DTYPES)
     k = as_integer("k", value)
     check_k(k, length, owner)
-    words: Any = packed_floats(np.array(k, np.float64))
-    return words  # type: ignore[no-any-return]
+    return HostWords(np.array([[k]], np.uint64).view(np.uint32))
 
 
 def k_operand(k: Any, rank: int) -> jax.Array:

@@ -37,7 +37,7 @@ def _items(call: Call) -> Any:
 _tally = Op(
     "top_k_tally",
     Signature(
-        [*_OPERANDS, Operand("ends", np.int64, ("probes",), optional=True)],
+        [*_OPERANDS, Operand("ends", None, ("probes",), optional=True)],
         [
             Result("counts", np.int32, (_items, 2), reduced=True),
             Result("masks", bool, like="leaves", when="with_masks"),
@@ -51,8 +51,8 @@ _take = Op(
     Signature(
         [
             *_OPERANDS,
-            Operand("quotas", np.int64, ("chunks",)),
-            Operand("offsets", np.int64, ("boundaries",), optional=True),
+            Operand("quotas", None, ("chunks",)),
+            Operand("offsets", None, ("boundaries",), optional=True),
             Operand("last_masks", bool, core=..., optional=True, variadic=True),
         ],
         [
@@ -67,10 +67,13 @@ _take = Op(
 
 
 def as_count(k: jax.Array) -> jax.Array:
-    """From the operand that the kernels read to an int64, with one core dimension."""
-    if k.shape[-1] == 2:
-        return jax.lax.bitcast_convert_type(k, np.float64).astype(np.int64)
-    return jnp.minimum(k.astype(np.uint64), 2**62).astype(np.int64).squeeze(-1)
+    """From the operand that the kernels read to JAX's default integer, with one core dimension."""
+    low, *high = jnp.unstack(k, axis=-1)
+    most = np.iinfo(jax.dtypes.canonicalize_dtype(np.int64)).max
+    count = jnp.minimum(low, low.dtype.type(min(most, np.iinfo(low.dtype).max))).astype(int)
+    if not high:
+        return count
+    return count + (high[0].astype(int) << 32) if most > 2**32 else jnp.where(high[0], most, count)
 
 
 class Tally:
@@ -80,7 +83,7 @@ class Tally:
         self._arguments = arguments
         results = _tally(**arguments, with_masks=with_masks)
         self._masks = results["masks"]
-        self._above, self._ties = jnp.unstack(results["counts"].astype(np.int64), axis=-1)
+        self._above, self._ties = jnp.unstack(results["counts"].astype(int), axis=-1)
         #: Of each kind, the number before each chunk, and then the total.
         self.above_before, self.ties_before = map(_running_sum, (self._above, self._ties))
 

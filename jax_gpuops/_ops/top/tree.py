@@ -23,10 +23,11 @@ from jax_gpuops._sharding.shard import Shard
 
 
 def _marked(shard: Shard | None, *, leaves: Any, k: Any, largest: bool, absolute: bool) -> Arrays:
-    """The threshold may be a float64, so it never leaves this program, which has x64 on."""
     data = {"leaves": leaves, "axes": (), "widening": trees.widening(leaves)}
     options = kth_options(largest, absolute)
-    options["dtype"] = value_dtype(trees.compared_dtype(leaves), options["method"], absolute)
+    dtype = value_dtype(trees.compared_dtype(leaves), options["method"], absolute)
+    # Only the kernels read the threshold. A complex64 can carry its 64 bits with x64 off.
+    options["dtype"] = np.complex64 if dtype.itemsize == 8 else dtype
     if shard:
         # The devices must agree on when to stop, in the slices that are padding too.
         k = shard.without_padding(k, "k")

@@ -36,6 +36,7 @@ def test_the_ends():
     odd = np.float32([np.nan, -np.inf, 1, 3, np.inf])
     assert [own.tolist() for own in histogram(odd, 2)] == [[1, 1], [1, 2, 3]]
     assert histogram(odd, [-np.inf, 2, np.inf])[0].tolist() == [2, 2]
+    assert histogram(odd, [0, np.inf])[0].tolist() == [3]
 
 
 def test_counts_do_not_stop_at_2_to_the_24():
@@ -74,7 +75,7 @@ def test_every_finite_element_lies_in_the_default_range(dtype):
             assert check(part, 100, absolute=absolute).sum() == finite
 
 
-@pytest.mark.parametrize("bins", [3, 256, 4096, 20_000, 100_000])
+@pytest.mark.parametrize("bins", [3, 256, 4096, 20_000, 100_000, 400_000])
 def test_elements_on_and_beside_each_edge(bins):
     edges = np.linspace(-0.7, 3.1, bins + 1).astype(np.float32)
     a = np.concatenate([edges, np.nextafter(edges, np.float32(-9)), np.nextafter(edges, np.float32(9))])
@@ -132,14 +133,14 @@ def test_vmap_is_one_call(length):
 def test_temporaries_are_small():
     a = jax.ShapeDtypeStruct((2**26,), np.float32)
     assert temporary_bytes(lambda a: histogram(a, 4096, (0, 1), absolute=True), a) < 2**16
-    assert temporary_bytes(lambda a: histogram(a, 4096), a) < 0.05 * 2**28
+    assert temporary_bytes(lambda a: histogram(a, 4096), a) < 2**16
 
 
 @pytest.mark.usefixtures("x64")
 @pytest.mark.parametrize("dtype", samples.INTEGERS, ids=str)
 def test_bincount_ignores_what_lies_outside(dtype):
     x = np.concatenate([samples.any_bits(dtype, 99), samples.normal(70_000, int, scale=99).astype(dtype)])
-    for length in 0, 1, 200, 70_000:
+    for length in 0, 1, 200, 70_000, 700_000:
         assert_matches(bincount(x, length=length), oracles.bincount(x.astype(object), length))
 
 

@@ -101,7 +101,7 @@ def test_padding_loses_even_to_the_worst_elements(dtype, fill, options):
 
 @pytest.mark.parametrize("kind", ["auto", "explicit", "mixed"])
 def test_leaves_with_different_shardings_and_dtypes(kind):
-    specs = [P("a", "b"), P(), P(None, "a"), P(("b", "a")), P("b"), P()]
+    specs = [P("a", "b"), P(), P(None, "a"), P(("a", "b")), P("b"), P()]
     dtypes = [np.float32, jnp.bfloat16, np.float16, jnp.float8_e4m3fn, np.float32, np.int32]
     data = [tied((16 * DEVICES, 304), dtype, i) for i, dtype in enumerate(dtypes)]
     data[-1] = data[-1][0, :1].reshape(())

@@ -29,27 +29,24 @@ void make_bins(const BinMaker& maker, const BinTables<Key>& tables, int64_t slic
   }
 }
 
-// Calls `add(bins)` with kFoundAtOnce at a time. What does not count is in the bin after the last.
+// Calls `add(slots)` with kFoundAtOnce at a time.
 template <class Key, class Add>
-void find_bins(const Histogram& op, const BinTables<Key>& tables, int64_t slice, int64_t begin,
-               int64_t end, Add add) {
+void find_slots(const Histogram& op, const BinTables<Key>& tables, int64_t slice, int64_t begin,
+                int64_t end, Add add) {
   cpu::vectorized([&] {
     const cpu::SliceReader<Key> reader(op.slices, slice);
     const Binning<Key> binning = tables.binnings[slice];
-    const int beyond = op.maker.bins;
-    alignas(64) Key keys[kKeyBlock / kFoundAtOnce][kFoundAtOnce];
+    alignas(64) Key keys[kKeyBlock];
     for (int64_t first = begin; first < end; first += kKeyBlock) {
-      Key* all = &keys[0][0];
-      const auto count = static_cast<int>(reader.read(first, std::min(kKeyBlock, end - first), all));
-      std::fill(all + count, all + round_up(count, kFoundAtOnce), 0);
-      for (int done = 0; done < count; done += kFoundAtOnce) {
-        const auto& own = keys[done / kFoundAtOnce];
-        alignas(64) int bins[kFoundAtOnce];
-        binning.find(op.maker.type, tables.starts(slice), own, bins);
-        for (int i = 0; i < kFoundAtOnce; ++i) {
-          bins[i] = binning.counts(own[i]) & (done + i < count) ? bins[i] : beyond;
-        }
-        add(bins);
+      const int64_t count = reader.read(first, std::min(kKeyBlock, end - first), keys);
+      std::fill(keys + count, keys + round_up<int64_t>(count, kFoundAtOnce), 0);
+      for (int64_t done = 0; done < count; done += kFoundAtOnce) {
+        alignas(64) Key own[kFoundAtOnce];
+        alignas(64) int slots[kFoundAtOnce];
+        std::copy_n(keys + done, kFoundAtOnce, own);
+        binning.find(op.maker.type, tables.starts(slice), own, slots);
+        if (count - done < kFoundAtOnce) std::fill(slots + (count - done), std::end(slots), 0);
+        add(slots);
       }
     }
   });
@@ -60,21 +57,24 @@ void count_part(const Histogram& op, const BinTables<Key>& tables, int64_t slice
                 int64_t end) {
   const int64_t bins = op.maker.bins;
   if (bins > end - begin) {
-    return find_bins(op, tables, slice, begin, end, [&](const int (&found)[kFoundAtOnce]) {
-      for (const int bin : found) {
-        if (bin != bins) op.counts.add(slice * bins + bin, 1);
+    find_slots(op, tables, slice, begin, end, [&](const int (&slots)[kFoundAtOnce]) {
+      for (const int slot : slots) {
+        if (slot > 0 && slot <= bins) op.counts.add(slice * bins + slot - 1, 1);
       }
     });
+    return;
   }
-  const int64_t pitch = bins <= kMostCopiedBins ? bins + 1 : 0;
-  std::vector<uint32_t> own((kCopies - 1) * pitch + bins + 1);
-  find_bins(op, tables, slice, begin, end, [&](const int (&found)[kFoundAtOnce]) {
-    for (int i = 0; i < kFoundAtOnce; ++i) ++own[i % kCopies * pitch + found[i]];
+  const int64_t pitch = bins <= kMostCopiedBins ? bins + 2 : 0;
+  std::vector<uint32_t> own((kCopies - 1) * pitch + bins + 2);
+  find_slots(op, tables, slice, begin, end, [pitch, counts = own.data()](const int (&slots)[kFoundAtOnce]) {
+    for (int i = 0; i < kFoundAtOnce; i += kCopies) {
+      for (int copy = 0; copy < kCopies; ++copy) ++counts[copy * pitch + slots[i + copy]];
+    }
   });
-  for (int64_t bin = 0; bin < bins; ++bin) {
-    uint32_t count = own[bin];
-    for (int copy = 1; pitch > 0 && copy < kCopies; ++copy) count += own[copy * pitch + bin];
-    if (count != 0) op.counts.add(slice * bins + bin, count);
+  for (int64_t slot = 1; slot <= bins; ++slot) {
+    uint32_t count = own[slot];
+    for (int copy = 1; pitch > 0 && copy < kCopies; ++copy) count += own[copy * pitch + slot];
+    if (count != 0) op.counts.add(slice * bins + slot - 1, count);
   }
 }
 

@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "ops/histogram/histogram.h"
-#include "ops/order/cuda/reader.cuh"
+#include "ops/histogram/cuda/slice_part.cuh"
 #include "runtime/cuda/device.h"
 #include "runtime/cuda/tuning.cuh"
 
@@ -10,9 +10,8 @@ namespace gpuops {
 namespace cuda {
 namespace {
 
-constexpr int kLargestBlock = 1024;
-// Fewer elements than this do not repay a block.
-constexpr int64_t kLeastPerBlock = 16384;
+// Each window of the bins reads all the data. With more, atomics in device memory are quicker.
+constexpr int kMostWindows = 10;
 
 // Each slice has `parts` blocks. Several may not set its Binning, since any may change its way.
 template <class Key>
@@ -32,69 +31,94 @@ __global__ void __launch_bounds__(kLargestBlock)
   if (!is_guessed) tables.binnings[slice].way = Binning<Key>::Way::kBySearch;
 }
 
-// Where shared memory cannot hold all the bins, each of its counters serves the first that asks for
-// it. Crowded bins are likely to be first, and the others are counted in device memory.
-constexpr int kCachedBins = 4096;
+template <class Body>
+__device__ void each(int count, Body body) {
+#pragma unroll 4
+  for (int i = threadIdx.x; i < count; i += blockDim.x) body(i);
+}
 
-template <class Key, bool kHoldsAllBins>
+// Calls `add(slot)` for each lane. Those with no element get slot 0.
+template <class Key, class Add>
+__device__ void count_batch(const Binning<Key>& binning, DType type, const Key* starts,
+                            const KeyBatch<Key>& batch, Add add) {
+  int slots[batch.kLanes];
+  binning.find(type, starts, batch.keys, slots);
+  if (batch.present != batch.kAll) {
+#pragma unroll
+    for (int lane = 0; lane < batch.kLanes; ++lane) slots[lane] *= batch.has(lane);
+  }
+#pragma unroll
+  for (const int slot : slots) add(slot);
+}
+
+// Each block counts a *window* of the bins, which is all of them if they fit.
+template <class Key>
 __global__ void __launch_bounds__(kLargestBlock)
     count_bins(const __grid_constant__ Slices slices, BinTables<Key> tables, IndexArray result,
-               int bins, int parts) {
-  using Batch = KeyBatch<Key>;
-  // As for a StreamingExecutor, each thread's own copy would be spilled.
-  __shared__ alignas(16) std::byte room[sizeof(SliceReader<Key>)];
+               int bins, int window, int parts) {
+  constexpr int kByteKeys = 256;
   __shared__ Binning<Key> binning;
-  auto& reader = *reinterpret_cast<SliceReader<Key>*>(room);
-  const int64_t slice = blockIdx.x / parts;
-  const ThreadRank thread{static_cast<int>(blockIdx.x % parts * blockDim.x + threadIdx.x),
-                          static_cast<int>(parts * blockDim.x)};
-  if (threadIdx.x == 0) {
-    reader = {{slices, slice}, thread.stride()};
-    binning = tables.binnings[slice];
-  }
-  const auto each = [](int count, auto body) {
-#pragma unroll 4
-    for (int i = threadIdx.x; i < count; i += blockDim.x) body(i);
-  };
-
-  // One more counter takes what does not count, since a branch would cost more.
-  const int counters = kHoldsAllBins ? bins : kCachedBins;
-  Key* copied = dynamic_shared<Key>();
-  auto* counts = reinterpret_cast<uint32_t*>(copied + (kHoldsAllBins ? tables.length : 0));
-  auto* owners = reinterpret_cast<int*>(counts + counters + 1);
-  each(counters + 1, [&](int i) { counts[i] = 0; });
-  if constexpr (kHoldsAllBins) {
-    each(tables.length, [&](int i) { copied[i] = tables.starts(slice)[i]; });
-  } else {
-    each(counters, [&](int i) { owners[i] = -1; });
-  }
+  __shared__ uint32_t of_byte_key[kByteKeys + 1];
+  const int windows = ceil_div(bins, window);
+  const int first = blockIdx.x % windows * window;
+  const int count = min(window, bins - first);
+  const SlicePart<Key> part(slices, blockIdx.x / windows, parts);
+  if (threadIdx.x == 0) binning = tables.binnings[part.slice].part(first, count);
+  Key* starts = dynamic_shared<Key>();
+  const int edges = tables.length > 0 ? count + 1 : 0;
+  auto* counts = reinterpret_cast<uint32_t*>(starts + edges);
+  each(edges, [&](int i) { starts[i] = tables.starts(part.slice)[first + i]; });
+  each(count + 2, [&](int i) { counts[i] = 0; });
+  each(kByteKeys + 1, [&](int i) { of_byte_key[i] = 0; });
   __syncthreads();
 
-  reader.for_each_batch(thread.first(), [&](const Batch& batch, int64_t) {
-    const Binning<Key> own = binning;
-    int found[Batch::kLanes];
-    own.find(slices.codec.type(), kHoldsAllBins ? copied : tables.starts(slice), batch.keys, found);
-#pragma unroll
-    for (int lane = 0; lane < Batch::kLanes; ++lane) {
-      const bool is_counted = own.counts(batch.keys[lane]) & batch.has(lane);
-      const int bin = found[lane];
-      if constexpr (kHoldsAllBins) {
-        atomicAdd(counts + (is_counted ? bin : bins), 1);
-      } else if (is_counted) {
-        const int slot = (bin + bin / kCachedBins) % kCachedBins;
-        const int owner = atomicCAS(owners + slot, -1, bin);
-        owner < 0 || owner == bin ? void(atomicAdd(counts + slot, 1)) : result.add(slice * bins + bin, 1);
-      }
-    }
+  // There are so few 8-bit keys that it pays to count those, and to find each one's bin later.
+  const DType type = slices.codec.type();
+  const bool counts_keys = sizeof(Key) == 4 && type.bytes == 1;
+  part.for_each_batch([&](const KeyBatch<Key>& batch) {
+    const auto add = [own = counts_keys ? of_byte_key : counts](int slot) { atomicAdd(own + slot, 1); };
+    const Binning<Key> by_key{Binning<Key>::Way::kByOffset, kByteKeys, kByteKeys, 0, {}};
+    count_batch(counts_keys ? by_key : binning, type, starts, batch, add);
   });
   __syncthreads();
-  each(counters, [&](int i) {
-    if (counts[i] != 0) result.add(slice * bins + (kHoldsAllBins ? i : owners[i]), counts[i]);
+  if (counts_keys) {
+    each(kByteKeys, [&](int key) {
+      int slot[1];
+      binning.find(type, starts, {static_cast<Key>(key)}, slot);
+      atomicAdd(counts + slot[0], of_byte_key[key + 1]);
+    });
+    __syncthreads();
+  }
+  each(count, [&](int i) {
+    if (counts[i + 1] != 0) result.add(part.slice * bins + first + i, counts[i + 1]);
   });
 }
 
-int block_for(int64_t threads) {
-  return static_cast<int>(std::clamp<int64_t>(round_up<int64_t>(threads, kWarp), kWarp, kLargestBlock));
+// With still more bins, each counter in shared memory serves the first that asks for it. Crowded
+// bins are likely to be first, and the others are counted in device memory.
+template <class Key>
+__global__ void __launch_bounds__(kLargestBlock)
+    count_many_bins(const __grid_constant__ Slices slices, BinTables<Key> tables, IndexArray result,
+                    int bins, int parts) {
+  constexpr int kCounters = 4096;
+  __shared__ uint32_t counts[kCounters];
+  __shared__ int owners[kCounters];
+  const SlicePart<Key> part(slices, blockIdx.x, parts);
+  const auto add_to_result = [&](int slot, uint32_t count) { result.add(part.slice * bins + slot - 1, count); };
+  each(kCounters, [&](int i) { counts[i] = owners[i] = 0; });
+  __syncthreads();
+  part.for_each_batch([&](const KeyBatch<Key>& batch) {
+    count_batch(tables.binnings[part.slice], slices.codec.type(), tables.starts(part.slice), batch, [&](int slot) {
+      if (slot == 0 || slot > bins) return;
+      const int counter = (slot + slot / kCounters) % kCounters;
+      const int owner = atomicCAS(owners + counter, 0, slot);
+      owner == 0 || owner == slot ? void(atomicAdd(counts + counter, 1)) : add_to_result(slot, 1);
+    });
+  });
+  __syncthreads();
+  each(kCounters, [&](int i) {
+    if (counts[i] != 0) add_to_result(owners[i], counts[i]);
+  });
 }
 
 template <class Key>
@@ -111,18 +135,19 @@ void launch_histogram(const Histogram& op, CudaStream stream) {
     launch(make_bins<Key>, {slices.count * makers, kLargestBlock}, stream, op.maker, tables, makers, edges);
   }
 
-  const size_t all_bins = tables.length * sizeof(Key) + (bins + size_t{1}) * sizeof(uint32_t);
-  const bool holds_all = all_bins <= allow_most_shared_memory(count_bins<Key, true>);
-  const auto kernel = holds_all ? count_bins<Key, true> : count_bins<Key, false>;
-  const size_t bytes = holds_all ? all_bins : (2 * kCachedBins + 1) * sizeof(uint32_t);
+  const int bytes_each = sizeof(uint32_t) + (edges > 0 ? sizeof(Key) : 0);
+  const int windows = ceil_div<int>(bins, allow_most_shared_memory(count_bins<Key>) / bytes_each - 2);
   const int threads = block_for(std::max<int64_t>(slices.length, bins) / KeyBatch<Key>::kLanes);
-  // Several waves of blocks even out slices that do not divide the GPU.
-  const int64_t waves = slices.count == 1 ? 1 : 4;
-  const int64_t wanted = ceil_div(waves * resident_blocks(kernel, threads, bytes), slices.count);
-  const int64_t parts = std::max(std::min(wanted, ceil_div(slices.length, kLeastPerBlock)),
-                                 ceil_div<int64_t>(slices.length, INT32_MAX));
-  launch(kernel, {slices.count * parts, threads, bytes}, stream, slices, tables, op.counts, bins,
-         static_cast<int>(parts));
+  if (windows > kMostWindows) {
+    const int parts = parts_for(slices, resident_blocks(count_many_bins<Key>, threads, 0));
+    launch(count_many_bins<Key>, {slices.count * parts, threads}, stream, slices, tables, op.counts, bins, parts);
+    return;
+  }
+  const int window = ceil_div(bins, windows);
+  const size_t bytes = (window + 2) * bytes_each;
+  const int parts = parts_for(slices, resident_blocks(count_bins<Key>, threads, bytes) / windows);
+  launch(count_bins<Key>, {slices.count * parts * ceil_div(bins, window), threads, bytes}, stream, slices, tables,
+         op.counts, bins, window, parts);
 }
 
 }  // namespace

@@ -87,10 +87,11 @@ class RowBatch {
   }
 
   __device__ int64_t index_of(int lane) const {
-    int64_t start = starts_[0];
+    // The compiler would turn a chain of selections into an index, and so leave the registers.
+    int64_t start = 0;
 #pragma unroll
-    for (int quad = 1; quad < Batch::kQuads; ++quad) {
-      if (lane / kQuad == quad) start = starts_[quad];
+    for (int quad = 0; quad < Batch::kQuads; ++quad) {
+      start |= starts_[quad] & -int64_t{lane / kQuad == quad};
     }
     return start + lane % kQuad;
   }

@@ -67,13 +67,13 @@ int32_t count_flags(const uint8_t* flags, int64_t count) {
 void Tally::run(const ThreadPool& pool) const {
   for_each_item(pool, on_host(), items.per_slice, [&]<class Key>(Key, int64_t slice, int64_t item) {
     const RowPart part = items.at(on_host(), slice, item);
-    int32_t* counts = items.counts + 2 * (slice * items.per_slice + item);
-    counts[0] = counts[1] = 0;
+    int32_t counts[2] = {};
     for_each_block<Key>(on_host(), slice, part, [&](const Block<Key>& block) {
       counts[0] += count_flags(block.is_above, block.count);
       counts[1] += count_flags(block.is_tied, block.count);
       if (part.row.mask != nullptr) cpu::write_flags(part.row, block.first, block.count, block.is_above);
     });
+    for (int i = 0; i < 2; ++i) items.counts.store(2 * (slice * items.per_slice + item) + i, counts[i]);
   });
 }
 
@@ -83,7 +83,7 @@ void Take::run(const ThreadPool& pool) const {
     Interval<int64_t> places = plan.places(chunks, slice, chunk);
     if (places.low == places.high) return;
     const RowPart part = chunks.at(slice, chunk);
-    int64_t quota = plan.quotas[slice * chunks.per_slice + chunk];
+    int64_t quota = plan.quotas.load(slice * chunks.per_slice + chunk);
     for_each_block<Key>(chunks, slice, part, [&](Block<Key>& block) {
       uint8_t* is_chosen = block.is_above;
       const bool has_ties = count_flags(block.is_tied, block.count) > 0;
@@ -91,7 +91,7 @@ void Take::run(const ThreadPool& pool) const {
         is_chosen[i] |= block.is_tied[i];
         quota -= block.is_tied[i];
       }
-      if (plan.offsets == nullptr) return cpu::write_flags(part.row, block.first, block.count, is_chosen);
+      if (!plan.lists()) return cpu::write_flags(part.row, block.first, block.count, is_chosen);
       for (int64_t i = 0; i < block.count; ++i) {
         if (is_chosen[i]) plan.list(part.row, slice, places.low++, block.first + i, block.scores[i]);
       }

@@ -3,7 +3,6 @@
 #include <cstdint>
 
 #include "ops/top/cuda/scores.cuh"
-#include "ops/top/cuda/team.cuh"
 #include "ops/top/top_k.h"
 #include "runtime/cuda/tuning.cuh"
 
@@ -54,36 +53,41 @@ __device__ KeyBatch<Key> load_scores(const TopK& op, int level, const RowBatch<K
   return batch;
 }
 
-// Each warp takes one batch of a slice, which is one of `tiles`.
+template <class Key>
+inline constexpr int kMaximaTile = kThreads * KeyBatch<Key>::kLanes;
+
+// Each block takes some tiles of one slice, which has so many `parts`.
 template <class Key>
 __global__ void __launch_bounds__(kThreads)
     find_maxima(const __grid_constant__ TopK op, const __grid_constant__ Levels levels, int level,
-                Divisor tiles) {
+                Divisor parts, int tiles) {
   using Batch = KeyBatch<Key>;
-  const int64_t warp = (int64_t{blockIdx.x} * kThreads + threadIdx.x) / kWarp;
-  const int64_t slice = tiles.quotient(warp);
-  if (slice >= op.rows.count) return;
+  const int64_t slice = parts.quotient(blockIdx.x);
   const Row row = levels.row(op, level - 1, slice);
-  const int64_t first = (warp - slice * tiles.value()) * Batch::kLanes * kWarp + kQuad * lane_index();
-  const Batch batch = load_scores<Key>(op, level - 1, {row, first, kQuad * kWarp});
+  std::byte* maxima = levels.maxima(op, level, slice);
   const int lanes = (1 << op.group_bits) / kQuad;
-  Key most[Batch::kQuads];
+  int64_t first = parts.remainder(blockIdx.x) * tiles * kMaximaTile<Key> + kQuad * threadIdx.x;
+#pragma unroll 1
+  for (; tiles > 0 && first - kQuad * lane_index() < row.length; --tiles, first += kMaximaTile<Key>) {
+    const Batch batch = load_scores<Key>(op, level - 1, {row, first, kQuad * kThreads});
+    Key most[Batch::kQuads];
 #pragma unroll
-  for (int quad = 0; quad < Batch::kQuads; ++quad) most[quad] = max_of<kQuad>(batch.keys + kQuad * quad);
+    for (int quad = 0; quad < Batch::kQuads; ++quad) most[quad] = max_of<kQuad>(batch.keys + kQuad * quad);
 #pragma unroll
-  for (int distance = 1; distance < kWarp; distance *= 2) {
-    if (distance >= lanes) break;
+    for (int distance = 1; distance < kWarp; distance *= 2) {
+      if (distance >= lanes) break;
 #pragma unroll
-    for (Key& own : most) own = max(own, __shfl_xor_sync(kWholeWarp, own, distance));
-  }
-  if ((threadIdx.x & (lanes - 1)) != 0) return;
-  RowCodec::with_bits<Key>(row, [&]<class Bits>(Bits) {
-    Bits* maxima = reinterpret_cast<Bits*>(levels.maxima(op, level, slice)) + (first >> op.group_bits);
-#pragma unroll
-    for (int quad = 0; quad < Batch::kQuads; ++quad) {
-      if (batch.has(kQuad * quad)) maxima[kQuad * kWarp * quad >> op.group_bits] = most[quad];
+      for (Key& own : most) own = max(own, __shfl_xor_sync(kWholeWarp, own, distance));
     }
-  });
+    if ((threadIdx.x & (lanes - 1)) != 0) continue;
+    RowCodec::with_bits<Key>(row, [&]<class Bits>(Bits) {
+      Bits* own = reinterpret_cast<Bits*>(maxima) + (first >> op.group_bits);
+#pragma unroll
+      for (int quad = 0; quad < Batch::kQuads; ++quad) {
+        if (batch.has(kQuad * quad)) own[kQuad * kThreads * quad >> op.group_bits] = most[quad];
+      }
+    });
+  }
 }
 
 // For slices whose elements lie far apart. Each thread takes a group, and its neighbours that of
@@ -118,9 +122,10 @@ void fill_levels(const TopK& op, const Levels& levels, CudaStream stream) {
       launch(find_interleaved_maxima<Key>, {blocks, kThreads}, stream, op, levels, Divisor(slices));
       continue;
     }
-    const int64_t tiles = ceil_div<int64_t>(levels.length(level - 1), KeyBatch<Key>::kLanes * kWarp);
-    const int64_t blocks = ceil_div<int64_t>(slices * tiles, kThreads / kWarp);
-    launch(find_maxima<Key>, {blocks, kThreads}, stream, op, levels, level, Divisor(tiles));
+    const int64_t tiles = ceil_div<int64_t>(levels.length(level - 1), kMaximaTile<Key>);
+    const int64_t parts = ceil_div(tiles, batches_per_block(slices * tiles, 4));
+    launch(find_maxima<Key>, {slices * parts, kThreads}, stream, op, levels, level, Divisor(parts),
+           static_cast<int>(ceil_div(tiles, parts)));
   }
 }
 

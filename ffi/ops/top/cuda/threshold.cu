@@ -44,8 +44,8 @@ __global__ void __launch_bounds__(kThreads, 4)
   }
   counts = cub::BlockReduce<uint32_t, kThreads>().Sum(counts);
   if (threadIdx.x != 0) return;
-  items.counts[2 * int64_t{blockIdx.x}] = counts >> 16;
-  items.counts[2 * int64_t{blockIdx.x} + 1] = counts & 0xffff;
+  items.counts.store(2 * int64_t{blockIdx.x}, counts >> 16);
+  items.counts.store(2 * int64_t{blockIdx.x} + 1, counts & 0xffff);
 }
 
 template <class Key>
@@ -59,7 +59,7 @@ __global__ void __launch_bounds__(kThreads, 4)
   if (places.low == places.high) return;
   const auto [row, start] = chunks.at(slice, chunk);
   const Key threshold = chunks.threshold<Key>(slice);
-  const auto quota = static_cast<int>(plan.quotas[blockIdx.x]);
+  const auto quota = static_cast<int>(plan.quotas.load(blockIdx.x));
   uint32_t counts = 0;
 #pragma unroll 1
   for (int64_t tile = start; tile < min(row.length, start + Chunks::kLength); tile += kTile<Key>) {
@@ -71,7 +71,7 @@ __global__ void __launch_bounds__(kThreads, 4)
     Scan(storage).ExclusiveSum(Chosen::counts(own.above, own.tied), before, of_tile);
     const Chosen chosen(own.above, own.tied, counts + before, quota);
     counts += of_tile;
-    if (plan.offsets == nullptr) {
+    if (!plan.lists()) {
       if (chosen.lanes != own.above) quads.write_mask(chosen.lanes);
     } else {
       // Registers cannot be indexed, and a loop over few lanes is quicker than one over all.
@@ -80,7 +80,7 @@ __global__ void __launch_bounds__(kThreads, 4)
         const int lane = __ffs(lanes) - 1;
         Key score = 0;
 #pragma unroll
-        for (int i = 0; i < KeyBatch<Key>::kLanes; ++i) score = i == lane ? own.scores.keys[i] : score;
+        for (int i = 0; i < KeyBatch<Key>::kLanes; ++i) score |= own.scores.keys[i] & -Key{i == lane};
         plan.list(row, slice, places.low + place++, first + lane, score);
       }
     }

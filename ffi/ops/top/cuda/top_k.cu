@@ -56,17 +56,19 @@ __global__ void __launch_bounds__(kIsBlock ? kLargestTeam : Team<false>::kThread
   const int first = team.rank() * Batch::kLanes;
 
 #pragma unroll 1
-  for (int level = op.levels;; --level) {
+  for (int level = kIsBlock ? op.levels : 0;; --level) {
     const Row row = levels.row(op, level, slice);
     const auto index_of = [&](int place) -> int64_t {
-      if (level == op.levels) return place;
+      if (!kIsBlock || level == op.levels) return place;
       const int group = place >> op.group_bits;
       const int64_t start = group < k ? int64_t{groups[group]} : levels.length(level + 1);
       return start << op.group_bits | (place & ((1 << op.group_bits) - 1));
     };
     const RowBatch<Key> quads(row, [&](int quad) { return index_of(first + kQuad * quad); });
     const Batch batch = load_scores(op, level, quads);
-    const Chosen chosen = choose(team, batch, max(k, 1), reinterpret_cast<uint32_t*>(memory));
+    const Chosen chosen = !kIsBlock && team.size() == 1
+                              ? choose_alone(batch, static_cast<int>(row.length), k)
+                              : choose(team, batch, max(k, 1), reinterpret_cast<uint32_t*>(memory));
 
     if (level > 0) {
       uint32_t* next = groups + chosen.before;

@@ -24,7 +24,9 @@ def _counts_between(x: jax.Array, edges: jax.Array) -> jax.Array:
 def histogram(bins: int, kind: str, spacing: str) -> Job:
     x = data((scaled(28),), kind)
     ends = {"a range": (0, 256) if kind == "uint8" else (-5, 5)}.get(spacing)
-    given = np.geomspace(1e-3, 5, bins + 1, dtype=np.float32) if spacing == "log-spaced edges" else bins
+    given = (
+        np.geomspace(1e-3, 5, bins + 1, dtype=np.float32) if spacing == "log-spaced edges" else bins
+    )
 
     def of(library: Any, x: Any) -> Any:
         return library.histogram(x, library.asarray(given) if np.ndim(given) else given, ends)
@@ -37,7 +39,9 @@ def histogram(bins: int, kind: str, spacing: str) -> Job:
         contenders |= {"jnp": jitted(functools.partial(of, jnp), x), "CuPy": with_cupy(of, x)}
     if kind == "float32" and not np.ndim(given) and on_gpu():
         contenders["PyTorch"] = with_torch(lambda _, x: x.histc(bins, *(ends or ())), x)
-    return Job(x.nbytes, contenders, lambda own: jnp.array_equal(own[0], _counts_between(x, own[1])))
+    return Job(
+        x.nbytes, contenders, lambda own: jnp.array_equal(own[0], _counts_between(x, own[1]))
+    )
 
 
 def bincount(length: int, kind: str) -> Job:
@@ -66,8 +70,14 @@ def jobs() -> Iterator[tuple[str, Callable[[], Job]]]:
         *((256, kind, "a range") for kind in ("bfloat16", "uint8")),
         *((4096, kind, "a range") for kind in HARD),
     ):
-        yield f"histogram, {bins} bins over {spacing}, {kind}, {size}", functools.partial(histogram, bins, kind, spacing)
+        yield (
+            f"histogram, {bins} bins over {spacing}, {kind}, {size}",
+            functools.partial(histogram, bins, kind, spacing),
+        )
     for length in 256, 2**17:
         for kind in "float32", "constant":
             name = "int32" if kind == "float32" else kind
-            yield f"bincount, {length} bins, {name}, {size}", functools.partial(bincount, length, kind)
+            yield (
+                f"bincount, {length} bins, {name}, {size}",
+                functools.partial(bincount, length, kind),
+            )

@@ -32,7 +32,9 @@ def top_k(shape: Shape, axis: int, k: int, kind: str = "float32", all_peers: boo
     if all_peers and on_gpu():
         contenders["PyTorch"] = with_torch(lambda _, x: x.topk(k, axis), x)
     if all_peers and "is_stable" in inspect.signature(jax.lax.top_k).parameters:
-        contenders["jnp, unstable"] = jitted(lambda x: jax.lax.top_k(x, k, axis=axis, is_stable=False), x)
+        contenders["jnp, unstable"] = jitted(
+            lambda x: jax.lax.top_k(x, k, axis=axis, is_stable=False), x
+        )
     written = x.size // shape[axis] * k * (x.dtype.itemsize + 4)
     return Job(x.nbytes + written, contenders, agrees_with(contenders["jnp"]), x.size <= 2**23)
 
@@ -60,7 +62,10 @@ def model(kind: str) -> list[jax.Array]:
     leaves = [normal(shape, seed=i) * (1 + i % 5) for i, shape in enumerate(shapes * 16)]
     if kind == "float32":
         return leaves
-    return [*(leaf.astype(jnp.bfloat16) if leaf.ndim == 2 else leaf for leaf in leaves[1:]), jnp.int32(9)]
+    return [
+        *(leaf.astype(jnp.bfloat16) if leaf.ndim == 2 else leaf for leaf in leaves[1:]),
+        jnp.int32(9),
+    ]
 
 
 def _joined(library: Any, leaves: Any) -> Any:
@@ -109,14 +114,21 @@ def jobs() -> Iterator[tuple[str, Callable[[], Job]]]:
         yield f"top {k}{label(shape, axis, *kind)}", functools.partial(top_k, shape, axis, k, *kind)
     for shape, axis, k in long, logits, ((rows, 2**17), 1, 2048), short, ((scaled(18), 256), 1, 8):
         for kind in HARD:
-            yield f"top {k}{label(shape, axis, kind)}", functools.partial(top_k, shape, axis, k, kind, False)
+            yield (
+                f"top {k}{label(shape, axis, kind)}",
+                functools.partial(top_k, shape, axis, k, kind, False),
+            )
     for shape, axis, k, *kind in (
         *(((large,), 0, large // 10, kind) for kind in ("float32", "bfloat16", *HARD)),
         logits,
+        ((2**17, rows), 0, 50),
         short,
         ((scaled(24), 4), 1, 2),
     ):
-        yield f"top-k mask, k = {k}{label(shape, axis, *kind)}", functools.partial(mask, shape, axis, k, *kind)
+        yield (
+            f"top-k mask, k = {k}{label(shape, axis, *kind)}",
+            functools.partial(mask, shape, axis, k, *kind),
+        )
     for kind in "float32", "bfloat16, float32 and int32":
         yield f"tree quantile, 128 leaves, {kind}", functools.partial(tree_quantile, kind)
         yield f"tree top-k mask, 10% of 128 leaves, {kind}", functools.partial(tree_mask, kind)
@@ -125,8 +137,11 @@ def jobs() -> Iterator[tuple[str, Callable[[], Job]]]:
 def sweep() -> Iterator[tuple[str, Callable[[], Job]]]:
     """Row lengths from 4 up, each with k from 1 to all."""
     size = scaled(26)
-    for length in 4, 32, 256, 1025, 4096, 2**14, 2**14 + 1, 2**17, 2**20, size:
+    for length in 4, 32, 256, 1025, 4096, 2**14 + 1, 2**17, size:
         for shape in dict.fromkeys([(size // length, length), (1, length)]):
-            ks = {1, 16, 1024, 4097, length // 16, length // 2, length}
+            ks = {1, 16, 1024, 4097, length // 2, length}
             for k in sorted(k for k in ks if 0 < k <= length):
-                yield f"sweep: top {k}{label(shape, 1)}", functools.partial(top_k, shape, 1, k, all_peers=False)
+                yield (
+                    f"sweep: top {k}{label(shape, 1)}",
+                    functools.partial(top_k, shape, 1, k, all_peers=False),
+                )

@@ -117,10 +117,15 @@ def least_in_nucleus_plainly(logits: jax.Array) -> jax.Array:
 
 def measured(function: Callable[..., Any], *arguments: Any) -> tuple[Any, str]:
     compiled = jax.jit(function).lower(*arguments).compile()
-    pattern = r" = (.*) (?:all-(?:gather|reduce|to-all)|collective-permute|reduce-scatter)(?:-done)?\("
-    arrays = re.findall(r"[a-z]+(\d*)\w*\[([\d,]*)\]", " ".join(re.findall(pattern, compiled.as_text())))
+    pattern = (
+        r" = (.*) (?:all-(?:gather|reduce|to-all)|collective-permute|reduce-scatter)(?:-done)?\("
+    )
+    arrays = re.findall(
+        r"[a-z]+(\d*)\w*\[([\d,]*)\]", " ".join(re.findall(pattern, compiled.as_text()))
+    )
     crossed = sum(
-        int(bits or 8) // 8 * math.prod(map(int, re.findall(r"\d+", shape))) for bits, shape in arrays
+        int(bits or 8) // 8 * math.prod(map(int, re.findall(r"\d+", shape)))
+        for bits, shape in arrays
     )
     jax.block_until_ready(compiled(*arguments))
     start = time.perf_counter()
@@ -141,9 +146,13 @@ def draw(path: str, model: Model, masks: Model, logits: jax.Array) -> None:
     for name, leaf in model.items():
         counts, edges = jax_gpuops.histogram(leaf, 100, (0, top), absolute=True)
         kept, _ = jax_gpuops.histogram(leaf, edges, where=masks[name], absolute=True)
-        outline = weights.stairs(counts, edges, label=f"{name}: {float(masks[name].mean()):.1%} kept")
+        outline = weights.stairs(
+            counts, edges, label=f"{name}: {float(masks[name].mean()):.1%} kept"
+        )
         weights.stairs(kept, edges, fill=True, alpha=0.3, color=outline.get_edgecolor())
-    weights.set(xlabel="|weight|", ylabel="count", yscale="log", title="One threshold for all leaves")
+    weights.set(
+        xlabel="|weight|", ylabel="count", yscale="log", title="One threshold for all leaves"
+    )
     weights.legend()
     values, least = jax_gpuops.top_k(logits, 4096)[0], least_in_nucleus(logits)
     for row, cutoff in zip(np.asarray(values), np.asarray(least), strict=True):

@@ -94,7 +94,7 @@ def test_a_kernel_of_ones_own(name):
 
 
 @pytest.mark.parametrize(
-    ("pages", "count"), [(["README.md", "docs/recipes.md"], 5), (["docs/own-kernels.md"], 5)]
+    ("pages", "count"), [(["README.md", "docs/recipes.md"], 6), (["docs/own-kernels.md"], 5)]
 )
 def test_the_docs_print_what_they_say(pages, count):
     text = "".join((ROOT / page).read_text() for page in pages)

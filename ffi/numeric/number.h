@@ -36,8 +36,10 @@ struct Number {
 
   // From its low half, its high half, and the bytes of its DType (_core/scalars.py).
   GPUOPS_HOST_DEVICE static Number of_words(const uint32_t* words) {
-    const auto byte = [&](int i) { return static_cast<uint8_t>(words[2] >> 8 * i); };
-    return {{static_cast<Kind>(byte(0)), byte(1), byte(2)}, words[0] | uint64_t{words[1]} << 32};
+    const uint32_t tag = words[2];
+    const DType type{static_cast<Kind>(tag % 4), static_cast<uint8_t>(tag >> 8),
+                     static_cast<uint8_t>(tag >> 16)};
+    return {type, words[0] | uint64_t{words[1]} << 32};
   }
 
   GPUOPS_HOST_DEVICE double to_double() const {

@@ -10,12 +10,18 @@ LeafList::LeafList(const Call& call, int64_t chunk_size, bool in_bytes) {
   const auto wheres = call.operands("wheres");
   require(loop.size() <= Leaves::kMostMaps, "vmap is nested more than 16 deep");
   require(wheres.empty() || wheres.size() == buffers.size(), "each leaf needs a `where`");
-  for (size_t axis = loop.size(); axis-- > 0;) leaves_.extents[leaves_.rank++] = Divisor(loop[axis]);
+  for (size_t axis = loop.size(); axis-- > 0;)
+    leaves_.extents[leaves_.rank++] = Divisor(loop[axis]);
   table_.reserve(buffers.size());
   for (const Buffer& buffer : buffers) {
     const int64_t size = buffer.core_size();
-    Leaf leaf{static_cast<const std::byte*>(buffer.data), nullptr, nullptr, size, leaves_.chunks,
-              buffer.type, 0};
+    Leaf leaf{static_cast<const std::byte*>(buffer.data),
+              nullptr,
+              nullptr,
+              size,
+              leaves_.chunks,
+              buffer.type,
+              0};
     for (const int64_t stride : buffer.strides) leaf.mapped = leaf.mapped << 1 | (stride != 0);
     // An empty one stands for none.
     if (!wheres.empty() && wheres[table_.size()].size() != 0) {

@@ -50,7 +50,9 @@ def check_unmasked(name: str, value: Any) -> None:
 
 def check_dtype(name: str, dtype: Any, dtypes: Container[Any] = NUMBER_DTYPES) -> None:
     if dtype not in dtypes:
-        names = "bool complex64 complex128 float8_e4m3fn float8_e5m2 float16 bfloat16 float32 float64"
+        names = (
+            "bool complex64 complex128 float8_e4m3fn float8_e5m2 float16 bfloat16 float32 float64"
+        )
         others = ", ".join(own for own in names.split() if np.dtype(own) in dtypes)
         raise TypeError(
             f"{name} must have {f'dtype {others} or ' if others else ''}an integer dtype of 8 to "
@@ -67,6 +69,11 @@ def unsigned(dtype: Any) -> np.dtype[Any]:
     return np.dtype(f"u{dtype.itemsize}")
 
 
+def limits(dtype: Any) -> Any:
+    describe: Any = jnp.finfo if jnp.issubdtype(dtype, jnp.floating) else jnp.iinfo
+    return describe(dtype)
+
+
 def native_dtype(array: NDArray[Any] | np.generic) -> np.dtype[Any]:
     return array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
 
@@ -81,8 +88,8 @@ def device_dtype(name: str, array: NDArray[Any]) -> np.dtype[Any]:
     native = native_dtype(array)
     dtype = jax.dtypes.canonicalize_dtype(native)
     if dtype != native and dtype in INTEGER_DTYPES and array.size:
-        limits = np.iinfo(dtype)
-        if int(array.min()) < limits.min or int(array.max()) > limits.max:
+        held = np.iinfo(dtype)
+        if int(array.min()) < held.min or int(array.max()) > held.max:
             raise ValueError(
                 f"{name} holds {native} values that do not fit in {dtype}; turn on "
                 "jax_enable_x64 to keep all 64 bits"
@@ -170,15 +177,13 @@ def index_dtype(name: str, elements: Any) -> np.dtype[Any]:
     return dtype
 
 
-def count_dtype(name: str, elements: Any, dtype: Any) -> np.dtype[Any]:
+def count_dtype(name: str, elements: Any, dtype: np.dtype[Any] | None) -> np.dtype[Any]:
     """Checks the `dtype` that is to count this many elements of `name`."""
     if dtype is None:
         return index_dtype(name, elements)
-    is_float = jnp.issubdtype(dtype, jnp.floating)
-    largest = float(jnp.finfo(dtype).max) if is_float else np.iinfo(dtype).max
-    if isinstance(elements, int) and elements > largest:
+    if isinstance(elements, int) and elements > float(limits(dtype).max):
         raise ValueError(f"{dtype} cannot count the {elements} elements of {name}")
-    return np.dtype(dtype)
+    return dtype
 
 
 def as_dtype(value: Any) -> np.dtype[Any] | None:

@@ -24,7 +24,7 @@ def lower(ctx: mlir.LoweringRuleContext, name: str, call: Call, operands: Sequen
         types.append(ShapedArray((1,) * rank + (signature.workspace(call),), np.uint8))
     # A handler reads symbolic sizes from its buffers.
     known = {key: value for key, value in call.parameters if not jax.export.is_symbolic_dim(value)}
-    aliases = {}
+    aliases: dict[int, int] = {}
     for own in signature.results:
         updated = (i for i, each in enumerate(call.operands) if each.name == own.updates)
         updating = (i for i, each in enumerate(call.results) if each.name == own.name)

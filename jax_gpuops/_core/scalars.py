@@ -15,6 +15,7 @@ from jax_gpuops._core.arguments import (
     check_broadcasts,
     check_dtype,
     check_unmasked,
+    limits,
     native_dtype,
     unsigned,
     wide_float,
@@ -38,7 +39,7 @@ def _type_word(dtype: Any) -> int:
     """The bytes of a DType (ffi/numeric/dtype.h)."""
     kind, mantissa_bits = _native.unsigned_kind, 0
     if jnp.issubdtype(dtype, jnp.floating):
-        kind, mantissa_bits = _native.float_kind, jnp.finfo(dtype).nmant
+        kind, mantissa_bits = _native.float_kind, limits(dtype).nmant
     elif jnp.issubdtype(dtype, jnp.signedinteger):
         kind = _native.signed_kind
     return int(kind | np.dtype(dtype).itemsize << 8 | mantissa_bits << 16)

@@ -58,7 +58,9 @@ _histogram: Op = Op(
         ],
         [
             Result("counts", "index_dtype", ("bins",), reduced=True),
-            Result("edges", "edge_dtype", (lambda call: call["bins"] + 1,), True, when="makes_edges"),
+            Result(
+                "edges", "edge_dtype", (lambda call: call["bins"] + 1,), True, when="makes_edges"
+            ),
         ],
         {
             "axes": tuple,
@@ -124,7 +126,9 @@ def _in_even_bins(a: jax.Array, where: Any, ends: Any, bins: Any, absolute: bool
 
 
 @dispatch.jit(3, 4)
-def _between_edges(a: jax.Array, where: Any, edges: jax.Array, absolute: bool, is_checked: bool) -> Any:
+def _between_edges(
+    a: jax.Array, where: Any, edges: jax.Array, absolute: bool, is_checked: bool
+) -> Any:
     edges = jax.lax.stop_gradient(replicated(edges))
     if jnp.issubdtype(a.dtype, jnp.floating) and edges.dtype.itemsize == 8:
         # Floats are compared with float64s, which do not hold every integer.
@@ -170,7 +174,9 @@ def _as_edges(value: Any, unit: Any) -> tuple[Array, bool]:
         value = np.asarray(plain) if is_known else jnp.asarray(plain)
     edges = as_array("bins", in_unit("bins", value, unit))
     if edges.ndim != 1 or edges.shape[0] in (0, 1):
-        raise ValueError(f"bins must be a count, or at least two edges, but has shape {edges.shape}")
+        raise ValueError(
+            f"bins must be a count, or at least two edges, but has shape {edges.shape}"
+        )
     _as_bin_count("the number of bins", edges.shape[0] - 1, 1)
     if is_known and not ((known := jax.device_get(edges))[:-1] <= known[1:]).all():
         raise ValueError(f"bins must be edges in rising order, with no NaN, but is {known}")
@@ -203,14 +209,14 @@ def histogram(
     """
     unit, (a, where) = unit_of(a), as_data("a", a, where)
     ends, absolute = _as_range(range, a, unit), as_flag("absolute", absolute)
-    results: tuple[jax.Array, jax.Array]
-    if (isinstance(bins, Sequence) and not isinstance(bins, str)) or getattr(bins, "shape", ()):
-        edges, is_checked = _as_edges(bins, unit)
-        results = _between_edges(a, where, edges, absolute, is_checked)
+    is_array = getattr(bins, "ndim", 0) > 0
+    if is_array or (isinstance(bins, Sequence) and not isinstance(bins, str)):
+        given, is_checked = _as_edges(bins, unit)
+        counts, edges = _between_edges(a, where, given, absolute, is_checked)
     else:
         count = _as_bin_count("bins", bins, 1, "an integer or an array of edges")
-        results = _in_even_bins(a, where, ends, count, absolute)
-    return results
+        counts, edges = _in_even_bins(a, where, ends, count, absolute)
+    return counts, edges
 
 
 def bincount(x: ArrayLike, *, length: int | None = None) -> jax.Array:

@@ -61,7 +61,7 @@ def has_elements(leaf: Any) -> bool:
 
 def compared_dtype(leaves: Sequence[Any]) -> np.dtype[Any]:
     """Theirs if they have only one, or else the float dtype that holds them all."""
-    dtypes = {np.dtype(leaf.dtype) for leaf in leaves}
+    dtypes: set[np.dtype[Any]] = {np.dtype(leaf.dtype) for leaf in leaves}
     if len(dtypes) == 1:
         return dtypes.pop()
     is_narrow = all(dtype.itemsize < 4 or dtype == np.float32 for dtype in dtypes)

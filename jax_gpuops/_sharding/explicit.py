@@ -84,7 +84,11 @@ def _loop_entries(call: Call, operands: Sequence[ShapedArray]) -> tuple[Any, ...
 
 
 def _spec(
-    call: Call, operands: Sequence[ShapedArray], entries: Sequence[Any], traded: Mapping[str, Any], result: Buffer
+    call: Call,
+    operands: Sequence[ShapedArray],
+    entries: Sequence[Any],
+    traded: Mapping[str, Any],
+    result: Buffer,
 ) -> PartitionSpec:
     triples = zip(entries, result.loop, call.loop, strict=True)
     spec = [entry if own == extent else None for entry, own, extent in triples]

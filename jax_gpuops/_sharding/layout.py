@@ -56,7 +56,7 @@ class Tiling(NamedTuple):
 
     def valid_extents(self) -> NDArray[Any]:
         local = np.array(self.local_shape, np.int64)
-        return np.clip(np.array(self.shape, np.int64) - self.pieces() * local, 0, local)
+        return np.asarray(np.clip(self.shape - self.pieces() * local, 0, local), np.int64)
 
 
 def tile_assignment(layout: Layout, devices: int) -> NDArray[Any]:

@@ -114,7 +114,9 @@ def _sharding_rule(call: Call) -> str:
             elif axis >= len(call.loop) and buffer.like is not None:
                 own.append(of_buffers[buffer.like][axis])
             else:
-                own.append(traded.setdefault(names[axis], len(sizes)) if axis in names else len(sizes))
+                own.append(
+                    traded.setdefault(names[axis], len(sizes)) if axis in names else len(sizes)
+                )
             if own[-1] == len(sizes):
                 sizes.append(extent if isinstance(extent, int) else 2)
         of_buffers.append(own)

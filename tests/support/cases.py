@@ -103,7 +103,7 @@ def few(x):
 
 def coarse(x):
     """With many ties."""
-    return (2 * x).astype(np.int8)
+    return (2 * x).astype(np.int8).astype(x.dtype)
 
 
 LISTED = 3 * DEVICES
@@ -193,6 +193,7 @@ CASES = [
             "top_k",
             lambda op, x: op(x, few(x), axis=-1, largest=False),
             exchanged=SHAPE["rows"] * CANDIDATES,
+            trades_slices=True,
         ),
         name="top_k-axis=-1",
     ),
@@ -205,7 +206,7 @@ CASES = [
     ),
     of_both(
         "tree_top_k_mask",
-        lambda op, x, b: op([coarse(b), coarse(x)], 13 * few(x), absolute=True),
+        lambda op, x, b: op([coarse(x), coarse(b)], 13 * few(x), absolute=True),
         spans=("rc", "c"),
         exchanged=HISTOGRAMS,
     ),

@@ -56,7 +56,11 @@ def comparable(array):
     """NumPy's assertions do not see the NaNs of bfloat16 or float8."""
     array = np.asarray(array)
     with np.errstate(invalid="ignore"):
-        return array.astype(np.float32) if array.dtype.kind == "V" or "float8" in array.dtype.name else array
+        return (
+            array.astype(np.float32)
+            if array.dtype.kind == "V" or "float8" in array.dtype.name
+            else array
+        )
 
 
 def kernels_in_and_beside_graphs(function, arguments, folder):

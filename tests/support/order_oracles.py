@@ -117,7 +117,9 @@ def joined(leaves):
     """In their own dtype if they share one, or else in float64."""
     arrays = [np.ravel(leaf) for leaf in leaves if np.size(leaf)]
     is_mixed = len({array.dtype for array in arrays}) != 1
-    return np.concatenate([np.zeros(0)] * is_mixed + [a.astype(float) if is_mixed else a for a in arrays])
+    return np.concatenate(
+        [np.zeros(0)] * is_mixed + [a.astype(float) if is_mixed else a for a in arrays]
+    )
 
 
 @np.errstate(all="ignore")

@@ -27,7 +27,9 @@ def top_k(x, k, axis=-1, largest=True, absolute=False):
 def top_k_mask(x, k, axis=None, largest=True, absolute=False):
     rows, kept, restore = as_slices(np.asarray(x), axis)
     mask, counts = np.zeros(rows.shape, bool), np.broadcast_to(k, kept).reshape(-1, 1)
-    np.put_along_axis(mask, _best_first(rows, largest, absolute), np.arange(rows.shape[1]) < counts, 1)
+    np.put_along_axis(
+        mask, _best_first(rows, largest, absolute), np.arange(rows.shape[1]) < counts, 1
+    )
     return restore(mask)
 
 

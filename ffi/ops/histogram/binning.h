@@ -41,7 +41,8 @@ struct Guess {
         const auto as = [&](Kind kind, uint8_t mantissa_bits) {
           body(Values<Bits>{Format<Bits>({kind, sizeof(Bits), mantissa_bits})});
         };
-        if (!type.is_float()) return as(type.kind == Kind::kSigned ? Kind::kSigned : Kind::kUnsigned, 0);
+        if (!type.is_float())
+          return as(type.kind == Kind::kSigned ? Kind::kSigned : Kind::kUnsigned, 0);
         if (sizeof(Bits) != 2) return as(Kind::kFloat, type.mantissa_bits);
         type.mantissa_bits == kBFloat16.mantissa_bits ? as(Kind::kFloat, kBFloat16.mantissa_bits)
                                                       : as(Kind::kFloat, kFloat16.mantissa_bits);
@@ -67,7 +68,7 @@ struct Guess {
 // after them. An element's *slot* is its bin plus 1. The slots at both ends take what is in none.
 template <class Key>
 struct Binning {
-  enum class Way : int { kByGuess, kBySearch, kByOffset };
+  enum class Way : uint8_t { kByGuess, kBySearch, kByOffset };
 
   Way way;
   int bins;
@@ -79,26 +80,37 @@ struct Binning {
   // Its table is the same part of this one's.
   GPUOPS_HOST_DEVICE Binning part(int first, int count) const {
     using Real = typename Guess<Key>::Real;
-    return {way, count, std::min(std::max(last_slot - first, 0), count + 1), first_key + first,
+    return {way,
+            count,
+            std::min(std::max(last_slot - first, 0), count + 1),
+            first_key + first,
             {guess.first, guess.scale, static_cast<Real>(first), static_cast<Real>(first + count)}};
   }
 
   template <int kCount>
-  GPUOPS_KERNEL void find(DType type, const Key* starts, const Key (&keys)[kCount], int (&slots)[kCount]) const {
+  GPUOPS_KERNEL void find(DType type, const Key* starts, const Key (&keys)[kCount],
+                          int (&slots)[kCount]) const {
     const auto each = [](auto body) {
       GPUOPS_UNROLLED
       for (int i = 0; i < kCount; ++i) body(i);
     };
     if (way == Way::kByOffset) {
-      return each([&](int i) { slots[i] = static_cast<int>(std::min<Key>(keys[i] - first_key, bins)) + 1; });
+      return each([&](int i) {
+        slots[i] = static_cast<int>(std::min<Key>(keys[i] - first_key, bins)) + 1;
+      });
     }
     if (way == Way::kByGuess) {
-      Guess<Key>::with_values(type, [&](auto value) { each([&](int i) { slots[i] = guess(value(keys[i])); }); });
+      typename Guess<Key>::Real values[kCount] = {};
+      Guess<Key>::with_values(
+          type, [&](auto value) { each([&](int i) { values[i] = value(keys[i]); }); });
+      each([&](int i) { slots[i] = guess(values[i]); });
     } else {
       each([&](int i) { slots[i] = 0; });
       GPUOPS_ROLLED
       for (int count = bins + 1; count > 1; count -= count / 2) {
-        each([&, half = count / 2](int i) { slots[i] += starts[slots[i] + half] <= keys[i] ? half : 0; });
+        each([&, half = count / 2](int i) {
+          slots[i] += starts[slots[i] + half] <= keys[i] ? half : 0;
+        });
       }
     }
     each([&](int i) { slots[i] = std::min(slots[i] + (starts[slots[i]] <= keys[i]), last_slot); });

@@ -33,7 +33,8 @@ class Edges {
   GPUOPS_HOST_DEVICE bool exist() const { return given_.exists || made_.data != nullptr; }
 
   GPUOPS_HOST_DEVICE Number at(int64_t slice, int64_t index) const {
-    if (given_.exists) return Number::at(given_.data, given_.type, given_.start.offset(slice) + index);
+    if (given_.exists)
+      return Number::at(given_.data, given_.type, given_.start.offset(slice) + index);
     return {kFloat64, std::bit_cast<uint64_t>(spaced(*this, slice, index))};
   }
 
@@ -49,7 +50,8 @@ class Edges {
 
   // Of what the op Extremes gives.
   GPUOPS_HOST_DEVICE Number extreme(int64_t slice, int i) const {
-    const uint64_t word = Number::at(extremes_.data, extremes_.type, extremes_.start.offset(slice) + i).bits;
+    const uint64_t word =
+        Number::at(extremes_.data, extremes_.type, extremes_.start.offset(slice) + i).bits;
     return {codec_.type(), codec_.bits(i == 0 ? ~word : word)};
   }
 
@@ -58,12 +60,14 @@ class Edges {
     const double edge = rounded(extreme.to_double());
     if (extreme.type.is_float()) return edge;
     const Format<uint64_t> format({extreme.type.kind, 8});
-    const Interval<uint64_t> held = integers_between(format, up ? -kInfinity : edge, up ? edge : kInfinity);
+    const Interval<uint64_t> held =
+        integers_between(format, up ? -kInfinity : edge, up ? edge : kInfinity);
     const uint64_t key = format.to_key(extreme.to_integer().low);
     if (held.low <= key && key <= held.high) return edge;
     const double toward = up ? kInfinity : -kInfinity;
-    return made_.type.bytes == 4 ? std::nextafter(static_cast<float>(edge), static_cast<float>(toward))
-                                 : std::nextafter(edge, toward);
+    return made_.type.bytes == 4
+               ? std::nextafter(static_cast<float>(edge), static_cast<float>(toward))
+               : std::nextafter(edge, toward);
   }
 
   // As numpy.linspace has it, or not finite where that would overflow or underflow.
@@ -77,20 +81,26 @@ class Edges {
     double ends[2];
     GPUOPS_UNROLLED
     for (int i = 0; i < 2; ++i) {
-      ends[i] = self.extremes_.exists ? self.rounded_outward(self.extreme(slice, i), i == 1) : self.range_.at(slice, i);
+      ends[i] = self.extremes_.exists ? self.rounded_outward(self.extreme(slice, i), i == 1)
+                                      : self.range_.at(slice, i);
     }
     auto [first, last] = ends;
     // The extremes of no elements are in the wrong order.
     if (self.extremes_.exists && !(first <= last)) first = 0, last = 1;
-    if (!(first <= last) || !is_finite(self.rounded(first)) || !is_finite(self.rounded(last))) return kNaN;
+    if (!(first <= last) || !is_finite(self.rounded(first)) || !is_finite(self.rounded(last)))
+      return kNaN;
     // NumPy computes in the dtype of the range.
     const bool is_float32 = self.extremes_.exists && self.codec_.is_float32();
     if (first == last) first -= 0.5, last += 0.5;
     if (index == 0 || index == self.bins_) return self.rounded(index == 0 ? first : last);
-    double edge = is_float32 ? self.linspace<float>(static_cast<float>(first), static_cast<float>(last), index) : kNaN;
+    double edge = is_float32 ? self.linspace<float>(static_cast<float>(first),
+                                                    static_cast<float>(last), index)
+                             : kNaN;
     if (!is_finite(edge)) edge = self.linspace<double>(first, last, index);
     const double share = static_cast<double>(index) / static_cast<double>(self.bins_);
-    if (!is_finite(edge)) edge = is_finite(last - first) ? first + share * (last - first) : first * (1 - share) + last * share;
+    if (!is_finite(edge))
+      edge = is_finite(last - first) ? first + share * (last - first)
+                                     : first * (1 - share) + last * share;
     return self.rounded(std::min(edge, last));
   }
 

@@ -23,16 +23,19 @@ struct Extremes {
 
   explicit Extremes(const Call& call)
       : slices(counted_slices(call)),
-        finite(slices.codec.between(-std::numeric_limits<double>::max(), std::numeric_limits<double>::max())),
+        finite(slices.codec.between(-std::numeric_limits<double>::max(),
+                                    std::numeric_limits<double>::max())),
         results(call.result("extremes").data) {
     const Buffer& result = call.result("extremes");
-    require(result.size() == 2 * slices.count && result.type.bytes == (slices.codec.type().bytes == 8 ? 8 : 4),
+    require(result.size() == 2 * slices.count &&
+                result.type.bytes == (slices.codec.type().bytes == 8 ? 8 : 4),
             "each slice needs two keys");
   }
 
   template <class Key>
   GPUOPS_HOST_DEVICE void add(Key key, bool is_present, Key& least, Key& greatest) const {
-    const bool counts = is_present & (key >= static_cast<Key>(finite.low)) & (key <= static_cast<Key>(finite.high));
+    const bool counts =
+        is_present & (key >= static_cast<Key>(finite.low)) & (key <= static_cast<Key>(finite.high));
     const Key all = 0 - Key{counts};
     least = std::max<Key>(least, ~key & all);
     greatest = std::max<Key>(greatest, key & all);

@@ -35,17 +35,22 @@ struct BinMaker {
     if (is_empty(counted) || !(first.to_double() <= last.to_double())) {
       last_slot = 0;
     } else if (counted.high == ~Key{0}) {
-      last_slot = partition_point(bins, [&](int bin) { return !is_empty(keys_between(type, edges.at(slice, bin), last)); });
+      last_slot = partition_point(
+          bins, [&](int bin) { return !is_empty(keys_between(type, edges.at(slice, bin), last)); });
     }
     const auto scale = static_cast<Real>(bins / (last.to_double() - first.to_double()));
     // An infinite element times 0 would be NaN.
-    return {bins <= kMostGuessed && scale > 0 ? Way::kByGuess : Way::kBySearch, bins, last_slot, 0,
+    return {bins <= kMostGuessed && scale > 0 ? Way::kByGuess : Way::kBySearch,
+            bins,
+            last_slot,
+            0,
             {static_cast<Real>(first.to_double()), scale, 0, static_cast<Real>(bins)}};
   }
 
   // Writes one edge and its key, and returns whether the guess is right for it.
   template <class Key>
-  GPUOPS_KERNEL bool add_edge(int64_t slice, int index, const Guess<Key>& guess, Key* starts) const {
+  GPUOPS_KERNEL bool add_edge(int64_t slice, int index, const Guess<Key>& guess,
+                              Key* starts) const {
     const Number edge = edges.at(slice, index);
     edges.answer(slice, index, edge);
     const Number last = edges.at(slice, bins);

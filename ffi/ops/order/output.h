@@ -29,7 +29,8 @@ struct Output {
 
   // An element of a tree may have been widened to float64, which the result need not have.
   GPUOPS_HOST_DEVICE void store_element(int64_t slot, uint64_t bits, DType own) const {
-    if (own.bytes > type.bytes) bits = Format<uint32_t>(kFloat32).nearest(std::bit_cast<double>(bits));
+    if (own.bytes > type.bytes)
+      bits = Format<uint32_t>(kFloat32).nearest(std::bit_cast<double>(bits));
     store_bits(slot, bits);
   }
 

@@ -82,12 +82,14 @@ class Quantile {
     if (parameters_.interpolates) {
       parameters_.values.store(slot_, exists_ ? interpolate(a, b, weight_) : kNaN);
     } else {
-      parameters_.values.store_element(slot_, exists_ || codec.type().is_float() ? codec.bits(first) : 0, codec.type());
+      parameters_.values.store_element(
+          slot_, exists_ || codec.type().is_float() ? codec.bits(first) : 0, codec.type());
     }
     if (!parameters_.with_neighbors) return;
     const bool slopes = slope_ > 0 && is_finite(b - a);
     parameters_.lower_neighbors.store_element(slot_, codec.bits(first), codec.type());
-    parameters_.upper_neighbors.store_element(slot_, codec.bits(slopes || weight_ > 0 ? second : first), codec.type());
+    parameters_.upper_neighbors.store_element(
+        slot_, codec.bits(slopes || weight_ > 0 ? second : first), codec.type());
     parameters_.weights.store(slot_, weight_);
     parameters_.slopes.store(slot_, slopes ? (b - a) * slope_ : 0);
     parameters_.weight_slopes.store(slot_, slopes ? slope_ : 0);

@@ -1,4 +1,5 @@
-// The leaves of a tree may differ in dtype. They are then compared as the floats that hold them all.
+// The leaves of a tree may differ in dtype. They are then compared as the floats that hold them
+// all.
 #pragma once
 
 #include <bit>
@@ -35,7 +36,9 @@ inline DType common_type(const Call& call) {
 // The bits of the float that is as wide as a Key.
 template <class Key, class Bits>
 GPUOPS_HOST_DEVICE Key widened(Format<Bits> format, Bits bits) {
-  if constexpr (sizeof(Key) == 8) {
+  if constexpr (sizeof(Key) == 8 && sizeof(Bits) < 4) {
+    return std::bit_cast<Key>(double{format.to_float(bits)});
+  } else if constexpr (sizeof(Key) == 8) {
     return std::bit_cast<Key>(format.to_double(bits));
   } else {
     return std::bit_cast<Key>(format.to_float(bits));

@@ -78,13 +78,14 @@ struct TreeCount {
 
   explicit TreeCount(const Call& call)
       : list(call, kChunkBytes, true),
-        query{list.on_host(), {call, "center"}, {call, "radius"},
-              call.parameters().flag("flag_nan")},
+        query{
+            list.on_host(), {call, "center"}, {call, "radius"}, call.parameters().flag("flag_nan")},
         batch_size(product(call.loop())) {
     require(call.result("counts").size() == batch_size * query.leaves.count,
             "each leaf needs one count");
     int64_t largest = 0;
-    for (const Buffer& leaf : call.operands("leaves")) largest = std::max(largest, leaf.core_size());
+    for (const Buffer& leaf : call.operands("leaves"))
+      largest = std::max(largest, leaf.core_size());
     query.counts = IndexArray(call.result("counts"), largest);
   }
 

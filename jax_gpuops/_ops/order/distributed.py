@@ -68,7 +68,9 @@ class Steps:
             if most <= min(_MOST_UNCHECKED_STEPS, affordable):
                 steps, may_need_more = most, False
         device = shard.rank_in_group().astype(np.int64).reshape((1,) * len(local.loop))
-        given = _sizes(shard, bin_bits, local) | shard.padding | {"device": device, "length": length}
+        given = (
+            _sizes(shard, bin_bits, local) | shard.padding | {"device": device, "length": length}
+        )
         results = self._loop(shard, arguments | given, steps, may_need_more)
         return {own.name: results[own.name] for own in local.results}
 

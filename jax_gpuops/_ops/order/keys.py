@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_gpuops._core.arguments import unsigned
+from jax_gpuops._core.arguments import limits, unsigned
 
 
 def last_key(dtype: Any) -> Any:
@@ -16,7 +16,7 @@ def last_key(dtype: Any) -> Any:
 def largest_number(dtype: Any) -> Any:
     """Of a float dtype, which need not have an infinity."""
     infinity = np.array(np.inf).astype(dtype)
-    return infinity if np.isinf(infinity) else np.array(jnp.finfo(dtype).max, dtype)
+    return infinity if np.isinf(infinity) else np.array(limits(dtype).max, dtype)
 
 
 def to_keys(x: jax.Array, absolute: bool) -> jax.Array:

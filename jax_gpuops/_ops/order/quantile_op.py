@@ -53,11 +53,14 @@ def _workspace_bytes(call: Call) -> Any:
 
 
 def results_in(values: Rule, bits: Rule, real: Rule) -> list[Result]:
-    """Takes the dtypes of the quantiles, of the elements' bits, and of what else derivatives need."""
+    """Takes the dtypes of the quantiles, of the elements' bits, and of the weights and slopes."""
     extras = {"lower_bits": bits, "upper_bits": bits}
     extras |= dict.fromkeys(["weight", "slope", "weight_slope"], real)
     result = functools.partial(Result, core=("quantiles",), reduced=True)
-    return [result("values", values), *(result(*own, when="with_neighbors") for own in extras.items())]
+    return [
+        result("values", values),
+        *(result(*own, when="with_neighbors") for own in extras.items()),
+    ]
 
 
 _SIGNATURE = Signature(

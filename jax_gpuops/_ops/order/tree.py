@@ -61,11 +61,14 @@ def _jvp(
 ) -> tuple[Arrays, Arrays]:
     results = tree_quantiles(**primals, with_neighbors=True, **parameters)
     ties, dtype = quantile_op.neighbor_bits(results), results["weight"].dtype
-    sums, counts, rank = [], [], ties.ndim - 1
+    sums: list[jax.Array] = []
+    counts = jnp.zeros_like(ties, dtype)
     is_moving = any(tangent is not None for tangent in tangents["leaves"])
-    for leaf, tangent in zip(primals["leaves"] * is_moving, tangents["leaves"], strict=False):
-        core = tuple(range(rank, leaf.ndim))
-        totals = tie_totals(
+    for leaf, tangent in (
+        zip(primals["leaves"], tangents["leaves"], strict=True) if is_moving else ()
+    ):
+        core = tuple(range(ties.ndim - 1, leaf.ndim))
+        own_sums, own_counts = tie_totals(
             leaf if parameters["widening"] == "none" else leaf.astype(dtype),
             tangent,
             jax.lax.expand_dims(ties, core),
@@ -73,10 +76,10 @@ def _jvp(
             parameters["absolute"],
             axes=tuple(axis - leaf.ndim for axis in core),
         )
-        for own, listed in zip(totals, (sums, counts), strict=True):
-            listed += [] if own is None else [own.squeeze(core)]
-    added = (sum(own[1:], own[0]) if own else None for own in (sums, counts))
-    return results, quantile_op.tangents_of(results, *added, q_tangent=tangents["q"])
+        counts += own_counts.squeeze(core)
+        sums += [] if tangent is None else [own_sums.squeeze(core)]
+    total = sum(sums[1:], sums[0]) if sums else None
+    return results, quantile_op.tangents_of(results, total, counts, tangents["q"])
 
 
 tree_quantiles: Op = Op(
@@ -90,7 +93,12 @@ tree_quantiles.define_jvp(_jvp)
 
 @dispatch.jit(2, 3, 4, 5)
 def _tree_quantile(
-    leaves: list[jax.Array], q: Floats, has_q_axis: bool, method: str, absolute: bool, ignore_nan: bool
+    leaves: list[jax.Array],
+    q: Floats,
+    has_q_axis: bool,
+    method: str,
+    absolute: bool,
+    ignore_nan: bool,
 ) -> Any:
     rows, widening = floats_operand(q, 0), trees.widening(leaves)
     if not leaves:

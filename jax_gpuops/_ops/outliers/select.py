@@ -75,7 +75,9 @@ def _nonzero(a: jax.Array, fills: Any, size: int, flat: bool) -> tuple[jax.Array
 
 def _as_size(size: Any, x: Array, center: Bound, radius: Bound, flag_nan: bool) -> Any:
     if size is None:
-        return known_integer("size", count_outside(x, center, radius, flag_nan, as_axes(None, x.ndim)))
+        return known_integer(
+            "size", count_outside(x, center, radius, flag_nan, as_axes(None, x.ndim))
+        )
     if jax.export.is_symbolic_dim(size):
         return size
     length = as_integer("size", size)

@@ -59,26 +59,27 @@ def _tree_count(leaves: list[Any], center: Any, radius: Any, flag_nan: bool, dty
 
 def _of_each_leaf(name: str, value: Any, tree: Any) -> list[Any]:
     try:
-        return jax.tree.leaves(jax.tree.broadcast(value, tree))
-    except (TypeError, ValueError) as error:
-        if isinstance(value, list | tuple) and len(value) == len(jax.tree.leaves(tree)):
-            return list(value)
+        values: list[Any] | None = jax.tree.leaves(jax.tree.broadcast(value, tree))
+    except (TypeError, ValueError):
+        values = list(value) if isinstance(value, list | tuple) else None
+    if values is None or len(values) != len(jax.tree.leaves(tree)):
         raise ValueError(
             f"{name} must be a scalar, have one value for each leaf, or be a prefix of the tree"
-        ) from error
+        )
+    return values
 
 
 def _as_bounds(name: str, value: Any, tree: Any, count: int) -> _LeafBounds:
-    if not jax.tree_util.treedef_is_leaf(structure := jax.tree.structure(value)):
+    if not jax.tree_util.all_leaves([value]):
         bounds = []
         for own, leaf in zip(_of_each_leaf(name, value, tree), jax.tree.leaves(tree), strict=True):
             check_scalar(f"each {name}", own)
             bounds.append(as_bound(name, own, (), unit_of(leaf)))
         return _joined(bounds)
-    if (shape := getattr(value, "shape", ())) not in ((), (count,)) or not structure.num_leaves:
-        found = f"has shape {shape}" if shape else f"is {value!r}"
+    if (shape := getattr(value, "shape", ())) not in ((), (count,)):
         raise ValueError(
-            f"{name} must be a scalar, or have a value for each of {count} leaves, but {found}"
+            f"{name} must be a scalar, or have a value for each of {count} leaves, but has shape "
+            f"{shape}"
         )
     unit = None if unit_of(value) is None else trees.shared_unit(tree, f"{name} has a unit")
     if shape and isinstance(value, np.ndarray):

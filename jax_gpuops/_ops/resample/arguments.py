@@ -8,13 +8,14 @@ import numpy as np
 
 from jax_gpuops import _native
 from jax_gpuops._core.arguments import (
-    Array,
     FLOAT8_DTYPES,
     NUMBER_DTYPES,
+    Array,
     as_array,
     check_dtype,
     check_scalar,
     check_unmasked,
+    limits,
     native_dtype,
     wide_float,
 )
@@ -71,8 +72,7 @@ def as_coordinates(value: Any) -> Array | list[Array]:
 
 
 def _limits(dtype: Any) -> tuple[float, float]:
-    describe: Any = jnp.finfo if jnp.issubdtype(dtype, jnp.floating) else jnp.iinfo
-    return float(describe(dtype).min), float(describe(dtype).max)
+    return float(limits(dtype).min), float(limits(dtype).max)
 
 
 def as_fill(cval: Any, dtype: np.dtype[Any], unit: Any, is_used: bool) -> Array:

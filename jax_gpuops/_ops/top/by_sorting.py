@@ -15,6 +15,9 @@ from jax_gpuops._ops.order.statistics import as_rows
 from jax_gpuops._ops.top.pick import picked
 from jax_gpuops._ops.top.threshold import Tally
 
+# So few elements are sorted in less time than it takes to launch a selection.
+_MOST_SORTED_WHOLE = 2**16
+
 
 def _all_keys(x: jax.Array, axes: Any, largest: bool, absolute: bool) -> jax.Array:
     """They sort the best first, as a Tally's do."""
@@ -37,9 +40,11 @@ def _values(x: jax.Array, keys: jax.Array, indices: jax.Array, axes: Any, absolu
     return values.view(x.dtype)
 
 
-def top_k(x: jax.Array, *, k: Any, axes: Any, largest: bool, absolute: bool, index_dtype: Any) -> Arrays:
+def top_k(
+    x: jax.Array, *, k: Any, axes: Any, largest: bool, absolute: bool, index_dtype: Any
+) -> Arrays:
     length = math.prod(x.shape[axis] for axis in axes)
-    if isinstance(k * length, int) and 2 * k > length:
+    if isinstance(k * x.size, int) and (2 * k > length or x.size <= _MOST_SORTED_WHOLE):
         keys = _all_keys(x, axes, largest, absolute)
         indices = jax.lax.broadcasted_iota(index_dtype, keys.shape, x.ndim)
     else:

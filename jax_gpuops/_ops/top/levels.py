@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 from jax_gpuops import _native
 from jax_gpuops._core.call import Call
 
-# Costs are in units of the time to search one key, measured on an H100.
+# Rough costs on an H100, in units of the time to search one key.
 _READ_COST = 0.3
-_LAUNCH_COST = 2**20
+_LAUNCH_COST = 2**21
 # With fewer slices than this, or fewer keys in a search, the GPU is no quicker.
 _FEWEST_SLICES = 128
 _FEWEST_KEYS = 512
@@ -42,14 +42,14 @@ def best_plan(call: Call) -> Plan | None:
         maxima = plan.lengths(length)
         top = [length, *maxima][-1]
         searched = max(top, k << plan.group_bits)
-        if k <= top and searched <= most_searched(call["T"]):
-            if sum(maxima) <= _SHARE * length + _PER_CHOSEN * k:
-                searches = (plan.levels + 1) * max(searched, _FEWEST_KEYS)
-                costs[plan] = (
-                    max(slices, _FEWEST_SLICES) * searches
-                    + slices * _READ_COST * (length + 2 * sum(maxima)) * bool(maxima)
-                    + plan.levels * _LAUNCH_COST
-                )
+        fits = k <= top and searched <= most_searched(call["T"])
+        if fits and sum(maxima) <= _SHARE * length + _PER_CHOSEN * k:
+            searches = (plan.levels + 1) * max(searched, _FEWEST_KEYS)
+            costs[plan] = (
+                max(slices, _FEWEST_SLICES) * searches
+                + slices * _READ_COST * (length + 2 * sum(maxima)) * bool(maxima)
+                + plan.levels * _LAUNCH_COST
+            )
     return min(costs, key=costs.__getitem__, default=None)
 
 

@@ -33,7 +33,9 @@ from jax_gpuops._sharding.shard import Shard
 K = Operand("k", core=(1, "k_words"))
 _PARAMETERS = {"axes": tuple, "largest": bool, "absolute": bool}
 
-_of_short_slices = Op("top_k_mask", Signature([Operand("x"), K], [Result("mask", bool)], _PARAMETERS))
+_of_short_slices = Op(
+    "top_k_mask", Signature([Operand("x"), K], [Result("mask", bool)], _PARAMETERS)
+)
 
 
 def _marked(shard: Shard | None, *, x: jax.Array, k: jax.Array, **arguments: Any) -> Arrays:
@@ -57,7 +59,9 @@ def as_k(value: Any, length: Any, owner: str) -> HostWords | Array:
     if jax.export.is_symbolic_dim(value):
         return jnp.asarray(value)
     if isinstance(value, jax.Array) or np.ndim(value):
-        return as_array("k", np.asarray(value) if isinstance(value, list | tuple) else value, INTEGER_DTYPES)
+        return as_array(
+            "k", np.asarray(value) if isinstance(value, list | tuple) else value, INTEGER_DTYPES
+        )
     k = as_integer("k", value)
     check_k(k, length, owner)
     return HostWords(np.array([[k]], np.uint64).view(np.uint32))

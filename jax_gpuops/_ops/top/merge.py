@@ -12,12 +12,13 @@ from jax_gpuops._core.arguments import unsigned
 from jax_gpuops._core.indexing import raveled, unraveled
 from jax_gpuops._core.op import Arrays
 from jax_gpuops._ops.order.keys import largest_number
+from jax_gpuops._sharding.exchange import on_whole_slices
 from jax_gpuops._sharding.shard import Shard
 
 
 def _worst_bits(dtype: Any, largest: bool, absolute: bool) -> Any:
     if absolute and largest:
-        worst = 0
+        worst: Any = 0
     elif jnp.issubdtype(dtype, jnp.floating):
         worst = -float(largest_number(dtype)) if largest else np.nan
     else:
@@ -44,6 +45,9 @@ def top_k_of_shards(
     call, dtype = shard.call, options["index_dtype"]
     valid: list[Any] = [shard.shape[axis] for axis in call.axes]
     own_k = min(k, math.prod(valid))
+    if own_k * shard.group_size >= call.slice_length:
+        # Gathering the candidates would gather the array.
+        return on_whole_slices(shard, op, x=x, k=k, axes=axes, **options)
     if shard.padding:
         valid = [shard.valid_extent(axis) for axis in call.axes]
         worst = _worst_bits(x.dtype, options["largest"], options["absolute"])

@@ -27,7 +27,9 @@ def _local(shard: Shard | None, indices: jax.Array) -> jax.Array:
     if shard is None:
         return indices
     axes, is_own, local = shard.call.axes, True, []
-    for axis, index in zip(axes, unraveled(indices, [shard.call.loop[a] for a in axes]), strict=True):
+    for axis, index in zip(
+        axes, unraveled(indices, [shard.call.loop[a] for a in axes]), strict=True
+    ):
         local.append(index - shard.offset(axis).astype(index.dtype))
         is_own &= (local[-1] >= 0) & (local[-1] < shard.shape[axis])
     extents = [shard.shape[axis] for axis in axes]
@@ -53,7 +55,9 @@ _PLACES = Operand("like"), Operand("indices", core=("k",))
 pick = Op(
     "top_k_pick",
     Signature(
-        [*_PLACES, Operand("moves", "R")], [Result("amounts", "R", ("k",), reduced=True)], {"axes": tuple}
+        [*_PLACES, Operand("moves", "R")],
+        [Result("amounts", "R", ("k",), reduced=True)],
+        {"axes": tuple},
     ),
     _pick,
 )

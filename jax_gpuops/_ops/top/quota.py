@@ -69,7 +69,7 @@ def _last_within(before: jax.Array, quota: jax.Array) -> tuple[jax.Array, jax.Ar
 
 
 def own_quota(shard: Shard, tilings: Sequence[Tiling], tally: Tally, k: jax.Array) -> jax.Array:
-    """How many of this device's ties are among the group's top k. There is a tiling for each leaf."""
+    """How many of this device's ties are among the group's top k. Each leaf has a tiling."""
     chunks = np.cumsum([0, *(-(-math.prod(own.local_shape) // CHUNK) for own in tilings)])
     starts = constant(chunks)
     is_first = shard.own(np.stack([own.is_first for own in tilings], -1))
@@ -80,7 +80,12 @@ def own_quota(shard: Shard, tilings: Sequence[Tiling], tally: Tally, k: jax.Arra
     digits = max(1, *map(_digits, tilings))
     of_leaves = [_Runs.of(own, digits) for own in tilings]
     radices, offsets, extents, lengths = map(np.stack, zip(*of_leaves, strict=True))
-    tables = constant(radices), shard.own(offsets.swapaxes(0, 1)), constant(extents), constant(lengths)
+    tables = (
+        constant(radices),
+        shard.own(offsets.swapaxes(0, 1)),
+        constant(extents),
+        constant(lengths),
+    )
     runs = _Runs(*(table[leaf] for table in tables))
 
     most_runs = int(radices.prod(-1).max())

@@ -57,7 +57,9 @@ _take = Op(
         ],
         [
             Result("masks", bool, like="leaves", when="with_masks", updates="last_masks"),
-            Result("keys", lambda call: unsigned(call.operands[0].dtype), ("k",), True, when="lists"),
+            Result(
+                "keys", lambda call: unsigned(call.operands[0].dtype), ("k",), True, when="lists"
+            ),
             Result("indices", "index_dtype", ("k",), reduced=True, when="lists"),
         ],
         _PARAMETERS | {"lists": bool, "k": int, "index_dtype": np.dtype},
@@ -90,7 +92,8 @@ class Tally:
     def ties_up_to(self, ends: jax.Array) -> jax.Array:
         """Takes positions among the chunks' elements, in which each leaf starts a new chunk."""
         in_chunk = _tally(**self._arguments, ends=ends, with_masks=False)["counts"][..., 1]
-        return jnp.take_along_axis(self.ties_before, ends // CHUNK, -1, mode="clip") + in_chunk
+        before = jnp.take_along_axis(self.ties_before, ends // CHUNK, -1, mode="clip")
+        return jnp.add(before, in_chunk)
 
     def quota(self, k: Any) -> jax.Array:
         """How many ties make up k."""

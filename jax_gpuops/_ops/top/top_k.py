@@ -62,7 +62,9 @@ def _jvp(primals: Arrays, tangents: Arrays, **parameters: Any) -> tuple[Arrays, 
     if 0 in results["values"].shape:
         return results, {}
     places = {"like": x.view(unsigned(x.dtype)), "indices": results["indices"]}
-    return results, {"values": pick(**places, moves=tangents["x"], axes=parameters["axes"])["amounts"]}
+    return results, {
+        "values": pick(**places, moves=tangents["x"], axes=parameters["axes"])["amounts"]
+    }
 
 
 _top_k: Op = Op("top_k", _SIGNATURE, lambda *own, **named: top_k_of_shards(_top_k, *own, **named))
@@ -77,7 +79,9 @@ def _arranged(x: jax.Array, k: Any, axes: tuple[int, ...], largest: bool, absolu
     length = math.prod(numbers.shape[axis] for axis in axes)
     is_short = not isinstance(length, int) or length <= np.iinfo(np.int32).max
     dtype = np.dtype(np.int32) if is_short else index_dtype("x", length)
-    results = _top_k(x=numbers, k=k, axes=axes, largest=largest, absolute=absolute, index_dtype=dtype)
+    results = _top_k(
+        x=numbers, k=k, axes=axes, largest=largest, absolute=absolute, index_dtype=dtype
+    )
     values, indices = (
         jnp.moveaxis(own.squeeze([axis - 1 for axis in axes]), -1, axes[-1])
         for own in (results["values"], results["indices"])

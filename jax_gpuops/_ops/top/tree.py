@@ -49,7 +49,9 @@ def _marked(shard: Shard | None, *, leaves: Any, k: Any, largest: bool, absolute
 _tree_op = Op(
     "tree_top_k_mask",
     Signature(
-        [trees.LEAVES[0], K], [Result("masks", bool, like="leaves")], {"largest": bool, "absolute": bool}
+        [trees.LEAVES[0], K],
+        [Result("masks", bool, like="leaves")],
+        {"largest": bool, "absolute": bool},
     ),
     _marked,
 )
@@ -63,11 +65,13 @@ def _masks(leaves: list[jax.Array], k: Any, largest: bool, absolute: bool) -> An
 
 def _unmarked(leaf: Any) -> jax.Array:
     if isinstance(leaf, jax.Array):
-        return jnp.zeros_like(leaf, bool)
+        return leaf.astype(bool) if 0 in leaf.shape else jnp.zeros_like(leaf, bool)
     return jnp.zeros(leaf.shape if isinstance(leaf, np.ndarray) else (), bool)
 
 
-def tree_top_k_mask(tree: Any, k: ArrayLike, *, largest: bool = True, absolute: bool = False) -> Any:
+def tree_top_k_mask(
+    tree: Any, k: ArrayLike, *, largest: bool = True, absolute: bool = False
+) -> Any:
     """`top_k_mask` of all the elements of all the leaves, without concatenating them.
 
     Args:
@@ -88,7 +92,6 @@ def tree_top_k_mask(tree: Any, k: ArrayLike, *, largest: bool = True, absolute: 
     check_scalar("k", count)
     flags = as_flag("largest", largest), as_flag("absolute", absolute)
     masks = iter(_masks(filled, count, *flags) if filled else ())
-    return structure.unflatten(
-        next(masks) if trees.has_elements(leaf) else _unmarked(own)
-        for own, leaf in zip(given, leaves, strict=True)
-    )
+    pairs = zip(given, leaves, strict=True)
+    flat = (next(masks) if trees.has_elements(leaf) else _unmarked(own) for own, leaf in pairs)
+    return jax.tree.unflatten(structure, flat)

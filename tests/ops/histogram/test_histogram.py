@@ -78,7 +78,9 @@ def test_every_finite_element_lies_in_the_default_range(dtype):
 @pytest.mark.parametrize("bins", [3, 256, 4096, 20_000, 100_000, 400_000])
 def test_elements_on_and_beside_each_edge(bins):
     edges = np.linspace(-0.7, 3.1, bins + 1).astype(np.float32)
-    a = np.concatenate([edges, np.nextafter(edges, np.float32(-9)), np.nextafter(edges, np.float32(9))])
+    a = np.concatenate(
+        [edges, np.nextafter(edges, np.float32(-9)), np.nextafter(edges, np.float32(9))]
+    )
     assert_matches(histogram(a, bins, (-0.7, 3.1)), np.histogram(a, bins, (-0.7, 3.1)))
     uneven = edges * abs(edges)
     assert_matches(histogram(a, uneven), np.histogram(a, uneven))
@@ -139,7 +141,9 @@ def test_temporaries_are_small():
 @pytest.mark.usefixtures("x64")
 @pytest.mark.parametrize("dtype", samples.INTEGERS, ids=str)
 def test_bincount_ignores_what_lies_outside(dtype):
-    x = np.concatenate([samples.any_bits(dtype, 99), samples.normal(70_000, int, scale=99).astype(dtype)])
+    x = np.concatenate(
+        [samples.any_bits(dtype, 99), samples.normal(70_000, int, scale=99).astype(dtype)]
+    )
     for length in 0, 1, 200, 70_000, 700_000:
         assert_matches(bincount(x, length=length), oracles.bincount(x.astype(object), length))
 

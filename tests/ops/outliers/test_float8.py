@@ -30,7 +30,10 @@ def test_every_value_against_bounds_on_and_beside_each(dtype, flag_nan):
         radii = np.concatenate([wide, wide * 1.001, wide * 0.999])[:, None]
     for center, radius in (0, radii), (radii, 0.5), (values, 2), (x[::-1, ::-1], 2), (1e9, 1):
         for name in "notnear_center", "notnear_count", "notnear_select":
-            own = (getattr(module, name)(x, center, radius, flag_nan=flag_nan) for module in (ops, oracles))
+            own = (
+                getattr(module, name)(x, center, radius, flag_nan=flag_nan)
+                for module in (ops, oracles)
+            )
             assert_matches(*own)
     assert_matches(ops.flatnonzero(values), oracles.flatnonzero(values))
 
@@ -38,7 +41,11 @@ def test_every_value_against_bounds_on_and_beside_each(dtype, flag_nan):
 @pytest.mark.parametrize("length", [5, 256, 3000, 70_001])
 def test_statistics(dtype, length):
     x = np.random.default_rng(length).choice(samples.any_bits(dtype, 0), (2, length))
-    for method, absolute, count in ("linear", False, 3), ("lower", True, 3), ("higher", False, 2000):
+    for method, absolute, count in (
+        ("linear", False, 3),
+        ("lower", True, 3),
+        ("higher", False, 2000),
+    ):
         options = {"q": np.linspace(0, 1, count), "axis": 1, "method": method, "absolute": absolute}
         assert_matches(ops.nanquantile(x, **options), oracles.nanquantile(x, **options))
     wide = x.astype(np.float32)

@@ -181,7 +181,11 @@ def test_flatnonzero_of_a_scalar():
     [
         (lambda: nonzero(1), ValueError, "a must have 1 to 32 dimensions"),
         (lambda: notnear_select(1.0, 0, 1), ValueError, "x must have 1 to 32 dimensions"),
-        (lambda: notnear_select(np.ones(2, bool), 0, 1), TypeError, "x must have dtype float8_e4m3fn"),
+        (
+            lambda: notnear_select(np.ones(2, bool), 0, 1),
+            TypeError,
+            "x must have dtype float8_e4m3fn",
+        ),
         (lambda: nonzero(np.ones(2, complex)), TypeError, "a must have dtype bool, float8_e4m3fn"),
         (lambda: nonzero(np.ones(2), size=-1), ValueError, "size must not be negative"),
         (lambda: nonzero(np.ones(2), size=1.5), TypeError, "size must be an integer"),

@@ -187,7 +187,7 @@ def test_errors_name_the_leaf():
         tree_notnear_count({"w": [1.0, np.ones(2, np.complex64)]}, 0, 1)
     with pytest.raises(ValueError, match=r"radius must .* each of 1 leaves, but has shape \(2,\)"):
         tree_notnear_count([1.0], 0, np.ones(2))
-    with pytest.raises(ValueError, match="center must .* or be a prefix of the tree"):
+    with pytest.raises(ValueError, match=r"center must .* or be a prefix of the tree"):
         tree_notnear_count({"a": 1.0, "b": 2.0}, {"a": 0, "c": 0}, 1)
     with pytest.raises(ValueError, match="each radius must be a scalar"):
         tree_notnear_count([np.ones(2)], 0, [np.ones(2)])

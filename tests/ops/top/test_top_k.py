@@ -61,7 +61,9 @@ def test_every_size_on_hard_data(length, k):
 
 @pytest.mark.vectorized
 @pytest.mark.usefixtures("x64")
-@pytest.mark.parametrize("dtype", [*samples.ONE_PER_WIDTH, np.dtype(np.int64), samples.FLOAT8[0]], ids=str)
+@pytest.mark.parametrize(
+    "dtype", [*samples.ONE_PER_WIDTH, np.dtype(np.int64), samples.FLOAT8[0]], ids=str
+)
 def test_every_width_through_each_kernel(dtype):
     pool = samples.any_bits(dtype, 5000)
     for length, k in (61, 9), (3001, 300), (70_004, 130), (70_004, 9000):
@@ -76,19 +78,24 @@ def test_one_long_slice(k):
     check(x.reshape(-1, 3), k, axis=None)
 
 
-def test_many_slices_take_levels_sooner():
-    check(samples.normal((700, 6001), jnp.bfloat16), 20)
+@pytest.mark.parametrize(("length", "k"), [(7, 7), (32, 31), (250, 100), (1000, 999), (9001, 20)])
+def test_many_slices_take_smaller_teams_and_more_levels(length, k):
+    check(samples.normal((701, length), jnp.bfloat16), k)
 
 
 @pytest.mark.usefixtures("x64")
-@pytest.mark.parametrize("dtype", [np.dtype(np.float32), np.dtype(np.int8), samples.FLOAT8[0]], ids=str)
+@pytest.mark.parametrize(
+    "dtype", [np.dtype(np.float32), np.dtype(np.int8), samples.FLOAT8[0]], ids=str
+)
 @pytest.mark.parametrize("k", [700, 30_000])
 def test_the_program_for_a_large_k(dtype, k):
     """Only a GPU chooses it, but the CPU can run it."""
     x = np.random.default_rng(0).choice(samples.any_bits(dtype, 99), (40_000, 2))
     for largest, absolute in (True, False), (False, False), (True, True):
         options = {"largest": largest, "absolute": absolute}
-        program = functools.partial(by_sorting.top_k, k=k, axes=(-2,), index_dtype=np.int32, **options)
+        program = functools.partial(
+            by_sorting.top_k, k=k, axes=(-2,), index_dtype=np.int32, **options
+        )
         results = jax.jit(program)(x)
         actual = [results[name][0].T for name in ("values", "indices")]
         assert_same_bits(actual, oracles.top_k(x, k, 0, **options))

@@ -44,7 +44,9 @@ def test_every_size_on_hard_data(length):
 
 @pytest.mark.vectorized
 @pytest.mark.usefixtures("x64")
-@pytest.mark.parametrize("dtype", [*samples.ONE_PER_WIDTH, np.dtype(np.int64), samples.FLOAT8[0]], ids=str)
+@pytest.mark.parametrize(
+    "dtype", [*samples.ONE_PER_WIDTH, np.dtype(np.int64), samples.FLOAT8[0]], ids=str
+)
 def test_every_width_and_several_axes(dtype):
     x = np.random.default_rng(0).choice(samples.any_bits(dtype, 500), (150, 3, 131))
     check(x, 9000, axis=(0, 2), absolute=True)
@@ -65,7 +67,11 @@ def test_a_traced_k_is_clamped(length):
     ks = np.int8(-3), 0, np.uint8(7), 2**31 - 1, np.uint32(2**32 - 1)
     assert [count(x, k) for k in ks] == [0, 0, 7, length, length]
     with jax.enable_x64(True):
-        assert [count(x, k) for k in (-(2**63), 2**32 + 1, np.uint64(2**64 - 1))] == [0, length, length]
+        assert [count(x, k) for k in (-(2**63), 2**32 + 1, np.uint64(2**64 - 1))] == [
+            0,
+            length,
+            length,
+        ]
 
 
 def test_the_shapes_that_k_may_have():
@@ -110,7 +116,9 @@ def test_errors(k, error, message):
 
 @given(st.data(), st.lists(any_dtype, min_size=1, max_size=3), any_ranking)
 def test_any_leaves(data, dtypes, ranking):
-    leaves = [data.draw(samples.arrays(dtype, samples.shapes())) for dtype in 2 * dtypes[1:] + dtypes]
+    leaves = [
+        data.draw(samples.arrays(dtype, samples.shapes())) for dtype in 2 * dtypes[1:] + dtypes
+    ]
     with jax.enable_x64(True):
         check_tree(leaves, data.draw(st.integers(0, sum(leaf.size for leaf in leaves))), **ranking)
 
@@ -148,7 +156,9 @@ def test_hundreds_of_leaves_under_vmap():
     actual = jax.vmap(tree_top_k_mask, ([0] * 299 + [None], 0))(leaves, np.array([77, 300]))
     for row, k in enumerate([77, 300]):
         expected = oracles.tree_top_k_mask([*(leaf[row] for leaf in leaves[:-1]), leaves[-1]], k)
-        assert all((a[row] == b).all() for a, b in zip(jax.device_get(actual), expected, strict=True))
+        assert all(
+            (a[row] == b).all() for a, b in zip(jax.device_get(actual), expected, strict=True)
+        )
 
 
 @pytest.mark.large

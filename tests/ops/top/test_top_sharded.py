@@ -32,7 +32,9 @@ def whole(results):
 
 
 @pytest.mark.parametrize(
-    "spec", [P(("b", "a")), P(None, "a", "b"), P("b", None, "a"), P(None, None, ("a", "b"))], ids=str
+    "spec",
+    [P(("b", "a")), P(None, "a", "b"), P("b", None, "a"), P(None, None, ("a", "b"))],
+    ids=str,
 )
 def test_ties_across_interleaved_shards(spec):
     data = tied((24, 40, 48))
@@ -59,7 +61,9 @@ def test_a_sharded_vocabulary_sends_candidates_or_counts():
 @pytest.mark.parametrize("length", [300, 20_000])
 def test_a_sharded_batch_sends_nothing(kind, length):
     data = tied((DEVICES, length))
-    x, k = (put(own, plane(kind), P(("a", "b"))) for own in (data, np.arange(DEVICES, dtype=np.int32)))
+    x, k = (
+        put(own, plane(kind), P(("a", "b"))) for own in (data, np.arange(DEVICES, dtype=np.int32))
+    )
 
     def both(x, k):
         return top_k(x, 9), top_k_mask(x, k, axis=1)
@@ -91,9 +95,9 @@ def test_padding_loses_even_to_the_worst_elements(dtype, fill, options):
     def run(x):
         x = cut(x, shape, P("a", "b"))
         masks = top_k_mask(x, k, **options), tree_top_k_mask([x, x], real.size + k, **options)
-        return whole((top_k(x, k, axis=None, **options), top_k(x, shape[1], **options), masks))
+        return whole((top_k(x, k, axis=None, **options), top_k(x, 99, **options), masks))
 
-    lists = oracles.top_k(real, k, None, **options), oracles.top_k(real, shape[1], **options)
+    lists = oracles.top_k(real, k, None, **options), oracles.top_k(real, 99, **options)
     masks = oracles.tree_top_k_mask([real, real], real.size + k, **options)
     expected = lists, oracles.top_k_mask(real, k, **options), masks
     assert_matches(run(put(data, plane("auto"), P("a", "b"))), expected)
@@ -115,5 +119,7 @@ def test_leaves_with_different_shardings_and_dtypes(kind):
         masks, values = compiled(leaves, int(k))
         assert_matches(masks, oracles.tree_top_k_mask(data, k))
     assert_matches(values, oracles.tree_quantile(data, [0.1, 0.7]))
-    assert all(m.sharding.is_equivalent_to(x.sharding, x.ndim) for m, x in zip(masks, leaves, strict=True))
+    assert all(
+        m.sharding.is_equivalent_to(x.sharding, x.ndim) for m, x in zip(masks, leaves, strict=True)
+    )
     assert_never_gathered(compiled, max(map(shard_size, leaves)), HISTOGRAMS)

@@ -37,9 +37,11 @@ void find_extremes(const Extremes& op, const ThreadPool& pool, int64_t slice) {
 
 void Extremes::run(const ThreadPool& pool) const {
   with_key_type(slices.codec.type(), [&]<class Key>(Key) {
-    cpu::parallel_for(pool, slices.count, kElementsPerTask / (slices.length + 1), [&](int64_t begin, int64_t end) {
-      for (int64_t slice = begin; slice < end; ++slice) find_extremes<Key>(*this, pool, slice);
-    });
+    cpu::parallel_for(pool, slices.count, kElementsPerTask / (slices.length + 1),
+                      [&](int64_t begin, int64_t end) {
+                        for (int64_t slice = begin; slice < end; ++slice)
+                          find_extremes<Key>(*this, pool, slice);
+                      });
   });
 }
 

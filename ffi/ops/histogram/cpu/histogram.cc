@@ -66,11 +66,13 @@ void count_part(const Histogram& op, const BinTables<Key>& tables, int64_t slice
   }
   const int64_t pitch = bins <= kMostCopiedBins ? bins + 2 : 0;
   std::vector<uint32_t> own((kCopies - 1) * pitch + bins + 2);
-  find_slots(op, tables, slice, begin, end, [pitch, counts = own.data()](const int (&slots)[kFoundAtOnce]) {
-    for (int i = 0; i < kFoundAtOnce; i += kCopies) {
-      for (int copy = 0; copy < kCopies; ++copy) ++counts[copy * pitch + slots[i + copy]];
-    }
-  });
+  find_slots(op, tables, slice, begin, end,
+             [pitch, counts = own.data()](const int (&slots)[kFoundAtOnce]) {
+               for (int i = 0; i < kFoundAtOnce; i += kCopies) {
+                 for (int copy = 0; copy < kCopies; ++copy)
+                   ++counts[copy * pitch + slots[i + copy]];
+               }
+             });
   for (int64_t slot = 1; slot <= bins; ++slot) {
     uint32_t count = own[slot];
     for (int copy = 1; pitch > 0 && copy < kCopies; ++copy) count += own[copy * pitch + slot];

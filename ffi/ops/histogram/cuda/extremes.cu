@@ -9,14 +9,16 @@ namespace cuda {
 namespace {
 
 template <class Key>
-__global__ void __launch_bounds__(kLargestBlock) find_extremes(const __grid_constant__ Extremes op, int parts) {
+__global__ void __launch_bounds__(kLargestBlock)
+    find_extremes(const __grid_constant__ Extremes op, int parts) {
   const SlicePart<Key> part(op.slices, blockIdx.x, parts);
   __syncthreads();
   Key least = 0;
   Key greatest = 0;
   part.for_each_batch([&](const KeyBatch<Key>& batch) {
 #pragma unroll
-    for (int lane = 0; lane < batch.kLanes; ++lane) op.add(batch.keys[lane], batch.has(lane), least, greatest);
+    for (int lane = 0; lane < batch.kLanes; ++lane)
+      op.add(batch.keys[lane], batch.has(lane), least, greatest);
   });
   least = max_of_lanes(least, kWarp);
   greatest = max_of_lanes(greatest, kWarp);

@@ -1,8 +1,8 @@
 // Each block counts a part of one slice in shared memory, and then adds its counts to the result.
 #include <algorithm>
 
-#include "ops/histogram/histogram.h"
 #include "ops/histogram/cuda/slice_part.cuh"
+#include "ops/histogram/histogram.h"
 #include "runtime/cuda/device.h"
 #include "runtime/cuda/tuning.cuh"
 
@@ -16,8 +16,7 @@ constexpr int kMostWindows = 10;
 // Each slice has `parts` blocks. Several may not set its Binning, since any may change its way.
 template <class Key>
 __global__ void __launch_bounds__(kLargestBlock)
-    make_bins(const __grid_constant__ BinMaker maker, BinTables<Key> tables, int parts,
-              int edges) {
+    make_bins(const __grid_constant__ BinMaker maker, BinTables<Key> tables, int parts, int edges) {
   const int64_t slice = blockIdx.x / parts;
   if (parts == 1 && threadIdx.x == 0) tables.binnings[slice] = maker.binning<Key>(slice);
   __syncthreads();
@@ -33,7 +32,7 @@ __global__ void __launch_bounds__(kLargestBlock)
 
 template <class Body>
 __device__ void each(int count, Body body) {
-#pragma unroll 4
+#pragma unroll 1
   for (int i = threadIdx.x; i < count; i += blockDim.x) body(i);
 }
 
@@ -51,42 +50,47 @@ __device__ void count_batch(const Binning<Key>& binning, DType type, const Key* 
   for (const int slot : slots) add(slot);
 }
 
+constexpr int kByteKeys = 256;
+// Beside one for each bin: the slots at both ends, and those of the 8-bit keys.
+constexpr int kSpareCounters = 2 + kByteKeys + 1;
+
 // Each block counts a *window* of the bins, which is all of them if they fit.
 template <class Key>
 __global__ void __launch_bounds__(kLargestBlock)
     count_bins(const __grid_constant__ Slices slices, BinTables<Key> tables, IndexArray result,
-               int bins, int window, int parts) {
-  constexpr int kByteKeys = 256;
-  __shared__ Binning<Key> binning;
-  __shared__ uint32_t of_byte_key[kByteKeys + 1];
-  const int windows = ceil_div(bins, window);
+               int bins, int window, int windows, int parts) {
+  __shared__ Binning<Key> first_binning;
   const int first = blockIdx.x % windows * window;
   const int count = min(window, bins - first);
   const SlicePart<Key> part(slices, blockIdx.x / windows, parts);
-  if (threadIdx.x == 0) binning = tables.binnings[part.slice].part(first, count);
-  Key* starts = dynamic_shared<Key>();
-  const int edges = tables.length > 0 ? count + 1 : 0;
-  auto* counts = reinterpret_cast<uint32_t*>(starts + edges);
-  each(edges, [&](int i) { starts[i] = tables.starts(part.slice)[first + i]; });
-  each(count + 2, [&](int i) { counts[i] = 0; });
-  each(kByteKeys + 1, [&](int i) { of_byte_key[i] = 0; });
-  __syncthreads();
-
+  const auto binning = [&] { return tables.binnings[part.slice].part(first, count); };
   // There are so few 8-bit keys that it pays to count those, and to find each one's bin later.
   const DType type = slices.codec.type();
   const bool counts_keys = sizeof(Key) == 4 && type.bytes == 1;
+  if (threadIdx.x == 0) {
+    first_binning = binning();
+    if (counts_keys) first_binning = {Binning<Key>::Way::kByOffset, kByteKeys, kByteKeys, 0, {}};
+  }
+  Key* starts = dynamic_shared<Key>();
+  const int edges = tables.length > 0 ? window + 1 : 0;
+  auto* counts = reinterpret_cast<uint32_t*>(starts + edges);
+  uint32_t* first_counts = counts + (counts_keys ? window + 2 : 0);
+  each(min(edges, count + 1), [&](int i) { starts[i] = tables.starts(part.slice)[first + i]; });
+  each(window + kSpareCounters, [&](int i) { counts[i] = 0; });
+  __syncthreads();
+
   part.for_each_batch([&](const KeyBatch<Key>& batch) {
-    const auto add = [own = counts_keys ? of_byte_key : counts](int slot) { atomicAdd(own + slot, 1); };
-    const Binning<Key> by_key{Binning<Key>::Way::kByOffset, kByteKeys, kByteKeys, 0, {}};
-    count_batch(counts_keys ? by_key : binning, type, starts, batch, add);
+    count_batch(Binning<Key>(first_binning), type, starts, batch,
+                [&](int slot) { atomicAdd(first_counts + slot, 1); });
   });
   __syncthreads();
   if (counts_keys) {
-    each(kByteKeys, [&](int key) {
+#pragma unroll 1
+    for (Key key = threadIdx.x; key < kByteKeys; key += blockDim.x) {
       int slot[1];
-      binning.find(type, starts, {static_cast<Key>(key)}, slot);
-      atomicAdd(counts + slot[0], of_byte_key[key + 1]);
-    });
+      binning().find(type, starts, {key}, slot);
+      atomicAdd(counts + slot[0], first_counts[key + 1]);
+    }
     __syncthreads();
   }
   each(count, [&](int i) {
@@ -104,16 +108,20 @@ __global__ void __launch_bounds__(kLargestBlock)
   __shared__ uint32_t counts[kCounters];
   __shared__ int owners[kCounters];
   const SlicePart<Key> part(slices, blockIdx.x, parts);
-  const auto add_to_result = [&](int slot, uint32_t count) { result.add(part.slice * bins + slot - 1, count); };
+  const auto add_to_result = [&](int slot, uint32_t count) {
+    result.add(part.slice * bins + slot - 1, count);
+  };
   each(kCounters, [&](int i) { counts[i] = owners[i] = 0; });
   __syncthreads();
   part.for_each_batch([&](const KeyBatch<Key>& batch) {
-    count_batch(tables.binnings[part.slice], slices.codec.type(), tables.starts(part.slice), batch, [&](int slot) {
-      if (slot == 0 || slot > bins) return;
-      const int counter = (slot + slot / kCounters) % kCounters;
-      const int owner = atomicCAS(owners + counter, 0, slot);
-      owner == 0 || owner == slot ? void(atomicAdd(counts + counter, 1)) : add_to_result(slot, 1);
-    });
+    count_batch(tables.binnings[part.slice], slices.codec.type(), tables.starts(part.slice), batch,
+                [&](int slot) {
+                  if (slot == 0 || slot > bins) return;
+                  const int counter = (slot + slot / kCounters) % kCounters;
+                  const int owner = atomicCAS(owners + counter, 0, slot);
+                  owner == 0 || owner == slot ? void(atomicAdd(counts + counter, 1))
+                                              : add_to_result(slot, 1);
+                });
   });
   __syncthreads();
   each(kCounters, [&](int i) {
@@ -132,22 +140,25 @@ void launch_histogram(const Histogram& op, CudaStream stream) {
   const int at_once = makers > 1 ? 0 : edges;
   launch(make_bins<Key>, {slices.count, block_for(at_once)}, stream, op.maker, tables, 1, at_once);
   if (makers > 1) {
-    launch(make_bins<Key>, {slices.count * makers, kLargestBlock}, stream, op.maker, tables, makers, edges);
+    launch(make_bins<Key>, {slices.count * makers, kLargestBlock}, stream, op.maker, tables, makers,
+           edges);
   }
 
   const int bytes_each = sizeof(uint32_t) + (edges > 0 ? sizeof(Key) : 0);
-  const int windows = ceil_div<int>(bins, allow_most_shared_memory(count_bins<Key>) / bytes_each - 2);
+  const int windows =
+      ceil_div<int>(bins, allow_most_shared_memory(count_bins<Key>) / bytes_each - kSpareCounters);
   const int threads = block_for(std::max<int64_t>(slices.length, bins) / KeyBatch<Key>::kLanes);
   if (windows > kMostWindows) {
     const int parts = parts_for(slices, resident_blocks(count_many_bins<Key>, threads, 0));
-    launch(count_many_bins<Key>, {slices.count * parts, threads}, stream, slices, tables, op.counts, bins, parts);
+    launch(count_many_bins<Key>, {slices.count * parts, threads}, stream, slices, tables, op.counts,
+           bins, parts);
     return;
   }
   const int window = ceil_div(bins, windows);
-  const size_t bytes = (window + 2) * bytes_each;
+  const size_t bytes = (window + kSpareCounters) * bytes_each;
   const int parts = parts_for(slices, resident_blocks(count_bins<Key>, threads, bytes) / windows);
-  launch(count_bins<Key>, {slices.count * parts * ceil_div(bins, window), threads, bytes}, stream, slices, tables,
-         op.counts, bins, window, parts);
+  launch(count_bins<Key>, {slices.count * parts * windows, threads, bytes}, stream, slices, tables,
+         op.counts, bins, window, windows, parts);
 }
 
 }  // namespace

@@ -10,7 +10,8 @@ namespace gpuops::cuda {
 inline constexpr int kLargestBlock = 1024;
 
 inline int block_for(int64_t threads) {
-  return static_cast<int>(std::clamp<int64_t>(round_up<int64_t>(threads, kWarp), kWarp, kLargestBlock));
+  return static_cast<int>(
+      std::clamp<int64_t>(round_up<int64_t>(threads, kWarp), kWarp, kLargestBlock));
 }
 
 // The blocks that share each slice, of which the GPU runs `resident` at once.
@@ -31,13 +32,15 @@ class SlicePart {
 
   __device__ SlicePart(const Slices& slices, int index, int parts)
       : slice(index / parts),
-        thread_{static_cast<int>(index % parts * blockDim.x + threadIdx.x), static_cast<int>(parts * blockDim.x)} {
+        thread_{static_cast<int>(index % parts * blockDim.x + threadIdx.x),
+                static_cast<int>(parts * blockDim.x)} {
     if (threadIdx.x == 0) reader() = {{slices, slice}, thread_.stride()};
   }
 
   template <class Visit>
   __device__ void for_each_batch(Visit visit) const {
-    reader().for_each_batch(thread_.first(), [&](const KeyBatch<Key>& batch, int64_t) { visit(batch); });
+    reader().for_each_batch(thread_.first(),
+                            [&](const KeyBatch<Key>& batch, int64_t) { visit(batch); });
   }
 
  private:

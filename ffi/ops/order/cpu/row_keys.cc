@@ -24,8 +24,9 @@ void read_keys(const RowCodec& codec, const Row& row, int64_t first, int64_t cou
       if (row.type == codec.common) {
         load<Bits>(row, first, count, keys, [](Bits bits) { return bits; });
       } else {
-        load<Bits>(row, first, count, keys,
-                   [format = Format<Bits>(row.type)](Bits bits) { return widened<Key>(format, bits); });
+        load<Bits>(row, first, count, keys, [format = Format<Bits>(row.type)](Bits bits) {
+          return widened<Key>(format, bits);
+        });
       }
     });
     const KeyCodec local = codec.codec;

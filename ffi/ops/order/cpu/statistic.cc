@@ -85,7 +85,8 @@ void solve_long(Statistic<Parameters, Data> op, const ThreadPool& pool, int64_t 
   if (op.step.exists()) op.step.take_solvers(op.workspace, slices.count, bytes);
   const int64_t share = op.workspace.template capacity_for<int64_t>() / slices.count;
   int64_t* memory = op.workspace.template take<int64_t>(share * slices.count);
-  const int64_t words = std::max<int64_t>(share - 2 * cpu::Executor<Key, Data>::parts(slices.length), 0);
+  const int64_t words =
+      std::max<int64_t>(share - 2 * cpu::Executor<Key, Data>::parts(slices.length), 0);
   op.plan_candidates(budget, words * static_cast<int64_t>(sizeof(int64_t) / sizeof(Key)), 1, true);
 
   cpu::parallel_for(pool, slices.count, grain, [&](int64_t begin, int64_t end) {

@@ -41,7 +41,8 @@ struct CandidateBuffer {
 #pragma unroll 2
     for (int first = 0; first < share; first += kWarp) {
       const int own = min(first + lane_index(), share - 1);
-      const int64_t index = sampled_index(rank * share + own, int64_t{warps} * share, slice.all->length);
+      const int64_t index =
+          sampled_index(rank * share + own, int64_t{warps} * share, slice.all->length);
       Key key = 0;
       const bool is_drawn = slice.read(index, key) && first + lane_index() < share;
       const uint32_t drawn = __ballot_sync(kWholeWarp, is_drawn);

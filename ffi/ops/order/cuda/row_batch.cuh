@@ -58,13 +58,16 @@ class RowBatch {
 
   // Takes a bit for each lane.
   __device__ void write_mask(uint32_t lanes) const {
-    if (!has_whole_quads() || !is_aligned(row_.mask, kQuad)) {
+    if (row_.element != nullptr) {
 #pragma unroll 1
       for (uint32_t left = exist_; left != 0; left &= left - 1) {
         const int lane = __ffs(left) - 1;
         row_.mask[row_.offset(index_of(lane))] = lanes >> lane & 1;
       }
       return;
+    }
+    if (!has_whole_quads() || !is_aligned(row_.mask, kQuad)) {
+      return for_each_lane(row_.mask, [&](int lane, uint8_t* own) { *own = lanes >> lane & 1; });
     }
     uint32_t flags[Batch::kQuads];
 #pragma unroll
@@ -103,6 +106,19 @@ class RowBatch {
     return row_.is_contiguous() && (exist_ & 0x1111) * 15 == exist_;
   }
 
+  // For a row whose elements all lie a step apart.
+  template <class T, class Visit>
+  __device__ void for_each_lane(T* start, Visit visit) const {
+#pragma unroll
+    for (int quad = 0; quad < Batch::kQuads; ++quad) {
+      T* own = start + starts_[quad] * row_.step;
+#pragma unroll
+      for (int lane = kQuad * quad; lane < kQuad * (quad + 1); ++lane, own += row_.step) {
+        if (exist_ >> lane & 1) visit(lane, own);
+      }
+    }
+  }
+
   template <class Bits>
   __device__ void load(Batch& batch) const {
     const Bits* elements = row_.elements<Bits>();
@@ -112,14 +128,7 @@ class RowBatch {
         if (has_quad(quad)) load_quad(elements + starts_[quad], batch.keys + kQuad * quad);
       }
     } else if (row_.element == nullptr) {
-#pragma unroll
-      for (int quad = 0; quad < Batch::kQuads; ++quad) {
-        const Bits* own = elements + starts_[quad] * row_.step;
-#pragma unroll
-        for (int lane = kQuad * quad; lane < kQuad * (quad + 1); ++lane, own += row_.step) {
-          if (batch.has(lane)) batch.keys[lane] = __ldg(own);
-        }
-      }
+      for_each_lane(elements, [&](int lane, const Bits* own) { batch.keys[lane] = __ldg(own); });
     } else {
 #pragma unroll 1
       for (int lane = 0; lane < Batch::kLanes; ++lane) {
@@ -140,9 +149,13 @@ template <bool kMayWiden, class Key>
 __device__ void turn_to_keys(const RowCodec& codec, const Row& row, KeyBatch<Key>& batch) {
   if (kMayWiden && row.type != codec.common) {
     RowCodec::with_bits<Key>(row, [&]<class Bits>(Bits) {
-      const Format<Bits> format(row.type);
+      const auto widen = [&](DType type) {
 #pragma unroll
-      for (Key& own : batch.keys) own = widened<Key>(format, static_cast<Bits>(own));
+        for (Key& own : batch.keys) own = widened<Key>(Format<Bits>(type), static_cast<Bits>(own));
+      };
+      // Most leaves are of these dtypes, for which a constant leaves one or two instructions.
+      constexpr DType kUsual = sizeof(Bits) == 2 ? kBFloat16 : kFloat32;
+      kUsual.bytes == sizeof(Bits) && row.type == kUsual ? widen(kUsual) : widen(row.type);
     });
   }
   convert_to_keys(codec.codec, batch.keys);

@@ -8,8 +8,8 @@
 #include <type_traits>
 
 #include "ops/order/cuda/clip_mask.cuh"
-#include "ops/order/statistic.h"
 #include "ops/order/cuda/streaming_executor.cuh"
+#include "ops/order/statistic.h"
 #include "runtime/cuda/device.h"
 
 namespace gpuops::cuda {
@@ -103,7 +103,7 @@ int plan_shared_memory(const Statistic<Parameters, Data>& op, int limit, Plan<Ke
 }
 
 inline BlockGroup::Plan plan_groups(const Budget& budget, int blocks, bool wide, int64_t groups,
-                             Workspace& workspace) {
+                                    Workspace& workspace) {
   BlockGroup::Plan plan{blocks, wide, GlobalScratch::bytes(budget, blocks, wide)};
   const int64_t units = groups * plan.bytes_per_group() / sizeof(uint4);
   if (blocks == 1 || units > workspace.capacity_for<uint4>()) return {};

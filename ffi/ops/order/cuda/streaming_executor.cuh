@@ -27,8 +27,7 @@ class StreamedSource {
   using Reader = SliceReader<Key>;
 
   // With no `candidates`, it reads the slice.
-  __device__ StreamedSource(const Reader& reader, int rank,
-                            const CandidateBuffer<Key>* candidates)
+  __device__ StreamedSource(const Reader& reader, int rank, const CandidateBuffer<Key>* candidates)
       : reader_(reader),
         candidates_(candidates != nullptr ? candidates->keys : nullptr),
         candidate_count_(candidates != nullptr ? static_cast<int>(candidates->size) : -1),
@@ -163,8 +162,8 @@ class alignas(16) StreamingExecutor {
   __device__ __noinline__ static void draw_sample(Self self) {
     CandidateBuffer<Key> buffer = self->empty_buffer();
     const ThreadRank thread = self->thread();
-    buffer.draw_sample(typename Data::One(self->reader_.slice()), thread.rank / kWarp, thread.count / kWarp,
-                       self->candidates_.sample_share);
+    buffer.draw_sample(typename Data::One(self->reader_.slice()), thread.rank / kWarp,
+                       thread.count / kWarp, self->candidates_.sample_share);
     self->keep(buffer);
   }
 

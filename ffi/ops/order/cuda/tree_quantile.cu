@@ -51,8 +51,9 @@ class StreamedSource<Key, TreeSlices> {
     const int64_t chunk = first / TreeSlices::kChunk;
     for (int passed = kWarp; passed == kWarp; leaf += passed) {
       const int next = leaf + 1 + lane_index();
-      passed = __popc(__ballot_sync(kWholeWarp, next < slices.leaves.count &&
-                                                    slices.leaves.table[next].first_chunk <= chunk));
+      passed =
+          __popc(__ballot_sync(kWholeWarp, next < slices.leaves.count &&
+                                               slices.leaves.table[next].first_chunk <= chunk));
     }
     const RowPart part = slices.leaves.chunk_of(leaf, reader_.own.index, chunk, TreeSlices::kChunk);
     const int64_t own = part.first + first % TreeSlices::kChunk + kQuad * lane_index();
@@ -73,7 +74,8 @@ void TreeQuantile::run(CudaStream stream) const {
   if (!statistic.has_work()) return;
   auto op = statistic;
   op.slices.leaves = list.on_device(op.workspace, stream);
-  with_key_type(op.slices.codec.type(), [&]<class Key>(Key) { cuda::launch_groups<Key>(op, stream); });
+  with_key_type(op.slices.codec.type(),
+                [&]<class Key>(Key) { cuda::launch_groups<Key>(op, stream); });
 }
 
 }  // namespace gpuops

@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <cub/warp/warp_scan.cuh>
 
-#include "ops/order/cuda/bitonic_sort.cuh"
 #include "ops/order/moments.h"
 #include "ops/order/ranks.h"
 #include "runtime/cuda/launch.cuh"
@@ -90,7 +89,7 @@ class WarpGroup {
   template <class Key>
   __device__ void sort(Key* keys, int count) const {
     sync();
-    if (count > min(size(), int{kMostRanked})) return bitonic_sort(*this, SharedPointer(keys), count);
+    if (count > min(size(), int{kMostRanked})) return merge_sort(*this, SharedPointer(keys), count);
     const Key own = keys[min(rank(), count - 1)];
     const int place = rank() < count ? place_among(keys, count, own, rank()) : 0;
     sync();
@@ -120,6 +119,31 @@ class WarpGroup {
     value = lane_index() < size() / kWarp ? all[lane_index()] : T{};
     sync();
     return value;
+  }
+
+  // Bitonic. Every exchange puts the smaller key first, so the keys beyond `count` need not exist.
+  template <class Key>
+  __device__ __noinline__ static void merge_sort(WarpGroup self, SharedPointer<Key> keys,
+                                                 int count) {
+    const int pairs = 1 << bit_width(count - 1) >> 1;
+#pragma unroll 1
+    for (int run = 1; run < count; run *= 2) {
+#pragma unroll 1
+      for (int distance = run; distance > 0; distance /= 2) {
+#pragma unroll 1
+        for (int pair = self.rank(); pair < pairs; pair += self.size()) {
+          const int first = 2 * pair - (pair & (distance - 1));
+          const int second = first ^ (distance == run ? 2 * run - 1 : distance);
+          if (second >= count) continue;
+          const Key a = keys[first];
+          const Key b = keys[second];
+          if (b < a) keys[first] = b, keys[second] = a;
+        }
+        // While a warp's pairs lie among its own 64 keys, the other warps need not wait for it.
+        const bool is_local = distance > 1 ? distance <= kWarp : run < kWarp && 2 * run < count;
+        is_local ? __syncwarp() : self.sync();
+      }
+    }
   }
 
   int size_;

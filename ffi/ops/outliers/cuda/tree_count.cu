@@ -65,8 +65,9 @@ __global__ void __launch_bounds__(kThreads)
   const int in_table = leaf_of_chunk(table.leaves, table.count, chunk);
   const int index = table.first_leaf + in_table;
   const Row row = query.chunk(table.leaves[in_table], index, batch_index, chunk);
-  const int own = with_width(
-      row.type, [&]<class Bits>(Bits) { return count_chunk<Bits>(query, row, index, batch_index); });
+  const int own = with_width(row.type, [&]<class Bits>(Bits) {
+    return count_chunk<Bits>(query, row, index, batch_index);
+  });
 
   const int warp_hits = warp_sum(own);
   if (lane_index() == 0) of_warp[threadIdx.x / kWarp] = warp_hits;

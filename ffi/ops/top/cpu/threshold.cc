@@ -50,9 +50,11 @@ void for_each_block(const Chunks& chunks, int64_t slice, const RowPart& part, Vi
 template <class Body>
 void for_each_item(const ThreadPool& pool, const Chunks& chunks, int64_t per_slice, Body body) {
   with_key_type(chunks.ranking.common, [&](auto key) {
-    cpu::parallel_for(pool, chunks.slices * per_slice, kChunksPerTask, [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) body(key, i / per_slice, i % per_slice);
-    });
+    cpu::parallel_for(pool, chunks.slices * per_slice, kChunksPerTask,
+                      [&](int64_t begin, int64_t end) {
+                        for (int64_t i = begin; i < end; ++i)
+                          body(key, i / per_slice, i % per_slice);
+                      });
   });
 }
 
@@ -71,9 +73,11 @@ void Tally::run(const ThreadPool& pool) const {
     for_each_block<Key>(on_host(), slice, part, [&](const Block<Key>& block) {
       counts[0] += count_flags(block.is_above, block.count);
       counts[1] += count_flags(block.is_tied, block.count);
-      if (part.row.mask != nullptr) cpu::write_flags(part.row, block.first, block.count, block.is_above);
+      if (part.row.mask != nullptr)
+        cpu::write_flags(part.row, block.first, block.count, block.is_above);
     });
-    for (int i = 0; i < 2; ++i) items.counts.store(2 * (slice * items.per_slice + item) + i, counts[i]);
+    for (int i = 0; i < 2; ++i)
+      items.counts.store(2 * (slice * items.per_slice + item) + i, counts[i]);
   });
 }
 
@@ -93,7 +97,8 @@ void Take::run(const ThreadPool& pool) const {
       }
       if (!plan.lists()) return cpu::write_flags(part.row, block.first, block.count, is_chosen);
       for (int64_t i = 0; i < block.count; ++i) {
-        if (is_chosen[i]) plan.list(part.row, slice, places.low++, block.first + i, block.scores[i]);
+        if (is_chosen[i])
+          plan.list(part.row, slice, places.low++, block.first + i, block.scores[i]);
       }
     });
   });

@@ -23,6 +23,38 @@ void halve(const Key* __restrict scores, int64_t pairs, Key* __restrict maxima) 
   for (int64_t i = 0; i < pairs; ++i) maxima[i] = std::max(scores[2 * i], scores[2 * i + 1]);
 }
 
+constexpr int kMostCounted = 32;
+
+// For short slices: an element's place is the number that beat it.
+template <class Key, int kMost>
+void rank_by_counting(const TopK& op, int64_t begin, int64_t end) {
+  const Ranking ranking = op.ranking;
+  const auto length = static_cast<int>(op.rows.length);
+  for (int64_t slice = begin; slice < end; ++slice) {
+    const Row row = op.rows[slice];
+    alignas(64) Key scores[kMost] = {};
+    alignas(64) Key places[kMost] = {};
+    RowCodec::with_bits<Key>(row, [&]<class Bits>(Bits) {
+      for (int i = 0; i < length; ++i) scores[i] = row.elements<Bits>()[row.offset(i)];
+    });
+    for (Key& score : scores) score = ranking.score(ranking.key(score));
+    for (int other = 0; other < length; ++other) {
+      const Key rival = scores[other];
+#pragma GCC unroll 1
+      for (int i = 0; i < kMost; ++i)
+        places[i] += (rival > scores[i]) | ((rival == scores[i]) & (other < i));
+    }
+    if (op.is_mask()) {
+      const auto k = static_cast<Key>(op.k_of(slice));
+      for (int i = 0; i < length; ++i) row.mask[row.offset(i)] = places[i] < k;
+      continue;
+    }
+    int order[kMost];
+    for (int i = 0; i < length; ++i) order[places[i]] = i;
+    for (int place = 0; place < op.k; ++place) op.list<Key>(row, slice, place, order[place]);
+  }
+}
+
 // One thread's work on one slice after another. There is no limit to what it can search, so one
 // level of maxima will do, and it needs no plan from Python.
 template <class Key>
@@ -104,7 +136,8 @@ class Worker {
 
   // They come in the order of their indices.
   void sort_entries(int key_bytes) {
-    if (std::ssize(entries_) < kFewestForRadixSort) return std::sort(entries_.begin(), entries_.end());
+    if (std::ssize(entries_) < kFewestForRadixSort)
+      return std::sort(entries_.begin(), entries_.end());
     spare_.resize(entries_.size());
     for (int shift = 0; shift < 8 * key_bytes; shift += 8) {
       std::array<int64_t, 256> starts{};
@@ -131,6 +164,12 @@ void TopK::run(const ThreadPool& pool) const {
   with_key_type(ranking.common, [&]<class Key>(Key) {
     const int64_t grain = ceil_div(kElementsPerTask, rows.length);
     cpu::parallel_for(pool, rows.count, grain, [&](int64_t begin, int64_t end) {
+      if (rows.length <= kMostCounted) {
+        return cpu::vectorized([&] {
+          rows.length <= 8 ? rank_by_counting<Key, 8>(*this, begin, end)
+                           : rank_by_counting<Key, kMostCounted>(*this, begin, end);
+        });
+      }
       Worker<Key> worker(*this, pool);
       for (int64_t slice = begin; slice < end; ++slice) worker.take(slice);
     });

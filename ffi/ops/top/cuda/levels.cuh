@@ -23,7 +23,8 @@ class Levels {
       lengths_[level] = ceil_div(lengths_[level - 1], int64_t{1} << op.group_bits);
       require(lengths_[level] <= UINT32_MAX, "a slice has too many groups");
       const int64_t bytes = op.rows.count * pitch(level) * op.ranking.common.bytes;
-      starts_[level] = reinterpret_cast<std::byte*>(workspace.take<uint4>(ceil_div<int64_t>(bytes, 16)));
+      starts_[level] =
+          reinterpret_cast<std::byte*>(workspace.take<uint4>(ceil_div<int64_t>(bytes, 16)));
     }
   }
 
@@ -34,7 +35,8 @@ class Levels {
   }
 
   __device__ Row row(const TopK& op, int level, int64_t slice) const {
-    return level == 0 ? op.rows[slice] : Row{maxima(op, level, slice), op.ranking.common, length(level)};
+    return level == 0 ? op.rows[slice]
+                      : Row{maxima(op, level, slice), op.ranking.common, length(level)};
   }
 
  private:
@@ -68,11 +70,13 @@ __global__ void __launch_bounds__(kThreads)
   const int lanes = (1 << op.group_bits) / kQuad;
   int64_t first = parts.remainder(blockIdx.x) * tiles * kMaximaTile<Key> + kQuad * threadIdx.x;
 #pragma unroll 1
-  for (; tiles > 0 && first - kQuad * lane_index() < row.length; --tiles, first += kMaximaTile<Key>) {
+  for (; tiles > 0 && first - kQuad * lane_index() < row.length;
+       --tiles, first += kMaximaTile<Key>) {
     const Batch batch = load_scores<Key>(op, level - 1, {row, first, kQuad * kThreads});
     Key most[Batch::kQuads];
 #pragma unroll
-    for (int quad = 0; quad < Batch::kQuads; ++quad) most[quad] = max_of<kQuad>(batch.keys + kQuad * quad);
+    for (int quad = 0; quad < Batch::kQuads; ++quad)
+      most[quad] = max_of<kQuad>(batch.keys + kQuad * quad);
 #pragma unroll
     for (int distance = 1; distance < kWarp; distance *= 2) {
       if (distance >= lanes) break;

@@ -80,7 +80,8 @@ __global__ void __launch_bounds__(kThreads, 4)
         const int lane = __ffs(lanes) - 1;
         Key score = 0;
 #pragma unroll
-        for (int i = 0; i < KeyBatch<Key>::kLanes; ++i) score |= own.scores.keys[i] & -Key{i == lane};
+        for (int i = 0; i < KeyBatch<Key>::kLanes; ++i)
+          score |= own.scores.keys[i] & -Key{i == lane};
         plan.list(row, slice, places.low + place++, first + lane, score);
       }
     }
@@ -101,16 +102,16 @@ Chunks ChunkedOp::on_device(CudaStream stream) const {
 void Tally::run(CudaStream stream) const {
   const Chunks chunks = on_device(stream);
   with_key_type(chunks.ranking.common, [&]<class Key>(Key) {
-    cuda::launch(cuda::tally<Key>, {chunks.slices * items.per_slice, cuda::kThreads}, stream, chunks,
-                 items, Divisor(items.per_slice));
+    cuda::launch(cuda::tally<Key>, {chunks.slices * items.per_slice, cuda::kThreads}, stream,
+                 chunks, items, Divisor(items.per_slice));
   });
 }
 
 void Take::run(CudaStream stream) const {
   const Chunks chunks = on_device(stream);
   with_key_type(chunks.ranking.common, [&]<class Key>(Key) {
-    cuda::launch(cuda::take<Key>, {chunks.slices * chunks.per_slice, cuda::kThreads}, stream, chunks,
-                 plan, Divisor(chunks.per_slice));
+    cuda::launch(cuda::take<Key>, {chunks.slices * chunks.per_slice, cuda::kThreads}, stream,
+                 chunks, plan, Divisor(chunks.per_slice));
   });
 }
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <bit>
 
-#include "ops/order/cuda/bitonic_sort.cuh"
 #include "ops/top/cuda/choose.cuh"
+#include "ops/top/cuda/entries.cuh"
 #include "ops/top/cuda/levels.cuh"
 #include "ops/top/top_k.h"
 
@@ -12,23 +12,10 @@ namespace gpuops {
 namespace cuda {
 namespace {
 
+// With so few slices the GPU has threads to spare, which shorten the sort.
+constexpr int kFewSlices = 256;
 constexpr int kLargestTeam = 1024;
 static_assert(kLargestTeam * sizeof(KeyBatch<uint32_t>::keys) == TopK::kSearchedBytes);
-
-// A chosen score, and its place among those that were searched. The best sorts first.
-template <class Key>
-struct alignas(2 * sizeof(Key)) Entry {
-  Key place;
-  Key complement;
-
-  __device__ bool operator<(const Entry& other) const {
-    if constexpr (sizeof(Key) == 4) {
-      return std::bit_cast<uint64_t>(*this) < std::bit_cast<uint64_t>(other);
-    } else {
-      return complement != other.complement ? complement < other.complement : place < other.place;
-    }
-  }
-};
 
 // Each team's shared memory holds its bins, and later its entries. Any list of groups follows.
 struct TeamShape {
@@ -36,13 +23,8 @@ struct TeamShape {
   int bytes;
 };
 
-// So few entries, for each thread or in all, are sorted sooner by counting the better ones.
-__device__ bool is_ranked_by_counting(int count, int threads) {
-  return count <= 16 || count <= min(threads, 128);
-}
-
 template <class Key, bool kIsBlock>
-__global__ void __launch_bounds__(kIsBlock ? kLargestTeam : Team<false>::kThreads)
+__global__ void __launch_bounds__(kIsBlock ? kLargestTeam : Team<false>::kThreads, kIsBlock ? 1 : 8)
     choose_in_slices(const __grid_constant__ TopK op, const __grid_constant__ Levels levels,
                      TeamShape shape) {
   using Batch = KeyBatch<Key>;
@@ -84,23 +66,17 @@ __global__ void __launch_bounds__(kIsBlock ? kLargestTeam : Team<false>::kThread
       return;
     }
 
-    auto* entries = reinterpret_cast<Entry<Key>*>(memory);
-    Entry<Key>* next = entries + chosen.before;
+    const Entries<Key> entries(memory, k);
+    int next = chosen.before;
 #pragma unroll
     for (int lane = 0; lane < Batch::kLanes; ++lane) {
-      if (chosen.lanes >> lane & 1) *next++ = {static_cast<Key>(first + lane), ~batch.keys[lane]};
+      if (chosen.lanes >> lane & 1)
+        entries[next++] = {static_cast<Key>(first + lane), ~batch.keys[lane]};
     }
     team.sync();
-    const bool counts = is_ranked_by_counting(k, team.size());
-    if (!counts) bitonic_sort(team, SharedPointer(entries), k);
-#pragma unroll 1
-    for (int i = team.rank(); writes && i < k; i += team.size()) {
-      const Entry<Key> own = entries[i];
-      int place = counts ? 0 : i;
-#pragma unroll 4
-      for (int other = 0; other < (counts ? k : 0); ++other) place += entries[other] < own;
-      op.list<Key>(row, slice, place, index_of(static_cast<int>(own.place)));
-    }
+    entries.rank(team, [&](int place, Entry<Key> own) {
+      if (writes) op.list<Key>(row, slice, place, index_of(static_cast<int>(own.place)));
+    });
     return;
   }
 }
@@ -109,8 +85,10 @@ template <class Key>
 void launch_teams(const TopK& op, CudaStream stream) {
   const Levels levels(op);
   const int64_t grouped = op.levels > 0 ? op.k << op.group_bits : 0;
-  const int64_t threads =
+  int64_t threads =
       ceil_div<int64_t>(std::max(levels.length(op.levels), grouped), KeyBatch<Key>::kLanes);
+  if (op.rows.count <= kFewSlices)
+    threads = std::max(threads, std::min<int64_t>(op.k, kLargestTeam / 2));
   require(threads <= kLargestTeam && op.k * int{sizeof(Key)} <= TopK::kSortedBytes &&
               op.k <= levels.length(op.levels),
           "the levels do not fit the slices");
@@ -118,8 +96,10 @@ void launch_teams(const TopK& op, CudaStream stream) {
 
   const bool is_block = threads > kWarp || op.levels > 0;
   const int size = is_block ? round_up<int>(threads, kWarp) : std::bit_ceil<unsigned>(threads);
-  const int bytes = std::max<int>(size * kBinsPerThread * sizeof(uint32_t), op.k * sizeof(Entry<Key>));
-  const TeamShape shape{size, round_up(bytes, 16)};
+  const int bytes =
+      std::max<int>(size * kBinsPerThread * sizeof(uint32_t), Entries<Key>::bytes(op.k));
+  // An odd number of packs keeps the teams of a warp in different banks.
+  const TeamShape shape{size, round_up(bytes, kPackBytes) | kPackBytes};
   if (is_block) {
     const size_t all = shape.bytes + (op.levels > 0 ? op.k * sizeof(uint32_t) : 0);
     launch(choose_in_slices<Key, true>, {op.rows.count, size, all}, stream, op, levels, shape);
@@ -127,7 +107,8 @@ void launch_teams(const TopK& op, CudaStream stream) {
   }
   const int64_t teams = Team<false>::kThreads / size;
   launch(choose_in_slices<Key, false>,
-         {ceil_div(op.rows.count, teams), Team<false>::kThreads, static_cast<size_t>(teams * shape.bytes)},
+         {ceil_div(op.rows.count, teams), Team<false>::kThreads,
+          static_cast<size_t>(teams * shape.bytes)},
          stream, op, levels, shape);
 }
 

@@ -14,21 +14,20 @@ inline constexpr int kBinsPerThread = 8;
 // For a thread that has a whole slice: it counts how many scores beat each.
 template <class Key>
 __device__ Chosen choose_alone(const KeyBatch<Key>& batch, int length, int k) {
-  int places[batch.kLanes] = {};
-#pragma unroll
-  for (int later = 1; later < batch.kLanes; ++later) {
-    if (later % kQuad == 0 && later >= length) break;
-#pragma unroll
-    for (int earlier = 0; earlier < later; ++earlier) {
-      const bool overtakes = batch.keys[later] > batch.keys[earlier];
-      places[earlier] += overtakes;
-      places[later] += !overtakes;
-    }
-  }
   uint32_t lanes = 0;
 #pragma unroll
-  for (int lane = 0; lane < batch.kLanes; ++lane) lanes |= uint32_t{places[lane] < k} << lane;
-  return {lanes & batch.present, 0, 0, 0};
+  for (int lane = 0; lane < batch.kLanes; ++lane) {
+    if (lane >= length) break;
+    int place = 0;
+#pragma unroll
+    for (int other = 0; other < batch.kLanes; ++other) {
+      if (other % kQuad == 0 && other >= length) break;
+      place += other < lane ? batch.keys[other] >= batch.keys[lane]
+                            : batch.keys[other] > batch.keys[lane];
+    }
+    lanes |= uint32_t{place < k} << lane;
+  }
+  return {lanes, 0, 0, 0};
 }
 
 // Radix selection of the k highest scores in a team's registers, where each thread has consecutive

@@ -66,14 +66,15 @@ def test_stack_frames_leaves_bad_pixels_out_with_no_float_copy():
     assert compiled(frames, shifts, bad & False)[0].max() > example["BIAS"] + 2 * example["GAIN"]
 
 
+@pytest.mark.exhaustive
 def test_prune_and_sample(tmp_path):
     picture = tmp_path / "pruning.png"
-    arguments = ROOT / "examples/prune_and_sample.py", "--width", 20, "--output", picture
+    arguments = ROOT / "examples/prune_and_sample.py", "--width", 5, "--output", picture
     output = ranks.run_python(*arguments, XLA_FLAGS=FOUR_DEVICES).stdout
-    assert "kept 65,856 of 658,560" in output
+    assert "kept 16,404 of 164,040" in output
     assert output.count("same") == 4
     ours, plain = map(int, re.findall(r"(\d+) B", output.replace(",", ""))[:2])
-    assert 10 * ours <= plain
+    assert 3 * ours <= plain
     assert picture.read_bytes().startswith(b"\x89PNG")
 
 

@@ -83,7 +83,7 @@ def test_new_scalars_compile_nothing(caplog):
     [
         ({"x": X.astype(np.complex64)}, TypeError, "x must have dtype .* not complex64"),
         ({"x": X > 0}, TypeError, "x must have dtype .* not bool"),
-        ({"x": X.astype(jnp.float8_e4m3)}, TypeError, "x must have dtype .* not float8_e4m3$"),
+        ({"x": X.astype(jnp.float8_e4m3)}, TypeError, "x must have dtype .* not float8_e4m3(?!fn)"),
         ({"x": np.zeros(3, jnp.int4)}, TypeError, "x must have dtype .* not int4"),
         ({"x": np.array(["a"])}, TypeError, "x must have dtype"),
         ({"x": [1.0, 2.0]}, TypeError, "x must be an array or a scalar, not list"),

@@ -1,5 +1,4 @@
-// The leaves of a tree may differ in dtype. They are then compared as the floats that hold them
-// all.
+// Leaves that differ in dtype are compared as the floats that hold them all.
 #pragma once
 
 #include <bit>

@@ -34,6 +34,7 @@ def _workspace_bytes(call: Call) -> Any:
     return streaming_bytes(data_bytes) + trees.table_bytes(call)
 
 
+# The kernel shares its parameters with `quantiles`, but is never given weights.
 _SIGNATURE = Signature(
     [*trees.LEAVES, quantile_op.Q, Operand("weights", optional=True)],
     quantile_op.results_in(

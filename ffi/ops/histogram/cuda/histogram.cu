@@ -13,7 +13,7 @@ namespace {
 // Each window of the bins reads all the data. With more, atomics in device memory are quicker.
 constexpr int kMostWindows = 10;
 
-// Each slice has `parts` blocks. Several may not set its Binning, since any may change its way.
+// With one block for each slice, that sets its Binning first. With more, an earlier launch must.
 template <class Key>
 __global__ void __launch_bounds__(kLargestBlock)
     make_bins(const __grid_constant__ BinMaker maker, BinTables<Key> tables, int parts, int edges) {

@@ -19,7 +19,7 @@ import numpy as np
 import jax_gpuops
 
 SPARSITY = 0.9
-BINS = 2048
+BINS = 512
 VOCABULARY = 2**15
 TOKENS = 8
 TOP_K, TOP_P = 50, 0.9

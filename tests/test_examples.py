@@ -70,7 +70,8 @@ def test_stack_frames_leaves_bad_pixels_out_with_no_float_copy():
 def test_prune_and_sample(tmp_path):
     picture = tmp_path / "pruning.png"
     arguments = ROOT / "examples/prune_and_sample.py", "--width", 5, "--output", picture
-    output = ranks.run_python(*arguments, XLA_FLAGS=FOUR_DEVICES).stdout
+    # With LLVM's optimiser off, plain JAX's sharded cumsum would take a minute.
+    output = ranks.run_python(*arguments, XLA_FLAGS=FOUR_DEVICES.split()[0]).stdout
     assert "kept 16,404 of 164,040" in output
     assert output.count("same") == 4
     ours, plain = map(int, re.findall(r"(\d+) B", output.replace(",", ""))[:2])

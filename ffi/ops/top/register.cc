@@ -12,7 +12,7 @@ struct TopKAs : TopK {
 
 void add_to(Registry& registry) {
   registry.add_op<TopKAs<false>>("top_k_list");
-  registry.add_op<TopKAs<true>>("top_k_mask");
+  registry.add_op<TopKAs<true>>("top_k_flags");
   registry.add_op<Tally>("top_k_tally");
   registry.add_op<Take>("top_k_take");
   registry.constants["searched_bytes"] = int64_t{TopK::kSearchedBytes};

@@ -21,7 +21,7 @@ from jax_gpuops._core.arguments import (
 from jax_gpuops._core.op import Arrays
 from jax_gpuops._core.scalars import Floats, as_floats, floats_operand, packed_floats
 from jax_gpuops._core.signature import Operand, Result, Signature
-from jax_gpuops._ops.order.distributed import Effort, statistic_op
+from jax_gpuops._ops.order.distributed import Effort, Steps, statistic_op
 from jax_gpuops._ops.order.statistics import (
     DATA,
     Axis,
@@ -50,34 +50,31 @@ class SigmaClip(NamedTuple):
 jax.export.register_namedtuple_serialization(SigmaClip, serialized_name="jax_gpuops.SigmaClip")
 
 
-_clip = statistic_op(
-    "sigma_clip",
-    Signature(
-        [
-            *DATA,
-            Operand("sigma_lower", core=(1, "lower_words")),
-            Operand("sigma_upper", core=(1, "upper_words")),
-        ],
-        [
-            Result("mask", bool, when="with_mask"),
-            *(Result(n, wide, reduced=True) for n in ("lower", "upper", "mean", "median", "std")),
-            Result("count", "index_dtype", reduced=True),
-        ],
-        {
-            "axes": tuple,
-            "most_rounds": int,
-            "cenfunc": _native.choices["cenfunc"],
-            "stdfunc": _native.choices["stdfunc"],
-            "readmits": bool,
-            "std_ddof": int,
-            "index_dtype": np.dtype,
-            "with_mask": bool,
-        },
-        # Both tails are candidates too.
-        workspace=functools.partial(workspace_bytes, per_mille=120),
-    ),
-    lambda call: Effort(ranks=4, usual_steps=11),
+_SIGNATURE = Signature(
+    [
+        *DATA,
+        Operand("sigma_lower", core=(1, "lower_words")),
+        Operand("sigma_upper", core=(1, "upper_words")),
+    ],
+    [
+        Result("mask", bool, when="with_mask"),
+        *(Result(n, wide, reduced=True) for n in ("lower", "upper", "mean", "median", "std")),
+        Result("count", "index_dtype", reduced=True),
+    ],
+    {
+        "axes": tuple,
+        "most_rounds": int,
+        "cenfunc": _native.choices["cenfunc"],
+        "stdfunc": _native.choices["stdfunc"],
+        "readmits": bool,
+        "std_ddof": int,
+        "index_dtype": np.dtype,
+        "with_mask": bool,
+    },
+    # Both tails are candidates too.
+    workspace=functools.partial(workspace_bytes, per_mille=120),
 )
+_clip = statistic_op(Steps("sigma_clip", _SIGNATURE), lambda call: Effort(ranks=4, usual_steps=11))
 _clip.define_constant()
 _clip.skip_if_unused("with_mask")
 

@@ -52,15 +52,16 @@ class Steps:
     """Takes a statistic through its steps, with the devices of a shard's group."""
 
     def __init__(self, name: str, signature: Signature) -> None:
-        self._signature, self._step = signature, Op(f"{name}_step", _step_signature(signature))
+        self.name, self.signature = name, signature
+        self._step = Op(f"{name}_step", _step_signature(signature))
 
     def run(
-        self, shard: Shard, arguments: Arrays, effort: Effort, length: int, part_bytes: int
+        self, shard: Shard, arguments: Arrays, effort: Effort, length: int, own_bytes: int
     ) -> Arrays:
-        """`length` is that of a whole slice, of which this device holds `part_bytes`."""
-        arrays, counts, parameters = self._signature.flatten(arguments)
-        local = Call(self._signature, counts, parameters, arrays)
-        bin_bits = _bin_bits(effort, local.slice_count, part_bytes, "weights" in arguments)
+        """`length` is that of a whole slice, of which this device holds `own_bytes`."""
+        arrays, counts, parameters = self.signature.flatten(arguments)
+        local = Call(self.signature, counts, parameters, arrays)
+        bin_bits = _bin_bits(effort, local.slice_count, own_bytes, "weights" in arguments)
         steps, may_need_more = effort.usual_steps, True
         if _batches(effort, bin_bits) == 1 and effort.most_steps:
             most = effort.most_steps(bin_bits)
@@ -97,26 +98,36 @@ class Steps:
         return results
 
 
-def statistic_op(name: str, signature: Signature, effort_of: Callable[[Call], Effort]) -> Op:
-    steps = Steps(name, signature)
-
+def statistic_op(steps: Steps, effort_of: Callable[[Call], Effort]) -> Op:
     def per_shard(shard: Shard, **arguments: Any) -> Arrays:
         call, effort = shard.call, effort_of(shard.call)
-        slice_bytes = call.slice_length * call["T"].itemsize
-        part_bytes = slice_bytes // shard.group_size
-        slices = math.prod(n for axis, n in enumerate(shard.shape) if axis not in call.axes)
-        batches = _batches(effort, _bin_bits(effort, slices, part_bytes, "weights" in arguments))
-        if slice_bytes // batches < _SHORTEST_SLICE_BYTES or (
-            part_bytes // batches < _SHORTEST_PART_BYTES and slices >= shard.group_size
-        ):
+        bin_bits = _bin_bits(effort, _slices(shard), part_bytes(shard), "weights" in arguments)
+        batches = _batches(effort, bin_bits)
+        is_short = call.slice_length * call["T"].itemsize // batches < _SHORTEST_SLICE_BYTES
+        if is_short or has_short_parts(shard, batches):
             return on_whole_slices(shard, op, **arguments)
         # The devices of a group must agree on when to stop, in the slices that are padding too.
         for name in (own.name for own in call.operands if own.core):
             arguments[name] = shard.without_padding(arguments[name], name)
-        return steps.run(shard, arguments, effort, call.slice_length, part_bytes)
+        return steps.run(shard, arguments, effort, call.slice_length, part_bytes(shard))
 
-    op = Op(name, signature, per_shard)
+    op = Op(steps.name, steps.signature, per_shard)
     return op
+
+
+def part_bytes(shard: Shard) -> int:
+    """Of each slice, on this device."""
+    return int(shard.call.slice_length * shard.call["T"].itemsize // shard.group_size)
+
+
+def has_short_parts(shard: Shard, batches: int = 1) -> bool:
+    """Whether histograms would outweigh them, and there are enough slices to trade instead."""
+    is_short = part_bytes(shard) // batches < _SHORTEST_PART_BYTES
+    return is_short and _slices(shard) >= shard.group_size
+
+
+def _slices(shard: Shard) -> int:
+    return math.prod(n for axis, n in enumerate(shard.shape) if axis not in shard.call.axes)
 
 
 def _step_signature(statistic: Signature) -> Signature:
@@ -145,10 +156,10 @@ def _batches(effort: Effort, bin_bits: int) -> int:
     return -(-effort.ranks * _BINS_PER_RANK >> bin_bits)
 
 
-def _bin_bits(effort: Effort, slices: int, part_bytes: int, is_weighted: bool) -> int:
+def _bin_bits(effort: Effort, slices: int, own_bytes: int, is_weighted: bool) -> int:
     """A histogram may take a quarter of the data's size, and must fit any GPU's shared memory."""
     wants_more = (effort.ranks > 4 or slices <= _FEW_SLICES) and not is_weighted
-    affordable = (part_bytes // 32).bit_length() - 1
+    affordable = (own_bytes // 32).bit_length() - 1
     return max(min(affordable, 11 + wants_more), int(_native.constants["fewest_bin_bits"]))
 
 

@@ -15,7 +15,7 @@ from jax_gpuops._core.arguments import (
 )
 from jax_gpuops._core.op import Arrays
 from jax_gpuops._core.signature import Result, Signature
-from jax_gpuops._ops.order.distributed import Effort, statistic_op
+from jax_gpuops._ops.order.distributed import Effort, Steps, statistic_op
 from jax_gpuops._ops.order.quantile import nanmedian
 from jax_gpuops._ops.order.statistics import (
     DATA,
@@ -26,16 +26,13 @@ from jax_gpuops._ops.order.statistics import (
     workspace_bytes,
 )
 
-_spread = statistic_op(
-    "mad_std",
-    Signature(
-        DATA,
-        [Result("std", lambda call: inexact(call["T"]), reduced=True)],
-        {"axes": tuple, "ignore_nan": bool},
-        workspace=workspace_bytes,
-    ),
-    lambda call: Effort(ranks=4, usual_steps=11),
+_SIGNATURE = Signature(
+    DATA,
+    [Result("std", lambda call: inexact(call["T"]), reduced=True)],
+    {"axes": tuple, "ignore_nan": bool},
+    workspace=workspace_bytes,
 )
+_spread = statistic_op(Steps("mad_std", _SIGNATURE), lambda call: Effort(ranks=4, usual_steps=11))
 
 
 def _spread_jvp(primals: Arrays, tangents: Arrays, **parameters: Any) -> tuple[Arrays, Arrays]:

@@ -15,7 +15,7 @@ from jax_gpuops._core.call import Call
 from jax_gpuops._core.op import Arrays, Op
 from jax_gpuops._core.signature import Operand, Result, Rule, Signature
 from jax_gpuops._ops.order import many_quantiles
-from jax_gpuops._ops.order.distributed import Effort, statistic_op
+from jax_gpuops._ops.order.distributed import Effort, Steps, statistic_op
 from jax_gpuops._ops.order.statistics import DATA, both, inexact, wide, workspace_bytes
 from jax_gpuops._ops.order.ties import tie_totals
 
@@ -143,9 +143,9 @@ _look_up = Op(
         _SIGNATURE, operands=[*_SIGNATURE.operands, Operand("elements")], workspace=None
     ),
 )
+steps = Steps("quantile", _SIGNATURE)
 quantiles = statistic_op(
-    "quantile",
-    _SIGNATURE,
+    steps,
     lambda call: effort(call["quantiles"], call["T"].itemsize, bool(call.buffers("weights"))),
 )
 quantiles.define_jvp(_jvp)

@@ -19,39 +19,91 @@ from jax_gpuops._core.arguments import (
     as_flag,
     as_integer,
 )
+from jax_gpuops._core.call import Call
 from jax_gpuops._core.op import Arrays, Op
 from jax_gpuops._core.scalars import HostWords, floats_operand
 from jax_gpuops._core.signature import Operand, Result, Signature
-from jax_gpuops._ops.order.quantile_op import kth_options, quantiles
+from jax_gpuops._ops.order import quantile_op
+from jax_gpuops._ops.order.distributed import has_short_parts, part_bytes
 from jax_gpuops._ops.order.statistics import Axis, with_rank
 from jax_gpuops._ops.top.levels import most_searched
 from jax_gpuops._ops.top.quota import own_quota
 from jax_gpuops._ops.top.threshold import Tally, as_count
 from jax_gpuops._ops.top.top_k import check_k
+from jax_gpuops._sharding.exchange import on_whole_slices
 from jax_gpuops._sharding.shard import Shard
 
 K = Operand("k", core=(1, "k_words"))
-_PARAMETERS = {"axes": tuple, "largest": bool, "absolute": bool}
-
-_of_short_slices = Op(
-    "top_k_mask", Signature([Operand("x"), K], [Result("mask", bool)], _PARAMETERS)
+_SIGNATURE = Signature(
+    [Operand("x", "T"), K],
+    [Result("mask", bool)],
+    {"axes": tuple, "largest": bool, "absolute": bool},
 )
+# A CPU thread chooses within a whole slice, which pays if each has some and they fit in its cache.
+_FEWEST_CPU_SLICES = 16
+_LONGEST_CPU_SLICE = 2**20
+
+_kernel = Op("top_k_flags", _SIGNATURE)
 
 
-def _marked(shard: Shard | None, *, x: jax.Array, k: jax.Array, **arguments: Any) -> Arrays:
+def _by_threshold(
+    shard: Shard | None, *, x: jax.Array, k: Any, axes: Any, **ranking: bool
+) -> Arrays:
+    search = {"x": x, "axes": axes, **quantile_op.kth_options(**ranking)}
+    if shard:
+        # The devices must agree on when to stop, in the slices that are padding too.
+        search["q"] = k = shard.without_padding(k, "k")
+        effort, length = quantile_op.effort(1, x.dtype.itemsize), shard.call.slice_length
+        kth = quantile_op.steps.run(shard, search, effort, length, part_bytes(shard))
+    else:
+        kth = quantile_op.quantiles(**search, q=k)
     flags = shard.is_not_padding(shard.slice_tiling()) if shard else None
-    wheres = [] if flags is None else [with_rank(flags.ravel(), x.ndim + 1)]
-    tally, k = Tally(True, leaves=[x], wheres=wheres, widening="none", **arguments), as_count(k)
+    tally = Tally(
+        True,
+        leaves=[x],
+        wheres=[] if flags is None else [with_rank(flags.ravel(), x.ndim + 1)],
+        threshold=kth["values"].squeeze(-1),
+        axes=axes,
+        widening="none",
+        **ranking,
+    )
+    k = as_count(k)
     quota = own_quota(shard, [shard.slice_tiling()], tally, k) if shard else tally.quota(k)
     return {"mask": tally.masks(quota)[0]}
 
 
-_by_threshold = Op(
-    "top_k_mask_by_threshold",
-    Signature([Operand("x"), Operand("threshold"), K], [Result("mask", bool)], _PARAMETERS),
-    _marked,
-)
-_by_threshold.define_program(lambda call: functools.partial(_marked, None))
+def _is_short(call: Call) -> bool:
+    length = call.slice_length
+    return 0 in call.loop or (isinstance(length, int) and length <= most_searched(call["T"]))
+
+
+def _on_one_device(call: Call, *, x: jax.Array, k: jax.Array, **parameters: Any) -> Any:
+    def by_kernel(x: jax.Array, k: jax.Array) -> Arrays:
+        return _kernel(x=x, k=k, **parameters)
+
+    def by_threshold(x: jax.Array, k: jax.Array) -> Arrays:
+        return _by_threshold(None, x=x, k=k, **parameters)
+
+    if _is_short(call):
+        return by_kernel(x, k)
+    count, length = call.slice_count, call.slice_length
+    if (
+        isinstance(count * length, int)
+        and count >= _FEWEST_CPU_SLICES
+        and length <= _LONGEST_CPU_SLICE
+    ):
+        return jax.lax.platform_dependent(x, k, cpu=by_kernel, default=by_threshold)
+    return by_threshold(x, k)
+
+
+def _on_shard(shard: Shard, **arguments: Any) -> Arrays:
+    if _is_short(shard.call) or has_short_parts(shard):
+        return on_whole_slices(shard, _mask, **arguments)
+    return _by_threshold(shard, **arguments)
+
+
+_mask: Op = Op("top_k_mask", _SIGNATURE, _on_shard)
+_mask.define_program(lambda call: functools.partial(_on_one_device, call))
 
 
 def as_k(value: Any, length: Any, owner: str) -> HostWords | Array:
@@ -77,15 +129,10 @@ def k_operand(k: Any, rank: int) -> jax.Array:
 
 @dispatch.jit(2, 3, 4)
 def _top_k_mask(x: jax.Array, k: Any, axes: tuple[int, ...], largest: bool, absolute: bool) -> Any:
-    x = jax.lax.stop_gradient(x.astype(np.uint8) if x.dtype == bool else x)
+    x = x.astype(np.uint8) if x.dtype == bool else x
     if not isinstance(k, HostWords) and k.ndim < x.ndim:
         k = jax.lax.expand_dims(with_rank(k, x.ndim - len(axes)), axes)
-    k, length = k_operand(k, x.ndim), math.prod(x.shape[axis] for axis in axes)
-    parameters = {"axes": axes, "largest": largest, "absolute": absolute}
-    if 0 in x.shape or (isinstance(length, int) and length <= most_searched(x.dtype)):
-        return _of_short_slices(x=x, k=k, **parameters)["mask"]
-    kth = quantiles(x=x, q=k, axes=axes, **kth_options(largest, absolute))["values"]
-    return _by_threshold(x=x, threshold=kth.squeeze(-1), k=k, **parameters)["mask"]
+    return _mask(x=x, k=k_operand(k, x.ndim), axes=axes, largest=largest, absolute=absolute)["mask"]
 
 
 def _check_one_for_each_slice(k: Array, x: Array, axes: tuple[int, ...]) -> None:

@@ -54,6 +54,11 @@ def test_every_width_and_several_axes(dtype):
     check(x[:9], 99, axis=(0, 2))
 
 
+def test_many_long_slices():
+    x = samples.normal((17, 20_011), scale=9).round()
+    check(x, np.arange(17) ** 4 // 3, axis=1)
+
+
 def test_exactly_k_among_thousands_of_ties_and_the_same_as_top_k():
     x = samples.normal(2**21, jnp.bfloat16)
     values, indices = top_k(x, 200_001)

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jax_gpuops._core.arguments import unsigned
 from jax_gpuops._sharding import collectives
 from jax_gpuops._sharding.shard import Shard
 
@@ -32,7 +33,7 @@ def as_bits(move: Callable[..., jax.Array], array: jax.Array, *arguments: Any) -
     """Moves floats as integers, since XLA's own ops may flush subnormals and change NaNs."""
     if not jnp.issubdtype(array.dtype, jnp.floating):
         return move(array, *arguments)
-    bits = jax.lax.bitcast_convert_type(array, np.dtype(f"u{array.dtype.itemsize}"))
+    bits = jax.lax.bitcast_convert_type(array, unsigned(array.dtype))
     return jax.lax.bitcast_convert_type(move(bits, *arguments), array.dtype)
 
 

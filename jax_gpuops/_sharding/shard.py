@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from jax_gpuops._core.call import Buffer, Call
+from jax_gpuops._core.indexing import raveled, unraveled
 from jax_gpuops._sharding import collectives
 from jax_gpuops._sharding.layout import Layout, Split, Tiling, local_shape, tile_assignment, ways
 
@@ -75,6 +76,12 @@ class Shard:
         """Where the shard starts in a loop dimension."""
         split = self._loop[axis]
         return self.own(np.multiply(split.pieces, self.shape[axis])) if split else jnp.int64(0)
+
+    def in_whole_slice(self, indices: jax.Array, extents: Sequence[Any]) -> jax.Array:
+        """From flat indices into this device's part, of these extents, to ones into the slice."""
+        axes, local = self.call.axes, unraveled(indices, extents)
+        moved = [i + self.offset(a).astype(i.dtype) for a, i in zip(axes, local, strict=True)]
+        return raveled(moved, [self.call.loop[axis] for axis in axes])
 
     def valid_extent(self, axis: int) -> jax.Array:
         return jnp.clip(self.call.loop[axis] - self.offset(axis), 0, self.shape[axis])

@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_gpuops import _native
+from jax_gpuops._core.arguments import unsigned
 from jax_gpuops._core.call import Call
-from jax_gpuops._core.indexing import per_batch_element, raveled, take, unraveled
+from jax_gpuops._core.indexing import per_batch_element, take, unraveled
 from jax_gpuops._core.op import Arrays, Op
 from jax_gpuops._core.signature import Result, Signature
 from jax_gpuops._ops.outliers import predicate
@@ -56,7 +57,7 @@ def _merge_shards(shard: Shard, *, size: int, flat: bool, **arguments: Any) -> A
     own = select_op(**arguments | shard.padding, size=listed, flat=True)
     # As integers, the values pass through XLA unchanged.
     lists = [_positions(shard, own["indices"][0], own["count"])]
-    lists += [own["values"].view(f"u{call['T'].itemsize}")] if call["with_values"] else []
+    lists += [own["values"].view(unsigned(call["T"]))] if call["with_values"] else []
     gathered = [jnp.moveaxis(shard.gather(each), 0, -2) for each in lists]
     candidates = [jax.lax.collapse(each, -2) for each in gathered]
     positions, *values = jax.lax.sort(candidates, is_stable=False)
@@ -78,9 +79,7 @@ def _merge_shards(shard: Shard, *, size: int, flat: bool, **arguments: Any) -> A
 def _positions(shard: Shard, flat_indices: jax.Array, count: jax.Array) -> jax.Array:
     """Turns indices into the shard into ones into the whole array. Unused slots sort last."""
     call, dtype = shard.call, flat_indices.dtype
-    local = unraveled(flat_indices, [shard.shape[axis] for axis in call.axes])
-    moved = [i + shard.offset(axis).astype(dtype) for axis, i in zip(call.axes, local, strict=True)]
-    positions = raveled(moved, [call.loop[axis] for axis in call.axes]) if moved else flat_indices
+    positions = shard.in_whole_slice(flat_indices, [shard.shape[axis] for axis in call.axes])
     slots = jax.lax.broadcasted_iota(dtype, positions.shape, positions.ndim - 1)
     return jnp.where(slots < count[..., None], positions, call.slice_length)
 

@@ -54,9 +54,7 @@ def top_k_of_shards(
         x = _with_padding_last(shard, x, valid, worst)
     own = op(x=x, k=own_k, axes=axes, **options)
 
-    local = unraveled(own["indices"], [jnp.maximum(n, 1) for n in valid])
-    moved = [i + shard.offset(axis).astype(dtype) for axis, i in zip(call.axes, local, strict=True)]
-    positions = raveled(moved, [call.loop[axis] for axis in call.axes])
+    positions = shard.in_whole_slice(own["indices"], [jnp.maximum(n, 1) for n in valid])
     positions = jnp.where(own["indices"] < math.prod(valid), positions, np.iinfo(dtype).max)
     # As integers, the values pass through XLA unchanged.
     lists = positions, own["values"].view(unsigned(x.dtype))

@@ -85,9 +85,9 @@ class Tally:
         self._arguments = arguments
         results = _tally(**arguments, with_masks=with_masks)
         self._masks = results["masks"]
-        self._above, self._ties = jnp.unstack(results["counts"].astype(int), axis=-1)
+        above, self._ties = jnp.unstack(results["counts"].astype(int), axis=-1)
         #: Of each kind, the number before each chunk, and then the total.
-        self.above_before, self.ties_before = map(_running_sum, (self._above, self._ties))
+        self.above_before, self.ties_before = map(_running_sum, (above, self._ties))
 
     def ties_up_to(self, ends: jax.Array) -> jax.Array:
         """Takes positions among the chunks' elements, in which each leaf starts a new chunk."""

@@ -173,7 +173,8 @@ class Shard:
             return None
         extents, shape = self.own(tiling.valid_extents()), tiling.local_shape
         inside = (jax.lax.broadcasted_iota(np.int64, shape, i) < n for i, n in enumerate(extents))
-        return functools.reduce(jnp.logical_and, inside)
+        flags: jax.Array = functools.reduce(jnp.logical_and, inside)
+        return flags
 
     def own(self, of_each_device: ArrayLike) -> jax.Array:
         """This device's row of a table."""

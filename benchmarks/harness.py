@@ -116,6 +116,18 @@ def with_numpy(function: Callable[..., Any], *arguments: Any) -> Contender | Non
     return Contender(lambda: function(np, *arrays), wait=lambda _: None)
 
 
+def ndimage_peers(function: Callable[..., Any], *arguments: Any) -> dict[str, Contender | None]:
+    """The peers of a `function(ndimage, *arrays)`: CuPy on a GPU, and SciPy on the CPU."""
+
+    def with_module(name: str) -> Callable[..., Any]:
+        return lambda _, *arrays: function(optional(name), *arrays)
+
+    return {
+        "CuPy": with_cupy(with_module("cupyx.scipy.ndimage"), *arguments),
+        "SciPy": with_numpy(with_module("scipy.ndimage"), *arguments),
+    }
+
+
 def array_peers(function: Callable[..., Any], *arguments: Any) -> dict[str, Contender | None]:
     """The peers of a `function(library, *arrays)` that reads the same in each library."""
     return {

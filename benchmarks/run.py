@@ -11,6 +11,7 @@ import traceback
 os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.5")
 
 import clip_jobs
+import filter_jobs
 import harness
 import histogram_jobs
 import host_jobs
@@ -33,9 +34,11 @@ SUITES = (
     share_jobs.jobs,
     host_jobs.jobs,
     sample_jobs.jobs,
+    filter_jobs.jobs,
     kernel_jobs.jobs,
     order_jobs.sweep,
     top_jobs.sweep,
+    filter_jobs.sweep,
 )
 
 

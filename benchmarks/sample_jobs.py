@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.scipy import ndimage
 
 import jax_gpuops
@@ -14,12 +15,12 @@ from harness import (
     OURS,
     Job,
     jitted,
+    ndimage_peers,
     normal,
     on_gpu,
     optional,
     scaled,
     size_label,
-    with_cupy,
     with_torch,
 )
 
@@ -36,11 +37,6 @@ def rotate(side: int, hardware_filter: bool) -> Job:
     ours = functools.partial(jax_gpuops.map_coordinates, order=1, hardware_filter=hardware_filter)
     grid = jnp.moveaxis(coordinates[::-1], 0, -1)[None] * (2 / (side - 1)) - 1
 
-    def in_cupy(_: Any, *arrays: Any) -> Any:
-        return optional("cupyx.scipy.ndimage").map_coordinates(
-            *arrays, order=1, mode="grid-constant"
-        )
-
     def in_torch(torch: Any, *tensors: Any) -> Any:
         return torch.nn.functional.grid_sample(*tensors, align_corners=True)
 
@@ -48,11 +44,49 @@ def rotate(side: int, hardware_filter: bool) -> Job:
         OURS: jitted(ours, image, coordinates),
         "jnp": jitted(lambda i, c: ndimage.map_coordinates(i, list(c), 1), image, coordinates),
         "PyTorch": with_torch(in_torch, image[None, None], grid),
-        "CuPy": with_cupy(in_cupy, image, coordinates),
+        **ndimage_peers(
+            lambda nd, *a: nd.map_coordinates(*a, order=1, mode="grid-constant"), image, coordinates
+        ),
     }
     tolerance = 4 * abs(image).max() / 256 if hardware_filter else 1e-5
     exact = contenders["jnp"].call()
     return Job(4 * image.nbytes, contenders, lambda result: abs(result - exact).max() <= tolerance)
+
+
+def rotate_cubic(side: int, mode: str, prefilter: bool) -> Job:
+    image, coordinates = normal((side, side)), rotation(side)
+
+    def sample(library: Any, *arrays: Any) -> Any:
+        return library.map_coordinates(*arrays, order=3, mode=mode, prefilter=prefilter)
+
+    def is_right(result: jax.Array) -> bool:
+        """Near a corner of the image, where SciPy needs only a part of it."""
+        part, points = np.asarray(image[:400, :400]), np.asarray(coordinates)
+        near = (points < 300).all(0) & (points > -30).all(0)
+        expected = sample(optional("scipy.ndimage"), part, points[:, near])
+        return near.any() and abs(np.asarray(result)[near] - expected).max() < 1e-5
+
+    contenders = {OURS: jitted(functools.partial(sample, jax_gpuops), image, coordinates)}
+    return Job(4 * image.nbytes, contenders | ndimage_peers(sample, image, coordinates), is_right)
+
+
+def rotation_gradient(side: int) -> Job:
+    """In the image and the coordinates."""
+    arguments = normal((side, side)), rotation(side), normal((side, side), seed=1)
+
+    def gradient(sample: Callable[..., Any]) -> Callable[..., Any]:
+        return jax.grad(lambda image, points, weights: (sample(image, points) * weights).sum(), (0, 1))
+
+    contenders = {
+        OURS: jitted(gradient(lambda i, c: jax_gpuops.map_coordinates(i, c, 1)), *arguments),
+        "jnp": jitted(gradient(lambda i, c: ndimage.map_coordinates(i, list(c), 1)), *arguments),
+    }
+
+    def is_right(result: Any) -> bool:
+        pairs = zip(result, contenders["jnp"].call(), strict=True)
+        return all(abs(ours - theirs).max() < 1e-4 for ours, theirs in pairs)
+
+    return Job(7 * arguments[0].nbytes, contenders, is_right)
 
 
 def jobs() -> Iterator[tuple[str, Callable[[], Job]]]:
@@ -63,3 +97,12 @@ def jobs() -> Iterator[tuple[str, Callable[[], Job]]]:
             f"rotation, hardware filter, {size_label(side, side)}",
             functools.partial(rotate, side, True),
         )
+    for name, mode, prefilter in [
+        ("cubic rotation", "grid-constant", True),
+        ("cubic rotation, mirror", "mirror", True),
+        ("cubic rotation, no prefilter", "grid-constant", False),
+    ]:
+        job = functools.partial(rotate_cubic, side, mode, prefilter)
+        yield f"{name}, {size_label(side, side)}", job
+    side //= 2
+    yield f"rotation's gradient, {size_label(side, side)}", functools.partial(rotation_gradient, side)

@@ -5,6 +5,7 @@ import sys as _sys
 from jax_gpuops import distributed, host, kernels, placement, testing
 from jax_gpuops._core.extension import export_disabled_checks
 from jax_gpuops._ops.add import add_vectors
+from jax_gpuops._ops.filter.rank_filter import median_filter, percentile_filter, rank_filter
 from jax_gpuops._ops.histogram import bincount, histogram
 from jax_gpuops._ops.order.clip import SigmaClip, sigma_clip
 from jax_gpuops._ops.order.clipped_stats import sigma_clipped_stats
@@ -47,6 +48,7 @@ __all__ = [
     "mad_std",
     "map_coordinates",
     "median",
+    "median_filter",
     "nanmedian",
     "nanpercentile",
     "nanquantile",
@@ -55,8 +57,10 @@ __all__ = [
     "notnear_count",
     "notnear_select",
     "percentile",
+    "percentile_filter",
     "placement",
     "quantile",
+    "rank_filter",
     "sigma_clip",
     "sigma_clipped_stats",
     "testing",

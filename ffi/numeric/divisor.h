@@ -37,6 +37,14 @@ class BasicDivisor {
 
   GPUOPS_HOST_DEVICE Index remainder(Index index) const { return index - quotient(index) * value_; }
 
+  // Returns the remainder, and leaves the quotient in `index`.
+  GPUOPS_HOST_DEVICE Index peel(Index& index) const {
+    if (value_ == 1) return 0;
+    const Index whole = index;
+    index = quotient(whole);
+    return whole - index * value_;
+  }
+
  private:
   static constexpr int kDigits = 8 * sizeof(Index) - 1;
 

@@ -147,10 +147,10 @@ def known_integer(name: str, value: Any) -> int:
         ) from None
 
 
-def as_axis_tuple(axis: Any) -> tuple[int, ...]:
+def as_axis_tuple(axis: Any, name: str = "axis") -> tuple[int, ...]:
     given = axis if isinstance(axis, tuple | list) else (axis,)
     expected = "None, an integer or a tuple of integers"
-    return tuple(as_integer("axis", each, expected) for each in given)
+    return tuple(as_integer(name, each, expected) for each in given)
 
 
 def as_axes(axis: Any, rank: int) -> tuple[int, ...]:

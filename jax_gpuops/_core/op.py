@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -71,35 +71,56 @@ class Op:
         """Declares that no derivative flows through the op."""
         self.define_jvp(lambda primals, tangents, **parameters: (self(**primals, **parameters), {}))
 
-    def define_linear(self, transpose: Callable[..., Mapping[str, Any]]) -> None:
-        """Declares the op linear in its float operands.
+    def define_linear(
+        self, transpose: Callable[..., Mapping[str, Any]], fixed: Collection[str] = ()
+    ) -> None:
+        """Declares the op linear in its float operands. No derivative flows from the `fixed` ones.
 
-        `transpose` maps the results' cotangents, any other operands and the parameters to the float
+        `transpose` maps the results' cotangents, the other operands and the parameters to the linear
         operands' cotangents. Those may span dimensions along which the operand is broadcast.
         """
 
+        def is_linear(name: str, operand: Any) -> bool:
+            return name not in fixed and _is_inexact(operand[0] if type(operand) is list else operand)
+
         def jvp(primals: Arrays, tangents: Arrays, **parameters: Any) -> tuple[Arrays, Arrays]:
-            def filled(primal: Any, own: Any) -> Any:
-                if own is None and _is_inexact(primal):
-                    return jnp.zeros_like(primal)
-                return primal if own is None else own
+            results = self(**primals, **parameters)
+            moving = {name: tangents[name] for name in primals if is_linear(name, primals[name])}
+            if not jax.tree.leaves(moving):
+                return results, {}
+            filled = jax.tree.map(
+                lambda primal, own: jnp.zeros_like(primal) if own is None else own,
+                {name: primals[name] for name in moving},
+                moving,
+            )
+            return results, self(**primals | filled, **parameters)
 
-            moved = jax.tree.map(filled, primals, tangents)
-            return self(**primals, **parameters), self(**moved, **parameters)
-
-        def transposed(cotangents: Any, *operands: Any, **params: Any) -> list[Any]:
-            types = [a.aval if ad.is_undefined_primal(a) else jax.typeof(a) for a in operands]
-            call = Call(self.signature, operands=types, **params)
-            triples = list(zip(call.operands, operands, types, strict=True))
-            named = call.named_results([*map(ad.instantiate_zeros, cotangents)])
-            fixed = {own.name: array for own, array, _ in triples if not _is_inexact(own)}
-            pulled = transpose(**named, **fixed, **dict(call.parameters))
-            return [
-                _summed_to(pulled[own.name], aval) if ad.is_undefined_primal(array) else None
-                for own, array, aval in triples
-            ]
+        def transposed(call: Call, **arrays: Any) -> Mapping[str, Any]:
+            linear = {each.name for each in call.operands if is_linear(each.name, each)}
+            given = {name: own for name, own in arrays.items() if name not in linear}
+            return transpose(**given, **dict(call.parameters))
 
         self.define_jvp(jvp)
+        self.define_transpose(transposed)
+
+    def define_transpose(self, rule: Callable[..., Mapping[str, Any]]) -> None:
+        """For an op that its JVP rule applies to tangents in some operands.
+
+        `rule` maps the Call, the results' cotangents and the operands, of which those are None, to
+        their cotangents. One that is left out is zero.
+        """
+
+        def transposed(cotangents: Any, *operands: Any, **params: Any) -> list[Any]:
+            known = [None if ad.is_undefined_primal(each) else each for each in operands]
+            types = [a.aval if ad.is_undefined_primal(a) else jax.typeof(a) for a in operands]
+            call = Call(self.signature, operands=types, **params)
+            named = call.named_results([*map(ad.instantiate_zeros, cotangents)])
+            pulled = rule(call, **named, **call.named_operands(known))
+            return [
+                _fitted_to(pulled[own.name], aval) if array is None and own.name in pulled else None
+                for own, array, aval in zip(call.operands, known, types, strict=True)
+            ]
+
         ad.primitive_transposes[self._primitive] = transposed
 
     def define_program(self, choose: Callable[[Call], Callable[..., Arrays] | None]) -> None:
@@ -219,8 +240,11 @@ def _is_inexact(array: Any) -> bool:
     return bool(jnp.issubdtype(array.dtype, jnp.inexact))
 
 
-def _summed_to(cotangent: Any, aval: ShapedArray) -> Any:
-    axes = tuple(axis for axis, extent in enumerate(aval.shape) if extent != cotangent.shape[axis])
+def _fitted_to(cotangent: Any, aval: ShapedArray) -> Any:
+    """Sums it where the operand is broadcast, and repeats it where only the operand is not."""
+    axes = tuple(i for i, extent in enumerate(aval.shape) if extent == 1 != cotangent.shape[i])
     summed = cotangent.sum(axes, keepdims=True) if axes else cotangent
+    if summed.shape != aval.shape:
+        summed = jnp.broadcast_to(summed, aval.shape)
     is_alike = jax.typeof(summed).sharding.spec == aval.sharding.spec
     return summed if is_alike else jax.reshard(summed, aval.sharding)

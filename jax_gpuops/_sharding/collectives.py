@@ -32,6 +32,11 @@ def all_to_all(x: jax.Array, groups: Groups) -> jax.Array:
     return _all_to_all(x.ravel(), groups=groups).reshape(x.shape)
 
 
+def permute(x: jax.Array, pairs: Groups) -> jax.Array:
+    """Sends x from the first device of each pair to the second."""
+    return _permute(x, groups=pairs)
+
+
 def own_row(table: NDArray[Any]) -> jax.Array:
     """The row that this device's partition id names."""
     return row(constant(table), _partition_id())
@@ -56,9 +61,9 @@ def _primitive(
     return primitive.bind
 
 
-def _among(groups: Groups) -> dict[str, Any]:
+def _among(groups: Groups, name: str = "replica_groups") -> dict[str, Any]:
     return {
-        "replica_groups": ir.DenseIntElementsAttr.get(np.array(groups, np.int64).data),
+        name: ir.DenseIntElementsAttr.get(np.array(groups, np.int64).data),
         # A channel makes them partition ids. XLA gives each collective a number of its own.
         "channel_handle": stablehlo.ChannelHandle.get(handle=1, type=1),
     }
@@ -83,6 +88,10 @@ def _lower_all_to_all(ctx: mlir.LoweringRuleContext, x: Any, *, groups: Groups) 
     return stablehlo.AllToAllOp([x], 0, 0, len(groups[0]), **_among(groups)).results
 
 
+def _lower_permute(ctx: mlir.LoweringRuleContext, x: Any, *, groups: Groups) -> Any:
+    return stablehlo.CollectivePermuteOp(x, **_among(groups, "source_target_pairs")).results
+
+
 def _lower_constant(ctx: mlir.LoweringRuleContext, *, data: bytes, aval: ShapedArray) -> Any:
     return [mlir.ir_constant(np.frombuffer(data, aval.dtype).reshape(aval.shape))]
 
@@ -94,6 +103,7 @@ _all_gather = _primitive(
     _lower_all_gather,
 )
 _all_to_all = _primitive("all_to_all", lambda x, groups: x, _lower_all_to_all)
+_permute = _primitive("permute", lambda x, groups: x, _lower_permute)
 _constant = _primitive("constant", lambda data, aval: aval, _lower_constant)
 _partition_id = _primitive(
     "partition_id", lambda: ShapedArray((), np.uint32), lambda ctx: [stablehlo.partition_id()]

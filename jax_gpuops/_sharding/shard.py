@@ -68,6 +68,11 @@ class Shard:
         splits = self._core_splits()
         return Shard(call, self._loop, self._layouts, self._partitions, splits) if splits else None
 
+    def along(self, axes: Sequence[int]) -> "Shard":
+        """The shard whose group shares just these split axes."""
+        splits = [split for axis in axes if (split := self._loop[axis])]
+        return Shard(self.call, self._loop, self._layouts, self._partitions, splits)
+
     def _core_splits(self) -> list[Split]:
         cores = (split for own in self._operands for split in own[len(self._loop) :])
         return list(dict.fromkeys(filter(None, cores)))
@@ -141,6 +146,10 @@ class Shard:
 
     def all_to_all(self, x: jax.Array) -> jax.Array:
         return collectives.all_to_all(x, self._ids(self._groups))
+
+    def permute(self, x: jax.Array, pairs: Sequence[tuple[int, int]]) -> jax.Array:
+        """Sends x from the first of each pair of ranks to the second. The others get zeros."""
+        return collectives.permute(x, self._ids(self._groups[:, pairs].reshape(-1, 2)))
 
     def slice_tiling(self) -> Tiling:
         """How each slice is cut."""

@@ -76,6 +76,8 @@ CALLS = {
     "nearest pixel": lambda x, one, half: ops.map_coordinates(x, [x, half], 0),
     "bilinear": lambda x, one, half: ops.map_coordinates(x, [half, x], 1, cval=one),
     "integer rows": lambda x, one, half: ops.map_coordinates(x, [one, x], 1, "reflect", half),
+    "cubic": lambda x, one, half: ops.map_coordinates(x, [x, half], 3, cval=half),
+    "median_filter": lambda x, one, half: ops.median_filter(x, 3, mode="constant", cval=half),
 }
 
 

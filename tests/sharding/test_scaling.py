@@ -99,6 +99,10 @@ def check_rank(shard, spec):
         beside_histograms = temporary_alone(statistic, shard) + 2**17
         assert_costs(statistic, x, temporary=beside_histograms, exchanged=all_reduces * 8 * 4100)
     assert_costs(lambda y, image: jax_gpuops.map_coordinates(image, [y, y], 1), x, ((99, 99), P()))
+    # Two elements on each side, along the last axis, which may be split.
+    halo = 16 * SHARD_SIZE // shard[-1]
+    filtered = functools.partial(jax_gpuops.median_filter, size=5, axes=-1)
+    assert_costs(filtered, x, temporary=3 * halo + 2**12, exchanged=halo)
     if whole := tuple(axis for axis, entry in enumerate(spec) if entry is None):
         median = functools.partial(jax_gpuops.median, axis=whole)
         cost = assert_costs(median, x, temporary=temporary_alone(median, shard))

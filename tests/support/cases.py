@@ -97,6 +97,10 @@ def sample(op, y, x):
     return op(IMAGE.astype(y.dtype), [4 * y, 4 * x], 1, "mirror")
 
 
+def sample_cubic(op, x, level):
+    return op(IMAGE[0].astype(x.dtype) * level.reshape(()), [2 * x], 3, "reflect")
+
+
 def few(x):
     return 0 if 0 in x.shape else 3
 
@@ -109,6 +113,7 @@ def coarse(x):
 LISTED = 3 * DEVICES
 CANDIDATES = DEVICES * LISTED
 HISTOGRAMS = 4100
+HALO = 2048
 
 CASES = [
     of_both("add_vectors", lambda op, a, b: op(a, b), spans=("rc", "rc"), elementwise=True),
@@ -166,6 +171,22 @@ CASES = [
         spans=("rc", "c"),
         elementwise=True,
         tolerance=1e-5,
+    ),
+    Case(
+        "map_coordinates-cubic",
+        functools.partial(sample_cubic, jax_gpuops.map_coordinates),
+        functools.partial(sample_cubic, oracles.map_coordinates),
+        spans=("rc", ""),
+        elementwise=True,
+        exchanged=IMAGE.size,
+        tolerance=1e-4,
+    ),
+    of_both(
+        "median_filter",
+        lambda op, x, cval: op(x, (3, 4), axes=(0, -1), mode="constant", cval=cval.reshape(())),
+        spans=("rc", ""),
+        elementwise=True,
+        exchanged=HALO,
     ),
     of_both("mad_std", lambda op, x: op(x), exchanged=HISTOGRAMS),
     of_both(

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from image_oracles import map_coordinates, median_filter, percentile_filter, rank_filter  # noqa: F401
 from order_oracles import (  # noqa: F401
     mad_std,
     median,
@@ -65,30 +66,3 @@ def flatnonzero(a, size=None, fill_value=0):
 
 def tree_notnear_count(leaves, center, radius, flag_nan=False):
     return np.array([notnear_count(x, center, radius, flag_nan=flag_nan) for x in leaves], np.int64)
-
-
-@np.errstate(all="ignore")
-def map_coordinates(image, coordinates, order, mode="constant", cval=0.0):
-    """Looks pixels up in a tile of the endless image that the mode describes."""
-    tile, taps = image.astype(np.float64), []
-    for axis, coordinate in enumerate(np.broadcast_arrays(*coordinates)):
-        size, coordinate = image.shape[axis], coordinate.astype(np.float64)
-        widths = {"wrap": (0, 0), "mirror": (0, max(size - 2, 0)), "reflect": (0, size)}
-        how = {"nearest": "edge", "mirror": "reflect", "reflect": "symmetric"}.get(mode, mode)
-        options = {"constant_values": cval} if mode == "constant" else {}
-        padding = [widths.get(mode, (3, 3)) if own == axis else (0, 0) for own in range(2)]
-        tile = np.pad(tile, padding, how, **options)
-        period = tile.shape[axis]
-        near = np.fmod(coordinate, period) if mode in widths else coordinate.clip(-2, size + 1)
-        whole = np.floor(near) if order else np.trunc(near + np.copysign(0.5, near))
-        first = np.nan_to_num(whole).astype(int) + (0 if mode in widths else 3)
-        weight = (near - whole) * order
-        taps.append([(first % period, 1 - weight), ((first + 1) % period, weight)])
-    total = sum(
-        np.where(down * right == 0, 0, down * right * tile[row, column])
-        for row, down in taps[0]
-        for column, right in taps[1]
-    )
-    if image.dtype.kind in "iu":
-        total = np.trunc(np.nan_to_num(total + np.copysign(0.5, total)))
-    return np.asarray(total).astype(image.dtype)

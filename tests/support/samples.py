@@ -25,6 +25,12 @@ def normal(shape, dtype=np.float32, seed=0, scale=1):
     return np.asarray(scale * np.random.default_rng(seed).standard_normal(shape)).astype(dtype)
 
 
+def scattered(image_shape, shape, seed=0):
+    """Multiples of 1/8, in and around the image, so that every weight is exact."""
+    random = np.random.default_rng(seed)
+    return np.float32([random.integers(-8 * n - 20, 16 * n + 20, shape) for n in image_shape]) / 8
+
+
 def special_values(dtype):
     """Zeros, extremes, subnormals and NaNs of both signs, with their neighbours."""
     top = 1 << (8 * dtype.itemsize - 1)

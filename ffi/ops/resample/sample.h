@@ -1,8 +1,11 @@
 #pragma once
 
+#include <cmath>
 #include <cstdint>
-#include <span>
+#include <limits>
 
+#include "ops/resample/pixels.h"
+#include "ops/resample/points.h"
 #include "ops/resample/sampler.h"
 #include "runtime/backends.h"
 #include "runtime/call.h"
@@ -12,93 +15,85 @@
 
 namespace gpuops {
 
-inline constexpr Choice<Mode> kModes[] = {{"constant", Mode::kConstant},
-                                          {"nearest", Mode::kNearest},
-                                          {"wrap", Mode::kWrap},
-                                          {"mirror", Mode::kMirror},
-                                          {"reflect", Mode::kReflect}};
-
-// The values of 2-D images at given coordinates.
+// The values of images at given points, or one of their partial derivatives.
 //
-// The coordinates are either two arrays, or one with both along the call's axis, so that it need
-// not be split by a copy.
+// Each back end has a quick path for interior points. It leaves the others to this struct, and also
+// any whose sum is not finite.
 struct Sample {
-  static constexpr int64_t kLongestSide = int64_t{1} << 28;
-
+  Points points;
   Operand fill;
-  Operand images;
-  Operand ys;
-  Operand xs;
   void* result;
-  int64_t size;
-  int64_t row_length;  // Of the result.
-  int height = 0;
-  int width = 0;
-  bool is_linear;
-  Mode mode;
+  DType result_type;
 
-  explicit Sample(const Call& call) : Sample(call, call.kept_extents(), coordinates(call)) {}
+  explicit Sample(const Call& call)
+      : points(call, call.operand("image")),
+        fill(call.operand("fill"), Points::extents(call)),
+        result(call.result("samples").data),
+        result_type(call.result("samples").type) {
+    require(fill.type == points.images.type && call.result("samples").size() == points.count &&
+                (points.how.order > 0 || result_type == fill.type),
+            "the result does not fit the image and the coordinates");
+  }
 
-  // Calls `body(sampler)` with the Sampler for these dtypes.
   template <class Body>
   void with_sampler(Body body) const {
-    with_width(images.type, [&]<class Bits>(Bits) {
-      const Format<Bits> format(images.type);
-      if (ys.type == kFloat64)
-        return body(Sampler<Bits, double>{format, height, width, is_linear, mode});
-      if constexpr (sizeof(Bits) < 8)
-        body(Sampler<Bits, float>{format, height, width, is_linear, mode});
+    if (points.need_double() || result_type.bytes == 8) return body(Sampler<double>(points.how));
+    body(Sampler<float>(points.how));
+  }
+
+  template <class Real>
+  GPUOPS_OUTLINED void write(int64_t index, Real value) const {
+    with_format<Real>(result_type, [&]<class Bits>(Format<Bits> format) {
+      static_cast<Bits*>(result)[index] = nearest_pixel(format, value);
     });
   }
 
-  template <class Bits>
-  GPUOPS_HOST_DEVICE const Bits* image_of(int64_t index) const {
-    return images.elements<Bits>() +
-           (images.indexer.is_constant() ? 0 : images.indexer.offset(index));
+  // For a point in the constant mode whose taps all lie outside.
+  template <class Real>
+  GPUOPS_OUTLINED void write_fill(const Sampler<Real>& sampler, int64_t index) const {
+    if (result_type == fill.type && !sampler.is_derivative) return copy(index, fill.number(index));
+    write<Real>(index, sampler.is_derivative ? 0 : fill.number(index).to_double());
+  }
+
+  // A tap with no weight adds nothing, even if it is not finite. The slope towards it is then 0.
+  template <class Real>
+  GPUOPS_OUTLINED void sample_anywhere(const Sampler<Real>& sampler, int64_t index) const {
+    const Operand& images = points.images;
+    const int64_t image = points.image_offset(index);
+    Number pixel{};
+    Real sum = 0;
+    bool has_slope = true;
+    const bool is_somewhere = sampler.for_each_tap(
+        [&](int axis) { return points.coordinates[axis].number(index); },
+        [&](Tap<Real> tap) {
+          if (tap.weight == 0) return;
+          pixel = tap.offset == kBeyond ? fill.number(index)
+                                        : Number::at(images.data, images.type, image + tap.offset);
+          Real value = 0;
+          with_format<Real>(pixel.type, [&]<class Bits>(Format<Bits> format) {
+            value = pixel_value<Real>(format, static_cast<Bits>(pixel.bits));
+          });
+          if (tap.is_spent && !std::isfinite(value)) {
+            has_slope = !sampler.is_derivative;
+          } else {
+            sum += tap.weight * value;
+          }
+        });
+    if (is_somewhere && sampler.order == 0) return copy(index, pixel);
+    write<Real>(index, !is_somewhere ? std::numeric_limits<Real>::quiet_NaN() : has_slope ? sum : 0);
   }
 
   void run(const ThreadPool& pool) const;
   void run(CudaStream stream) const;
 
  private:
-  static std::span<const Buffer> coordinates(const Call& call) {
-    const std::span<const Buffer> arrays = call.operands("coordinates");
-    require(arrays.size() == 1 || arrays.size() == 2, "the coordinates must be one array or two");
-    return arrays;
-  }
-
-  Sample(const Call& call, const Shape& extents, std::span<const Buffer> coordinates)
-      : fill(call.operand("fill"), extents),
-        images(call.operand("image"), extents),
-        ys(coordinates.front(), extents),
-        xs(coordinates.back(), extents),
-        result(call.result("samples").data),
-        size(product(extents)),
-        row_length(extents.empty() ? 1 : extents.back()),
-        is_linear(call.parameters().integer("order") == 1),
-        mode(call.parameters().choice("mode", kModes)) {
-    const ShapeView sides = call.operand("image").core;
-    require(sides.size() == 2, "an image must have two dimensions");
-    for (const int64_t side : sides) {
-      require(side <= kLongestSide && (side > 0 || size == 0), "an image's side is out of range");
-    }
-    height = static_cast<int>(sides[0]);
-    width = static_cast<int>(sides[1]);
-    require(ys.type == xs.type &&
-                (ys.type == kFloat64 || (ys.type == kFloat32 && images.type.bytes < 8)),
-            "the coordinates must be float32 or float64, and as wide as the image");
-    require(fill.type == images.type && call.result("samples").type == images.type &&
-                call.result("samples").size() == size,
-            "the result does not fit the image and the coordinates");
-    if (coordinates.size() == 1) {
-      const size_t axis = extents.size() + call.parameters().integers("axes")[0];
-      require(coordinates[0].dims[axis] == 2, "there must be two coordinates");
-      xs.data = static_cast<const char*>(xs.data) + coordinates[0].strides[axis] * xs.type.bytes;
-    }
+  GPUOPS_HOST_DEVICE void copy(int64_t index, Number pixel) const {
+    with_width(result_type,
+               [&]<class Bits>(Bits) { static_cast<Bits*>(result)[index] = pixel.bits; });
   }
 };
 
-// Sample, with float32 images filtered by a GPU's texture units.
+// Sample, with 2-D float32 images filtered by a GPU's texture units.
 struct SampleTexture {
   // A replayed graph would use a texture that has been destroyed.
   static constexpr bool kStaysOutOfGraphs = true;
@@ -114,8 +109,11 @@ struct SampleTexture {
 
   explicit SampleTexture(const Call& call)
       : sample(call), pixel_count(call.operand("image").size()), workspace(call) {
-    require(sample.images.type == kFloat32 && sample.is_linear, "only float32 can be filtered");
-    require(sample.height <= kTallest && sample.width <= kWidest,
+    const Interpolation& how = sample.points.how;
+    require(sample.points.images.type == kFloat32 && sample.result_type == kFloat32 &&
+                how.rank == 2 && how.order == 1,
+            "only a 2-D image of float32 can be filtered");
+    require(how.sides[0] <= kTallest && how.sides[1] <= kWidest,
             "the image is too large for a texture; leave hardware_filter off");
   }
 

@@ -1,141 +1,238 @@
+// Which pixels a point takes from, which are its *taps*, and with what weights.
 #pragma once
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <cstdint>
-#include <limits>
+#include <type_traits>
 
-#include "numeric/format.h"
+#include "numeric/number.h"
 #include "numeric/portable.h"
+#include "runtime/boundary.h"
 
 namespace gpuops {
 
-// What lies beyond an image's edge.
-enum class Mode : uint8_t { kConstant, kNearest, kWrap, kMirror, kReflect };
+inline constexpr int kMostImageAxes = 3;
+inline constexpr int kMostTaps = 4;
 
-// The two pixels that a coordinate lies between, in one dimension.
-template <class Real>
-struct Taps {
-  static constexpr int kBeyond = -1;
+struct Interpolation {
+  int rank = 0;
+  int order = 0;
+  // The prefilter may have put this many pixels before and after the image, on each axis.
+  int margin = 0;
+  Mode mode{};
+  int sides[kMostImageAxes] = {};
+  // How often the interpolant is differentiated along each axis.
+  int derivatives[kMostImageAxes] = {};
 
-  int first;
-  int second;
-  Real weight;  // Of the second. NaN if the coordinate names no place.
+  // Calls `body(rank, order)` with the two as constants.
+  template <class Body>
+  void with_constants(Body body) const {
+    const auto with_order = [&](auto own_rank) {
+      if (order == 0) return body(own_rank, std::integral_constant<int, 0>());
+      if (order == 1) return body(own_rank, std::integral_constant<int, 1>());
+      return body(own_rank, std::integral_constant<int, 3>());
+    };
+    if (rank == 1) return with_order(std::integral_constant<int, 1>());
+    if (rank == 2) return with_order(std::integral_constant<int, 2>());
+    return with_order(std::integral_constant<int, 3>());
+  }
 };
 
-// Samples one image of Bits, with arithmetic in Real.
-template <class Bits, class Real>
-struct Sampler {
-  Format<Bits> format;
-  int height;
-  int width;
-  bool is_linear;
-  Mode mode;
+template <class Real>
+class SplineAxis {
+ public:
+  int side = 1;
+  int64_t stride = 1;
 
-  // Whether all four taps lie inside, so that the mode does not matter.
-  GPUOPS_HOST_DEVICE bool is_interior(Real y, Real x) const {
-    return y >= 0 && x >= 0 && y < static_cast<Real>(height - 1) &&
-           x < static_cast<Real>(width - 1);
-  }
+  SplineAxis() = default;
 
-  GPUOPS_HOST_DEVICE const Bits* pixel(const Bits* image, int row, int column) const {
-    return image + int64_t{row} * width + column;
-  }
-
-  // The pixels around an interior point.
-  struct Patch {
-    Bits pixels[4];
-    Real down;
-    Real right;
-  };
-
-  GPUOPS_HOST_DEVICE Patch patch(const Bits* image, Real y, Real x) const {
-    const Taps<Real> rows = unfolded(y);
-    const Taps<Real> columns = unfolded(x);
-    const Bits* top = pixel(image, rows.first, columns.first);
-    if (!is_linear) return {{*top}, 0, 0};
-    return {{top[0], top[1], top[width], top[width + 1]}, rows.weight, columns.weight};
-  }
-
-  // A pixel with no weight adds nothing, even if it is NaN or infinite.
-  GPUOPS_HOST_DEVICE Bits blend(const Patch& patch) const {
-    if (!is_linear) return patch.pixels[0];
-    const auto term = [&](Real weight, int i) {
-      return weight == 0 ? 0 : weight * value(patch.pixels[i]);
-    };
-    const Real up = 1 - patch.down;
-    const Real left = 1 - patch.right;
-    const Real sum = term(up * left, 0) + term(up * patch.right, 1) + term(patch.down * left, 2) +
-                     term(patch.down * patch.right, 3);
-    if constexpr (sizeof(Bits) == 4) {
-      return std::bit_cast<Bits>(static_cast<float>(sum));
-    } else {
-      return format.is_float() ? format.nearest(sum)
-                               : static_cast<Bits>(static_cast<int>(std::round(sum)));
+  SplineAxis(const Interpolation& how, int axis)
+      : side(how.sides[axis]),
+        shift_(how.margin - how.order / 2),
+        low_(static_cast<Real>(-shift_)),
+        high_(static_cast<Real>(side - std::max(how.order, 1) - shift_)),
+        far_high_(std::nextafter(static_cast<Real>(side + 1 - shift_), Real{INFINITY})) {
+    for (int later = axis + 1; later < how.rank; ++later) stride *= how.sides[later];
+    // Each tap's B-spline weight, as a polynomial in the fraction from the constant term up.
+    constexpr double kLinear[kMostTaps][kMostTaps] = {{1, -1}, {0, 1}};
+    constexpr double kSixfoldCubic[kMostTaps][kMostTaps] = {
+        {1, -3, 3, -1}, {4, 0, -6, 3}, {1, 3, 3, -3}, {0, 0, 0, 1}};
+    for (int tap = 0; tap <= how.order; ++tap) {
+      for (int power = how.derivatives[axis]; power <= how.order; ++power) {
+        double term = how.order == 3 ? kSixfoldCubic[tap][power] / 6 : kLinear[tap][power];
+        for (int i = 0; i < how.derivatives[axis]; ++i) term *= power - i;
+        terms_[tap][power - how.derivatives[axis]] = static_cast<Real>(term);
+      }
     }
   }
 
-  // For any point. `fill` is what the constant mode puts beyond the edge.
-  GPUOPS_HOST_DEVICE Bits sample_anywhere(const Bits* image, Real y, Real x, Bits fill) const {
-    const bool is_far =
-        y < -1 || x < -1 || y > static_cast<Real>(height) || x > static_cast<Real>(width);
-    if (mode == Mode::kConstant && is_far && y == y && x == x) return fill;
-    return sample_near_edge(*this, image, y, x, fill);
+  // Whether all the taps lie inside, so that the mode does not matter.
+  GPUOPS_HOST_DEVICE bool is_interior(Real coordinate) const {
+    return (coordinate >= low_) & (coordinate < high_);
   }
 
-  // The taps of a coordinate, as if the image had no edge.
+  // Whether they all lie outside.
+  GPUOPS_HOST_DEVICE bool is_far(Real coordinate) const {
+    return (coordinate < low_ - kMostTaps) | (coordinate > far_high_);
+  }
+
+  struct Start {
+    int tap;
+    Real fraction;
+  };
+
+  // As if the image had no edge.
   template <class Coordinate>
-  GPUOPS_HOST_DEVICE Taps<Real> unfolded(Coordinate coordinate) const {
-    const Coordinate whole = is_linear ? std::floor(coordinate) : std::round(coordinate);
-    const auto first = static_cast<int>(whole);
-    return {first, first + 1, is_linear ? static_cast<Real>(coordinate - whole) : 0};
+  GPUOPS_HOST_DEVICE Start start(Coordinate coordinate, int order) const {
+    const Coordinate whole = order == 0 ? std::round(coordinate) : std::floor(coordinate);
+    return {static_cast<int>(whole) + shift_, order == 0 ? 0 : static_cast<Real>(coordinate - whole)};
+  }
+
+  GPUOPS_HOST_DEVICE Real weight(int tap, Real fraction, int order) const {
+    Real sum = terms_[tap][order];
+    for (int power = order - 1; power >= 0; --power) sum = sum * fraction + terms_[tap][power];
+    return sum;
+  }
+
+  // Moves any coordinate to one that an int can hold, and that gives the same sample. Every step is
+  // exact. NaN stands for no place.
+  GPUOPS_HOST_DEVICE double brought_near(Number coordinate, Mode mode) const {
+    constexpr double kFarthest = 1 << 30;
+    const double value = coordinate.to_double();
+    if (!(std::fabs(value) > kFarthest)) return value;
+    if (!repeats(mode)) return std::copysign(kFarthest, value);
+    const int period = period_of(side, mode);
+    if (coordinate.type.is_float()) return std::fmod(value, static_cast<double>(period));
+    const uint64_t bits = coordinate.to_integer().low;
+    return std::copysign(static_cast<double>((value < 0 ? 0 - bits : bits) % period), value);
   }
 
  private:
-  GPUOPS_OUTLINED static Bits sample_near_edge(Sampler self, const Bits* image, Real y, Real x,
-                                               Bits fill) {
-    const Taps<Real> rows = self.folded(y, self.height);
-    const Taps<Real> columns = self.folded(x, self.width);
-    if (rows.weight != rows.weight || columns.weight != columns.weight) {
-      return self.format.is_float() ? Format<Bits>::kLowBits : 0;
-    }
-    const auto at = [&](int row, int column) {
-      return row < 0 || column < 0 ? fill : *self.pixel(image, row, column);
-    };
-    return self.blend({{at(rows.first, columns.first), at(rows.first, columns.second),
-                        at(rows.second, columns.first), at(rows.second, columns.second)},
-                       rows.weight,
-                       columns.weight});
+  int shift_ = 0;
+  Real low_ = 0;
+  Real high_ = 0;
+  Real far_high_ = 0;
+  Real terms_[kMostTaps][kMostTaps] = {};
+};
+
+template <class Real>
+struct Tap {
+  int64_t offset;  // Or kBeyond.
+  Real weight;
+  // Whether the point lies exactly where the tap's weight vanishes, though its slope may not.
+  bool is_spent;
+};
+
+template <class Real>
+struct Sampler {
+  int rank;
+  int order;
+  Mode mode;
+  bool is_derivative;
+  SplineAxis<Real> axes[kMostImageAxes];
+
+  explicit Sampler(const Interpolation& how)
+      : rank(how.rank),
+        order(how.order),
+        mode(how.mode),
+        is_derivative(std::ranges::max(how.derivatives) > 0) {
+    for (int axis = 0; axis < rank; ++axis) axes[axis] = {how, axis};
   }
 
-  GPUOPS_HOST_DEVICE Taps<Real> folded(Real coordinate, int size) const {
-    const int period = mode == Mode::kWrap     ? size
-                       : mode == Mode::kMirror ? std::max(2 * size - 2, 1)
-                                               : 2 * size;
-    const bool repeats = mode != Mode::kConstant && mode != Mode::kNearest;
-    // Both steps are exact, and leave a number that an int can hold.
-    const double near =
-        repeats ? std::fmod(static_cast<double>(coordinate), static_cast<double>(period))
-                : std::clamp<double>(coordinate, -2, 2.0 * size + 2);
-    if (near != near) return {0, 0, std::numeric_limits<Real>::quiet_NaN()};
-    const auto fold = [&](int index) {
-      if (mode == Mode::kNearest) return std::clamp(index, 0, size - 1);
-      if (!repeats) return index >= 0 && index < size ? index : int{Taps<Real>::kBeyond};
-      index = (index + period) % period;
-      return index < size ? index : period - index - (mode == Mode::kReflect);
-    };
-    const Taps<Real> taps = unfolded(near);
-    return {fold(taps.first), fold(taps.second), taps.weight};
+  template <int kRank>
+  GPUOPS_HOST_DEVICE bool sees_only_fill(const Real (&coordinates)[kRank]) const {
+    bool is_far = false;
+    bool is_somewhere = true;
+    GPUOPS_UNROLLED
+    for (int axis = 0; axis < kRank; ++axis) {
+      if (axis == rank) break;
+      is_far |= axes[axis].is_far(coordinates[axis]);
+      is_somewhere &= coordinates[axis] == coordinates[axis];
+    }
+    return mode == Mode::kConstant && is_far && is_somewhere;
   }
 
-  GPUOPS_HOST_DEVICE Real value(Bits bits) const {
-    if constexpr (sizeof(Bits) == 4) {
-      return std::bit_cast<float>(bits);
-    } else {
-      return static_cast<Real>(format.to_double(bits));
+  // Visits the taps of any point in row-major order. Returns false, having visited none, if the
+  // point names no place. `coordinate(axis)` is a Number.
+#ifdef __CUDACC__
+#pragma nv_exec_check_disable
+#endif
+  template <class Coordinate, class Visit>
+  GPUOPS_HOST_DEVICE bool for_each_tap(Coordinate coordinate, Visit visit) const {
+    // The axes that the image lacks come first, with one tap each.
+    Tap<Real> taps[kMostImageAxes][kMostTaps];
+    const int missing = kMostImageAxes - rank;
+    taps[0][0] = taps[1][0] = {0, 1, false};
+    GPUOPS_ROLLED
+    for (int axis = 0; axis < rank; ++axis) {
+      const SplineAxis<Real>& own = axes[axis];
+      const double near = own.brought_near(coordinate(axis), mode);
+      if (near != near) return false;
+      const auto [first, fraction] = own.start(near, order);
+      GPUOPS_ROLLED
+      for (int tap = 0; tap <= order; ++tap) {
+        const int index = fold(first + tap, own.side, mode);
+        taps[missing + axis][tap] = {
+            index == kBeyond ? kBeyond : index * own.stride, own.weight(tap, fraction, order),
+            order > 0 && ((tap == 0 && fraction == 1) || (tap == order && fraction == 0))};
+      }
+    }
+    const auto both = [](const Tap<Real>& a, const Tap<Real>& b) -> Tap<Real> {
+      return {(a.offset | b.offset) < 0 ? kBeyond : a.offset + b.offset, a.weight * b.weight,
+              a.is_spent || b.is_spent};
+    };
+    GPUOPS_ROLLED
+    for (int i = 0; i <= (missing > 0 ? 0 : order); ++i) {
+      GPUOPS_ROLLED
+      for (int j = 0; j <= (missing > 1 ? 0 : order); ++j) {
+        const Tap<Real> row = both(taps[0][i], taps[1][j]);
+        GPUOPS_ROLLED
+        for (int k = 0; k <= order; ++k) visit(both(row, taps[2][k]));
+      }
+    }
+    return true;
+  }
+};
+
+// The taps of an interior point. Those along the last two axes form a *slab*.
+template <class Real, int kRank, int kOrder>
+class Patch {
+ public:
+  static constexpr int kWidth = kOrder + 1;
+  static constexpr int kSlab = kRank > 1 ? kWidth * kWidth : kWidth;
+  static constexpr int kSlabs = kRank > 2 ? kWidth : 1;
+
+  bool is_interior = true;
+
+  Patch() = default;
+
+  GPUOPS_HOST_DEVICE Patch(const Sampler<Real>& sampler, const Real (&coordinates)[kRank]) {
+    GPUOPS_UNROLLED
+    for (int axis = 0; axis < kRank; ++axis) {
+      const SplineAxis<Real>& own = sampler.axes[axis];
+      is_interior &= own.is_interior(coordinates[axis]);
+      const auto [tap, fraction] = own.start(is_interior ? coordinates[axis] : 0, kOrder);
+      first_ += axis == kRank - 1 ? tap : tap * own.stride;
+      fractions_[axis] = fraction;
     }
   }
+
+  GPUOPS_HOST_DEVICE int64_t offset(const Sampler<Real>& sampler, int slab, int tap) const {
+    return first_ + slab * sampler.axes[0].stride +
+           tap / kWidth * int64_t{sampler.axes[kRank - 1].side} + tap % kWidth;
+  }
+
+  GPUOPS_HOST_DEVICE Real weight(const Sampler<Real>& sampler, int slab, int tap) const {
+    const auto along = [&](int axis, int own) {
+      return axis < 0 ? 1 : sampler.axes[axis].weight(own, fractions_[axis], kOrder);
+    };
+    return along(kRank - 3, slab) * along(kRank - 2, tap / kWidth) * along(kRank - 1, tap % kWidth);
+  }
+
+ private:
+  int64_t first_ = 0;
+  Real fractions_[kRank];
 };
 
 }  // namespace gpuops

@@ -7,37 +7,18 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_gpuops import _native
-from jax_gpuops._core.arguments import (
-    FLOAT8_DTYPES,
-    NUMBER_DTYPES,
-    Array,
-    as_array,
-    check_dtype,
-    check_scalar,
-    check_unmasked,
-    limits,
-    native_dtype,
-    wide_float,
-)
+from jax_gpuops._core.arguments import Array, as_array, check_unmasked
 from jax_gpuops._core.units import in_unit
 
 _LONGEST_SIDE = _native.constants["longest_image_side"]
-_DTYPES = NUMBER_DTYPES - FLOAT8_DTYPES
-_INTEGER_PIXELS = np.uint8, np.uint16, np.int16
-_ALTERNATIVE = "jax.scipy.ndimage.map_coordinates"
 
 
 def as_image(value: Any) -> Array:
-    image = as_array("input", value, _DTYPES)
-    if image.ndim != 2:
+    image = as_array("input", value)
+    if not 1 <= image.ndim <= 3:
         raise ValueError(
-            f"input must have two dimensions, not {image.ndim}. Use jax.vmap for a stack of "
-            f"images, or {_ALTERNATIVE} for another rank."
-        )
-    if not jnp.issubdtype(image.dtype, jnp.floating) and image.dtype not in _INTEGER_PIXELS:
-        raise TypeError(
-            f"input must hold floats, uint8, uint16 or int16, not {image.dtype}; convert it, or "
-            f"use {_ALTERNATIVE}"
+            f"input must have 1 to 3 dimensions, not {image.ndim}. Use jax.vmap for a stack of "
+            "images, or jax.scipy.ndimage.map_coordinates for another rank."
         )
     if any(isinstance(n, int) and not 0 < n <= _LONGEST_SIDE for n in image.shape):
         raise ValueError(
@@ -52,68 +33,31 @@ def _as_pixels(value: Any) -> Array:
         return in_unit("coordinates", leaf, "pix", None)
 
     if isinstance(value, list | tuple):
-        return as_array("coordinates", jnp.asarray(jax.tree.map(plain, value)), _DTYPES)
-    return as_array("coordinates", plain(value), _DTYPES)
+        return as_array("coordinates", jnp.asarray(jax.tree.map(plain, value)))
+    return as_array("coordinates", plain(value))
 
 
-def as_coordinates(value: Any) -> Array | list[Array]:
+def as_coordinates(value: Any, rank: int) -> Array | list[Array]:
     if isinstance(value, list | tuple):
-        pair = [_as_pixels(each) for each in value]
-        if len(pair) == 2:
+        arrays = [_as_pixels(each) for each in value]
+        if len(arrays) == rank:
             try:
-                jnp.broadcast_shapes(pair[0].shape, pair[1].shape)
+                jnp.broadcast_shapes(*(each.shape for each in arrays))
             except ValueError:
-                shapes = f"{pair[0].shape} and {pair[1].shape}"
+                shapes = " and ".join(str(each.shape) for each in arrays)
                 raise ValueError(f"coordinates must broadcast together, unlike {shapes}") from None
-            return pair
-    elif (stacked := _as_pixels(value)).shape[:1] == (2,):
+            return arrays
+    elif (stacked := _as_pixels(value)).shape[:1] == (rank,):
         return stacked
-    raise ValueError("coordinates must be two arrays, of rows and of columns, or one of length 2")
+    raise ValueError(
+        f"coordinates must be a sequence of length {rank}, with an array for each of input's "
+        "dimensions, or those arrays stacked"
+    )
 
 
-def _limits(dtype: Any) -> tuple[float, float]:
-    return float(limits(dtype).min), float(limits(dtype).max)
-
-
-def as_fill(cval: Any, dtype: np.dtype[Any], unit: Any, is_used: bool) -> Array:
-    """Checks that an image of this dtype can hold `cval`, if it is known."""
-    check_unmasked("cval", cval)
-    cval = in_unit("cval", cval, unit)
-    check_scalar("cval", cval)
-    if isinstance(cval, np.ndarray | np.generic | int | float):
-        check_dtype("cval", native_dtype(np.asarray(cval)))
-    else:
-        fill = as_array("cval", cval, _DTYPES)
-        if isinstance(fill, jax.core.Tracer) or fill.dtype == dtype:
-            return fill
-        cval = jax.device_get(fill)
-    number = np.asarray(cval if is_used else 0, np.float64)
-    low, high = _limits(dtype)
-    if jnp.issubdtype(dtype, jnp.integer):
-        fits = low <= np.trunc(number) <= high
-    else:
-        with np.errstate(over="ignore"):
-            fits = np.isfinite(number.astype(dtype)) == np.isfinite(number)
-    if not fits:
-        raise ValueError(
-            f"cval is {cval}, but an image of {dtype} holds {low:g} to {high:g}; choose another, "
-            "or convert input to a wider float dtype"
-        )
-    return number.astype(dtype)
-
-
-def saturated(fill: jax.Array, dtype: np.dtype[Any]) -> jax.Array:
-    """Converts to `dtype`, and stops at the ends of its range. Among integers, NaN becomes 0."""
-    if fill.dtype == dtype:
-        return fill.astype(dtype)
-    wide = fill.astype(wide_float(fill.dtype, dtype))
-    clipped = jnp.clip(wide, *_limits(dtype))
-    if jnp.issubdtype(dtype, jnp.integer):
-        return jnp.nan_to_num(clipped).astype(dtype)
-    return jnp.where(jnp.isfinite(wide), clipped, wide).astype(dtype)
-
-
-def check_texture(image: Array) -> None:
+def check_texture(image: Array, order: int) -> None:
+    if image.ndim != 2 or order == 3:
+        raise ValueError("hardware_filter needs a 2-D image and order 0 or 1; leave it off")
     if image.dtype != np.float32:
         raise TypeError(f"hardware_filter needs float32 input, not {image.dtype}; leave it off")
     limits = _native.constants["tallest_texture"], _native.constants["widest_texture"]

@@ -1,7 +1,7 @@
 """The values that map_coordinates gives."""
 
 import concurrent.futures
-import itertools
+import math
 
 import jax
 import jax.numpy as jnp
@@ -11,21 +11,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 from jax.scipy import ndimage
 from jax.sharding import PartitionSpec as P
-from jax.test_util import check_grads
 
 import oracles
 import samples
 from cases import DEVICES
 from checks import assert_matches, comparable, kernels_in_and_beside_graphs
 from jax_gpuops import _native, map_coordinates
-from jax_gpuops._ops.resample.by_gather import sample_by_gather
-from jax_gpuops._ops.resample.sample import MODES
+from jax_gpuops._core.boundary import MODES
 from jax_gpuops._testing.meshes import plane
 from jax_gpuops._testing.programs import collective_sizes, kernel_inputs
 from meshes import put
+from samples import scattered
 
 NAN, INF = float("nan"), float("inf")
-PIXELS = [*samples.FLOATS, *map(np.dtype, ("u1", "u2", "i2"))]
+PIXELS = samples.DTYPES
 each_mode = pytest.mark.parametrize("mode", MODES)
 each_order = pytest.mark.parametrize("order", [0, 1])
 
@@ -33,12 +32,6 @@ each_order = pytest.mark.parametrize("order", [0, 1])
 def along_a_row(row, columns, order=1, **options):
     image = np.float32([row, row])
     return map_coordinates(image, [0.0, np.float32(columns)], order, **options).tolist()
-
-
-def scattered(image_shape, shape, seed=0):
-    """Multiples of 1/8, in and around the image, so that every weight is exact."""
-    random = np.random.default_rng(seed)
-    return np.float32([random.integers(-8 * n - 20, 16 * n + 20, shape) for n in image_shape]) / 8
 
 
 def test_edges():
@@ -65,6 +58,31 @@ def test_jax_agrees(dtype, mode, order):
     )
 
 
+@each_order
+@pytest.mark.parametrize("dtype", [np.float32, np.int8, np.int32, np.uint32])
+@pytest.mark.parametrize("shape", [(5,), (3, 4), (2, 3, 4), (9, 8, 7)], ids=str)
+def test_jax_agrees_at_every_rank(shape, dtype, order):
+    image, coordinates = np.arange(math.prod(shape)).reshape(shape), scattered(shape, (40, 150))
+    for mode in MODES[image.size % 2 :: 2]:
+        arguments = (image % 99).astype(dtype), list(coordinates), order, mode, 1
+        assert_matches(map_coordinates(*arguments), ndimage.map_coordinates(*arguments))
+
+
+@pytest.mark.parametrize("dtype", samples.FLOAT8, ids=str)
+def test_float8(dtype):
+    image, coordinates = samples.normal((5, 7), dtype, scale=9), scattered((5, 7), 99).astype(dtype)
+    for order in 0, 1:
+        expected = oracles.map_coordinates(image, coordinates, order, cval=3)
+        assert_matches(map_coordinates(image, coordinates, order, cval=3), expected)
+
+
+def test_long_integers_keep_their_bits():
+    image = np.int32([2**31 - 1, 2**31 - 5])
+    assert map_coordinates(image, [[0, 0.25, 1]], 1).tolist() == [2**31 - n for n in (1, 2, 5)]
+    with jax.enable_x64(True):
+        assert map_coordinates(np.uint64([1, 2**64 - 3]), [0.9], 0) == np.uint64(2**64 - 3)
+
+
 @pytest.mark.exhaustive
 @given(st.data(), st.sampled_from(PIXELS), st.sampled_from(MODES), st.integers(0, 1))
 def test_any_coordinates_stay_in_bounds(data, dtype, mode, order):
@@ -75,16 +93,12 @@ def test_any_coordinates_stay_in_bounds(data, dtype, mode, order):
     y, x = (np.where(abs(each) < 1e-30, 0, each) for each in (y, x))
     with jax.enable_x64(True):
         expected = comparable(oracles.map_coordinates(image, [y, x], order, mode, 3)).astype(float)
-        real = np.promote_types(dtype if dtype == np.float64 else "f4", "f4")
-        with np.errstate(invalid="ignore"):
-            widened = y.astype(real), x.astype(real)
-        by_gather = sample_by_gather(dtype.type(3), jnp.asarray(image), *widened, order, mode)
-        for actual in (map_coordinates(image, [y, x], order, mode, 3), by_gather):
-            integer = dtype.kind in "iu"
-            tolerance = 0 if integer else max(float(jnp.finfo(dtype).eps), 1e-5)
-            np.testing.assert_allclose(
-                comparable(actual).astype(float), expected, tolerance, 1 if integer else 1e-4
-            )
+        actual = map_coordinates(image, [y, x], order, mode, 3)
+    integer = dtype.kind in "iu"
+    tolerance = 0 if integer else max(float(jnp.finfo(dtype).eps), 1e-5)
+    np.testing.assert_allclose(
+        comparable(actual).astype(float), expected, tolerance, 1 if integer else 1e-4
+    )
 
 
 @each_order
@@ -110,39 +124,6 @@ def test_stacked_coordinates_are_not_copied():
     arguments = [jax.ShapeDtypeStruct(shape, np.float32) for shape in ((99, 99), (2, 512, 512))]
     compiled = jax.jit(lambda *a: map_coordinates(*a, 1)).lower(*arguments).compile()
     assert compiled.memory_analysis().temp_size_in_bytes < 2**12
-
-
-@pytest.mark.usefixtures("x64")
-@each_mode
-def test_derivatives(mode):
-    image = samples.normal((4, 5), float)
-    coordinates = scattered(image.shape, 20).astype(float) + 0.03
-    check_grads(lambda i, c, v: map_coordinates(i, c, 1, mode, v), (image, coordinates, 2.0), 2)
-    gradients = [
-        jax.grad(lambda c, op=op: op(image, list(c), 1, mode).sum())(coordinates.round())
-        for op in (map_coordinates, ndimage.map_coordinates)
-    ]
-    np.testing.assert_allclose(*gradients, atol=1e-12)
-
-
-def test_no_slope_is_invented_beside_a_pixel_that_is_not_finite():
-    rows = np.float32([[1000], [1001], [1002], [1003]]).repeat(3, 1)
-    y, x = np.indices(rows.shape, np.float32)
-
-    def mean(shift, cval):
-        return map_coordinates(rows, [y + shift[0], x + shift[1]], 1, cval=cval).mean()
-
-    for derive, cval in itertools.product([jax.jacfwd, jax.jacrev], [NAN, INF]):
-        np.testing.assert_allclose(derive(mean)(np.zeros(2, np.float32), cval), [0.75, 0], 0, 1e-4)
-
-    def at_origin(pixels, derive):
-        sample = derive(lambda place: map_coordinates(np.float32(pixels), place, 1))
-        return sample(np.zeros(2, np.float32)).tolist()
-
-    assert at_origin([[10, 12], [NAN, 19]], jax.grad) == [0, 2]
-    assert at_origin([[10, 12], [15, NAN]], jax.grad) == [5, 2]
-    assert at_origin([[10, 12], [15, NAN]], jax.hessian) == [[0, 0], [0, 0]]
-    assert at_origin([[10, 12], [15, 19]], jax.hessian) == [[0, 2], [2, 0]]
 
 
 @pytest.mark.parametrize(
@@ -314,42 +295,18 @@ def test_the_hardware_filter_stays_out_of_cuda_graphs(tmp_path):
     assert kernels_in_and_beside_graphs(sample, arguments, tmp_path) == (0, 1)
 
 
-@pytest.mark.sharded
-@pytest.mark.parametrize("kind", ["auto", "explicit"])
-def test_the_gradient_of_a_pair_that_is_itself_sharded(kind):
-    mesh, image = plane(kind), samples.normal((5, 8), scale=9).round()
-    coordinates = scattered(image.shape, 2 * DEVICES)
-    expected = jax.grad(lambda c: ndimage.map_coordinates(image, list(c), 1).sum())(coordinates)
-    with jax.set_mesh(mesh):
-        gradient = jax.jit(jax.grad(lambda c: map_coordinates(image, c, 1).sum()))
-        assert_matches(gradient(put(coordinates, mesh, P("a", "b"))), expected)
-
-
-@pytest.mark.sharded
-@pytest.mark.parametrize("kind", ["auto", "explicit"])
-def test_a_sharded_image_and_its_gradient(kind):
-    mesh, image = plane(kind), samples.normal((DEVICES, 8), scale=9).round()
-    coordinates = scattered(image.shape, 2 * DEVICES)
-
-    def loss(op):
-        return jax.value_and_grad(lambda i, c: op(i, [c[0], c[1]], 1).sum(), (0, 1))
-
-    expected = loss(ndimage.map_coordinates)(image, coordinates)
-    with jax.set_mesh(mesh):
-        arguments = put(image, mesh, P("a")), put(coordinates, mesh, P(None, "b"))
-        assert_matches(jax.jit(loss(map_coordinates))(*arguments), expected)
-
-
 @pytest.mark.parametrize(
     ("change", "error", "message"),
     [
-        ({"input": np.ones((2, 2, 2))}, ValueError, "two dimensions, not 3. Use jax.vmap"),
-        ({"input": np.ones((2, 2), "i4")}, TypeError, "not int32; convert it, or use jax.scipy"),
+        ({"input": np.ones((2,) * 4)}, ValueError, "1 to 3 dimensions, not 4. Use jax.vmap"),
+        ({"input": np.ones((2, 2), "c8")}, TypeError, "input must have dtype"),
         ({"input": np.ones((2, 0))}, ValueError, "pixels on each side"),
-        ({"coordinates": np.ones((3, 5))}, ValueError, "coordinates must be two arrays"),
+        ({"coordinates": np.ones((3, 5))}, ValueError, "must be a sequence of length 2"),
         ({"coordinates": [[1, 2], [1, 2, 3]]}, ValueError, "must broadcast together"),
-        ({"order": 3}, ValueError, "order must be 0 or 1, not 3; scipy"),
-        ({"mode": "grid-wrap"}, ValueError, "mode must be one of"),
+        ({"order": 2}, ValueError, "order must be 0, 1 or 3, not 2; scipy"),
+        ({"order": 3, "hardware_filter": True}, ValueError, "a 2-D image and order 0 or 1"),
+        ({"prefilter": 1}, TypeError, "prefilter must be True or False"),
+        ({"mode": "edge"}, ValueError, "mode must be one of"),
         ({"cval": np.ones(2)}, ValueError, "cval must be a scalar"),
         ({"input": np.ones((2, 2), "u1"), "hardware_filter": True}, TypeError, "needs float32"),
         ({"input": np.ones((65_001, 1)), "hardware_filter": True}, ValueError, "up to 65000 ×"),

@@ -1,9 +1,7 @@
 // A thread sorts its slice in registers, and keeps it in shared memory, which can be indexed.
-#include <array>
-#include <utility>
-
 #include "ops/order/cuda/regimes.h"
 #include "ops/order/cuda/short_reader.cuh"
+#include "ops/order/cuda/sort_registers.cuh"
 #include "ops/order/sorted.h"
 #include "runtime/cuda/device.h"
 #include "runtime/cuda/launch.cuh"
@@ -20,41 +18,12 @@ constexpr int resident_blocks_for(int bytes, bool may_clip) {
   return bytes == kSortedBytes ? 3 : bytes == kMediumBytes || may_clip ? 6 : 8;
 }
 
-template <int kLength>
-struct Network {
-  static constexpr int kSize = [] {
-    int size = 0;
-    for_each_comparator(kLength, [&](int, int) { ++size; });
-    return size;
-  }();
-
-  static constexpr auto kComparators = [] {
-    std::array<std::pair<int, int>, kSize> comparators;
-    int size = 0;
-    for_each_comparator(kLength, [&](int i, int j) { comparators[size++] = {i, j}; });
-    return comparators;
-  }();
-
-  template <int kIndex>
-  static constexpr int kFirst = kComparators[kIndex].first;
-  template <int kIndex>
-  static constexpr int kSecond = kComparators[kIndex].second;
-};
-
-template <class Key>
-__device__ __forceinline__ void exchange(Key& first, Key& second) {
-  const Key smaller = min(first, second);
-  second = max(first, second);
-  first = smaller;
-}
-
-template <int kLength, class Key, int... kIndices>
-__device__ void sort_padded(Key* column, int length, std::integer_sequence<int, kIndices...>) {
-  using Own = Network<kLength>;
+template <int kLength, class Key>
+__device__ void sort_padded(Key* column, int length) {
   Key keys[kLength];
 #pragma unroll
   for (int i = 0; i < kLength; ++i) keys[i] = i < length ? column[i * kSorters] : ~Key{0};
-  (exchange(keys[Own::template kFirst<kIndices>], keys[Own::template kSecond<kIndices>]), ...);
+  sort_registers(keys);
 #pragma unroll
   for (int i = 0; i < kLength; ++i) {
     if (i < length) column[i * kSorters] = keys[i];
@@ -67,7 +36,7 @@ __device__ void sort(Key* column, int length) {
   if constexpr (kLength < kLongest) {
     if (length > kLength) return sort<Key, 2 * kLength, kLongest>(column, length);
   }
-  sort_padded<kLength>(column, length, std::make_integer_sequence<int, Network<kLength>::kSize>());
+  sort_padded<kLength>(column, length);
 }
 
 template <class Key, int kBytes, class Parameters>

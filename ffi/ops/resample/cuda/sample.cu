@@ -1,7 +1,7 @@
-// A block makes a square of the result, so that a smooth warp reads a compact patch of the image.
 #include <algorithm>
 #include <type_traits>
 
+#include "ops/resample/cuda/squares.cuh"
 #include "ops/resample/cuda/textures.h"
 #include "ops/resample/sample.h"
 #include "runtime/cuda/launch.cuh"
@@ -11,24 +11,107 @@ namespace gpuops {
 namespace cuda {
 namespace {
 
-constexpr int kSide = 32;
-constexpr int kRowsPerThread = 4;
-constexpr int kBlock = kSide * kSide / kRowsPerThread;
-// A warp covers two rows of this many, which touches fewer of the image's rows than one long row.
-constexpr int kWarpColumns = 16;
+// For a point that the quick path has left.
+template <class Real, int kRank>
+__device__ void sample_other(const Sample& op, const Sampler<Real>& sampler, int64_t index,
+                             const Real (&coordinates)[kRank]) {
+  if (sampler.sees_only_fill(coordinates)) return op.write_fill(sampler, index);
+  op.sample_anywhere(sampler, index);
+}
 
-// The result as a matrix. One with short or few rows is taken as a flat list instead.
-struct Squares {
-  int64_t pitch;
-  Divisor across;
-  int64_t count;
+// Samples the first kBatch points, with all of a slab's loads in flight at once.
+template <int kBatch, int kOrder, class Real, int kRank>
+__device__ void sample_batch(const Sample& op, const Sampler<Real>& sampler,
+                             const ThreadPoints<Real, kRank>& points) {
+  using Own = Patch<Real, kRank, kOrder>;
+  Own patches[kBatch];
+  int64_t images[kBatch] = {};
+  bool is_quick[kBatch];
+#pragma unroll
+  for (int i = 0; i < kBatch; ++i) {
+    patches[i] = Own(sampler, points.coordinates[i]);
+    is_quick[i] = patches[i].is_interior && points.exists(i);
+  }
+  if (!op.points.images.indexer.is_constant()) {
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) images[i] = op.points.image_offset(points.safe(i));
+  }
+  const auto load = [&]<class Bits>(int slab, Bits (&bits)[kBatch][Own::kSlab]) {
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) {
+      const Bits* image = op.points.images.elements<Bits>() + images[i];
+#pragma unroll
+      for (int tap = 0; tap < Own::kSlab; ++tap) {
+        bits[i][tap] = is_quick[i] ? __ldg(image + patches[i].offset(sampler, slab, tap)) : 0;
+      }
+    }
+  };
 
-  explicit Squares(const Sample& op)
-      : pitch(op.row_length >= 4 * kSide && op.size >= kSide * op.row_length ? op.row_length
-                                                                             : kSide),
-        across(ceil_div<int64_t>(pitch, kSide)),
-        count(across.value() * ceil_div(op.size, pitch * kSide)) {}
-};
+  if constexpr (kOrder == 0) {
+    with_format<Real>(op.result_type, [&]<class Bits>(Format<Bits>) {
+      Bits bits[kBatch][1];
+      load(0, bits);
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        if (is_quick[i]) static_cast<Bits*>(op.result)[points.index(i)] = bits[i][0];
+      }
+    });
+  } else {
+    Real sums[kBatch] = {};
+#pragma unroll 1
+    for (int slab = 0; slab < Own::kSlabs; ++slab) {
+      Real values[kBatch][Own::kSlab];
+      with_format<Real>(op.points.images.type, [&]<class Bits>(Format<Bits> format) {
+        Bits bits[kBatch][Own::kSlab];
+        load(slab, bits);
+        const auto convert = [&] {
+#pragma unroll
+          for (int i = 0; i < kBatch * Own::kSlab; ++i) {
+            values[i / Own::kSlab][i % Own::kSlab] =
+                pixel_value<Real>(format, bits[i / Own::kSlab][i % Own::kSlab]);
+          }
+        };
+        // Each copy has the branch taken out of its loop.
+        format.is_float() ? convert() : convert();
+      });
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+#pragma unroll
+        for (int tap = 0; tap < Own::kSlab; ++tap) {
+          sums[i] += patches[i].weight(sampler, slab, tap) * values[i][tap];
+        }
+      }
+    }
+    const bool gives_reals = op.result_type.is_float() && op.result_type.bytes == sizeof(Real);
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) {
+      is_quick[i] &= isfinite(sums[i]);
+      if (is_quick[i] && gives_reals) static_cast<Real*>(op.result)[points.index(i)] = sums[i];
+      if (is_quick[i] && !gives_reals) op.write(points.index(i), sums[i]);
+    }
+  }
+#pragma unroll
+  for (int i = 0; i < kBatch; ++i) {
+    if (points.exists(i) && !is_quick[i]) {
+      sample_other(op, sampler, points.index(i), points.coordinates[i]);
+    }
+  }
+}
+
+template <class Real, int kRank, int kOrder>
+__global__ void __launch_bounds__(Squares::kThreads)
+    sample(const __grid_constant__ Sample op, const __grid_constant__ Sampler<Real> sampler,
+           Squares squares) {
+  ThreadPoints<Real, kRank> points(op.points, squares);
+  if constexpr (Patch<Real, kRank, kOrder>::kSlab <= 4 && kRank * sizeof(Real) <= 8) {
+    sample_batch<points.kCount, kOrder>(op, sampler, points);
+  } else {
+#pragma unroll 1
+    for (int i = 0; i < points.kCount; ++i, points.drop_first()) {
+      sample_batch<1, kOrder>(op, sampler, points);
+    }
+  }
+}
 
 // Images lie one above the other in each texture, so that a stack needs few.
 struct TextureTable {
@@ -40,87 +123,35 @@ struct TextureTable {
   Divisor images_per_texture;
   Textures::Object textures[kCapacity];
 
-  __device__ float filter(const Sample& op, int64_t index, float y, float x) const {
-    const int64_t image = image_size.quotient(op.images.indexer.offset(index));
-    const auto top = static_cast<int>(images_per_texture.remainder(image)) * op.height;
+  __device__ float filter(const Points& points, int64_t index, float y, float x) const {
+    const int64_t image = image_size.quotient(points.image_offset(index));
+    const auto top = static_cast<int>(images_per_texture.remainder(image)) * points.how.sides[0];
     return tex2D<float>(textures[images_per_texture.quotient(image)], x + 0.5f, y + (top + 0.5f));
   }
 };
 
-struct NoTextures {};
-
-template <class Bits, class Real, class Table>
-__global__ void __launch_bounds__(kBlock)
-    sample(const __grid_constant__ Sample op, Sampler<Bits, Real> sampler, Squares squares,
-           const __grid_constant__ Table table) {
-  constexpr int kWarpsAcross = kSide / kWarpColumns;
-  const int warp = threadIdx.x / kWarp;
-  const int64_t column = squares.across.remainder(blockIdx.x) * kSide +
-                         warp % kWarpsAcross * kWarpColumns + lane_index() % kWarpColumns;
-  const int64_t row = squares.across.quotient(blockIdx.x) * kSide +
-                      warp / kWarpsAcross * (kWarp / kWarpColumns) + lane_index() / kWarpColumns;
-  if (column >= squares.pitch) return;
-  const int64_t first = row * squares.pitch + column;
-  const int64_t step = kSide / kRowsPerThread * squares.pitch;
-
-  const auto index_of = [&](int i) { return first + i * step; };
-  Real ys[kRowsPerThread];
-  Real xs[kRowsPerThread];
-  const bool plain = op.ys.indexer.is_identity() && op.xs.indexer.is_identity();
-#pragma unroll
-  for (int i = 0; i < kRowsPerThread; ++i) {
-    const int64_t index = std::min(index_of(i), op.size - 1);
-    ys[i] = __ldg(op.ys.elements<Real>() + (plain ? index : op.ys.indexer.offset(index)));
-    xs[i] = __ldg(op.xs.elements<Real>() + (plain ? index : op.xs.indexer.offset(index)));
-  }
-
-  // All the interior points' loads are in flight before the first is used.
-  constexpr bool kFilters = std::is_same_v<Table, TextureTable>;
-  std::conditional_t<kFilters, float, typename Sampler<Bits, Real>::Patch> loaded[kRowsPerThread] =
-      {};
-  uint32_t at_edge = 0;
-#pragma unroll
-  for (int i = 0; i < kRowsPerThread && index_of(i) < op.size; ++i) {
-    if (!sampler.is_interior(ys[i], xs[i])) {
-      at_edge |= 1 << i;
-    } else if constexpr (kFilters) {
-      loaded[i] = table.filter(op, index_of(i), ys[i], xs[i]);
+// A texture knows none of the modes, so the edges take the exact path.
+template <class Real>
+__global__ void __launch_bounds__(Squares::kThreads)
+    sample_textures(const __grid_constant__ Sample op, const __grid_constant__ Sampler<Real> sampler,
+                    Squares squares, const __grid_constant__ TextureTable table) {
+  ThreadPoints<Real, 2> points(op.points, squares);
+#pragma unroll 1
+  for (int i = 0; i < points.kCount && points.exists(0); ++i, points.drop_first()) {
+    const auto& [y, x] = points.coordinates[0];
+    if (sampler.axes[0].is_interior(y) && sampler.axes[1].is_interior(x)) {
+      static_cast<float*>(op.result)[points.index(0)] = table.filter(op.points, points.index(0), y, x);
     } else {
-      loaded[i] = sampler.patch(op.image_of<Bits>(index_of(i)), ys[i], xs[i]);
+      sample_other(op, sampler, points.index(0), points.coordinates[0]);
     }
   }
-  Bits* result = static_cast<Bits*>(op.result);
-#pragma unroll
-  for (int i = 0; i < kRowsPerThread && index_of(i) < op.size; ++i) {
-    if (at_edge >> i & 1) continue;
-    if constexpr (kFilters) {
-      result[index_of(i)] = std::bit_cast<Bits>(loaded[i]);
-    } else {
-      result[index_of(i)] = sampler.blend(loaded[i]);
-    }
-  }
-  // A texture knows none of the modes, so the edges always take the exact path.
-#pragma unroll
-  for (int i = 0; i < kRowsPerThread && at_edge != 0; ++i) {
-    if (!(at_edge >> i & 1)) continue;
-    const int64_t index = index_of(i);
-    result[index] =
-        sampler.sample_anywhere(op.image_of<Bits>(index), ys[i], xs[i], op.fill.at<Bits>(index));
-  }
-}
-
-template <class Bits, class Real, class Table>
-void launch_sample(const Sample& op, Sampler<Bits, Real> sampler, const Table& table,
-                   CudaStream stream) {
-  const Squares squares(op);
-  launch(sample<Bits, Real, Table>, {squares.count, kBlock}, stream, op, sampler, squares, table);
 }
 
 TextureTable bind_textures(const SampleTexture& op, Textures& textures, CudaStream stream) {
   constexpr int64_t kAlignment = SampleTexture::kAlignment;
   constexpr int64_t kPitchAlignment = 32;
-  const int64_t height = op.sample.height;
-  const int64_t width = op.sample.width;
+  const int64_t height = op.sample.points.how.sides[0];
+  const int64_t width = op.sample.points.how.sides[1];
   const int64_t rows = op.pixel_count / width;
   const int64_t per_texture = std::max({TextureTable::kPreferredRows / height, int64_t{1},
                                         ceil_div(rows / height, TextureTable::kCapacity)});
@@ -128,7 +159,7 @@ TextureTable bind_textures(const SampleTexture& op, Textures& textures, CudaStre
   require(texture_rows <= SampleTexture::kTallest,
           "the stack has too many rows for textures; leave hardware_filter off");
 
-  const char* pixels = op.sample.images.elements<char>();
+  const char* pixels = op.sample.points.images.elements<char>();
   int64_t pitch = width * sizeof(float);
   if (!is_aligned(pixels, kAlignment) || pitch % kPitchAlignment != 0 ||
       (rows > texture_rows && texture_rows * pitch % kAlignment != 0)) {
@@ -152,17 +183,23 @@ TextureTable bind_textures(const SampleTexture& op, Textures& textures, CudaStre
 }  // namespace cuda
 
 void Sample::run(CudaStream stream) const {
-  with_sampler(
-      [&](auto sampler) { cuda::launch_sample(*this, sampler, cuda::NoTextures{}, stream); });
+  const cuda::Squares squares(points);
+  with_sampler([&]<class Real>(const Sampler<Real>& sampler) {
+    points.how.with_constants([&](auto rank, auto order) {
+      cuda::launch(cuda::sample<Real, rank, order>, {squares.count, squares.kThreads}, stream, *this,
+                   sampler, squares);
+    });
+  });
 }
 
 void SampleTexture::run(CudaStream stream) const {
-  if (sample.size == 0) return;
+  if (sample.points.count == 0) return;
   cuda::Textures textures(stream);
   const cuda::TextureTable table = cuda::bind_textures(*this, textures, stream);
-  sample.with_sampler([&]<class Bits, class Real>(Sampler<Bits, Real> sampler) {
-    if constexpr (sizeof(Bits) == sizeof(float))
-      cuda::launch_sample(sample, sampler, table, stream);
+  const cuda::Squares squares(sample.points);
+  sample.with_sampler([&]<class Real>(const Sampler<Real>& sampler) {
+    cuda::launch(cuda::sample_textures<Real>, {squares.count, squares.kThreads}, stream, sample,
+                 sampler, squares, table);
   });
   textures.retire();
 }

@@ -4,7 +4,7 @@
 
 #include "ops/order/ranks.h"
 #include "ops/top/cuda/scores.cuh"
-#include "ops/top/cuda/team.cuh"
+#include "runtime/cuda/team.cuh"
 
 namespace gpuops::cuda {
 

@@ -7,7 +7,7 @@
 
 namespace gpuops::cuda {
 
-// The threads that search one slice: a whole block, or else a power of two of a warp's lanes. The
+// The threads that work on one slice: a whole block, or else a power of two of a warp's lanes. The
 // teams of a warp run in step. Their size is chosen at run time, which rules out CUB.
 template <bool kIsBlock>
 class Team {

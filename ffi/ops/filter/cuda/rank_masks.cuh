@@ -1,0 +1,209 @@
+// Any rank of any window, at a cost that grows far more slowly than its area.
+//
+// A block sorts its tile once. Each row of outputs then gets a bitmask over the sorted keys, which
+// marks those within its windows' rows, and so does each column. A window is the AND of two masks,
+// so finding a rank in it takes one population count for every 32 keys.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "ops/filter/cuda/large_tiles.cuh"
+#include "ops/filter/cuda/tile_sort.cuh"
+#include "ops/order/ranks.h"
+
+namespace gpuops::cuda {
+
+// Bit j of lane i's word becomes bit i of lane j's.
+__device__ inline uint32_t transpose_bits(uint32_t word) {
+  uint32_t low_halves = 0xffff;
+#pragma unroll
+  for (int distance = kWarp / 2; distance > 0; distance /= 2) {
+    const bool is_upper = lane_index() & distance;
+    const uint32_t other = __shfl_xor_sync(kWholeWarp, word, distance);
+    const uint32_t moved = __funnelshift_l(other, other, is_upper ? kWarp - distance : distance);
+    const uint32_t kept = is_upper ? ~low_halves : low_halves;
+    word = (word & kept) | (moved & ~kept);
+    low_halves ^= low_halves << distance / 2;
+  }
+  return word;
+}
+
+// The masks of some *groups* of 128 ranks at a time, in shared memory.
+class MaskTable {
+ public:
+  static constexpr int kGroup = 4 * kWarp;
+
+  // The rows and then the columns.
+  GPUOPS_HOST_DEVICE static int lines(const TileGrid& grid) {
+    return std::max(grid.height, int{kWarp}) + std::max(grid.width, int{kWarp});
+  }
+
+  __device__ MaskTable(const Planes& planes, const LargeTile& tile, const uint16_t* order)
+      : planes_(planes),
+        tile_(tile),
+        order_(order),
+        lines_(lines(tile.grid)),
+        row_lines_(max(tile.grid.height, kWarp)) {}
+
+  // Calls `use(first rank, groups)` on parts of these ranks, until it has returned true in every
+  // thread. Ranks outside the range are in no mask.
+  template <class Use>
+  __device__ void for_each_part(int begin, int end, Use use) const {
+    const int capacity = tile_.scratch_bytes / (lines_ * sizeof(uint4));
+#pragma unroll 1
+    for (int first = begin; first < end; first += capacity * kGroup) {
+      const int groups = min(capacity, ceil_div(end - first, kGroup));
+      fill(first, end, groups);
+      __syncthreads();
+      if (__syncthreads_and(use(first, groups))) return;
+    }
+  }
+
+  // Of one of the thread's outputs.
+  __device__ uint4 window(int output, int group) const {
+    const uint4* masks = dynamic_shared<uint4>() + group * lines_;
+    const uint4 row = masks[tile_.output_row(output)];
+    const uint4 column = masks[row_lines_ + tile_.output_column(output)];
+    return {row.x & column.x, row.y & column.y, row.z & column.z, row.w & column.w};
+  }
+
+ private:
+  // A warp makes 32 lines of a group. Each lane marks the lines whose windows hold its key.
+  __device__ void fill(int first, int end, int groups) const {
+    int group = 0;
+#pragma unroll 1
+    for (int line = threadIdx.x - lane_index();; line += blockDim.x) {
+      for (; line >= lines_; line -= lines_) ++group;
+      if (group >= groups) return;
+      const bool is_row = line < row_lines_;
+      const int size = is_row ? planes_.rows.size : planes_.columns.size;
+      const auto word = [&](int i) {
+        const int rank = first + group * kGroup + i * kWarp + lane_index();
+        const int position = order_[min(rank, end - 1)];
+        const int reach = 1 - line + (is_row ? tile_.pitch.quotient(position)
+                                             : tile_.pitch.remainder(position) + row_lines_);
+        const auto lowest = [](int count) { return __funnelshift_lc(~0u, 0, max(count, 0)); };
+        return transpose_bits(rank < end ? lowest(reach) & ~lowest(reach - size) : 0);
+      };
+      dynamic_shared<uint4>()[group * lines_ + line + lane_index()] = {word(0), word(1), word(2),
+                                                                       word(3)};
+    }
+  }
+
+  const Planes& planes_;
+  const LargeTile& tile_;
+  const uint16_t* order_;
+  int lines_;
+  int row_lines_;
+};
+
+__device__ inline int count_bits(uint4 mask) {
+  return __popc(mask.x) + __popc(mask.y) + __popc(mask.z) + __popc(mask.w);
+}
+
+// The place of the set bit that has `skipped` others before it.
+__device__ inline int find_bit(uint4 mask, int skipped) {
+  int place = 0;
+  const auto passes = [&](int count, int bits) {
+    const bool is_past = count <= skipped;
+    skipped -= is_past ? count : 0;
+    place += is_past ? bits : 0;
+    return is_past;
+  };
+  if (passes(__popc(mask.x) + __popc(mask.y), 64)) mask = {mask.z, mask.w, 0, 0};
+  uint32_t word = passes(__popc(mask.x), 32) ? mask.y : mask.x;
+#pragma unroll
+  for (int bits = 16; bits > 0; bits /= 2) {
+    if (passes(__popc(word & ((1u << bits) - 1)), bits)) word >>= bits;
+  }
+  return place;
+}
+
+template <class KeyType>
+struct RankMasks {
+  using Key = KeyType;
+  static constexpr int kOutputs = LargeTile::kOutputsPerThread;
+  static constexpr int kBytesPerKey = sizeof(Key) + 2 * sizeof(uint16_t);
+
+  // The sort's counters, and after them the masks.
+  static int scratch_bytes(const LargeTile& tile) {
+    return std::max(tile.threads() / kWarp * kCountersPerWarp * sizeof(uint32_t),
+                    MaskTable::lines(tile.grid) * sizeof(uint4));
+  }
+
+  static double instructions(const RankFilter& op, const LargeTile& tile) {
+    const double bytes = op.codec.type().bytes;
+    const int groups = ceil_div(tile.keys(), MaskTable::kGroup);
+    return tile.keys() * (30 + 60 * bytes) + tile.threads() * (400 + 100 * bytes) +
+           groups * (MaskTable::lines(tile.grid) * 80.0 + tile.threads() * kOutputs * 15.0);
+  }
+
+  __device__ static void filter(const RankFilter& op, const LargeTile& tile, Place corner,
+                                Key* keys) {
+    const int count = tile.keys();
+    bool has_nan = false;
+    tile.load(op, corner, keys, [&](Key key) {
+      has_nan |= op.is_nan(key);
+      return key;
+    });
+    has_nan = __syncthreads_or(has_nan);
+    auto* positions = reinterpret_cast<uint16_t*>(keys + count);
+    const uint16_t* order = sort_positions(keys, count, op.codec.type().bytes, positions,
+                                           positions + count, dynamic_shared<uint32_t>());
+    const MaskTable table(op.input.planes, tile, order);
+
+    // First the NaNs of each window, and then how many of its keys are still to be skipped.
+    int wanted[kOutputs] = {};
+    if (has_nan) {
+      const int numbers = partition_point(count, [&](int i) { return !op.is_nan(keys[order[i]]); });
+      table.for_each_part(numbers, count, [&](int, int groups) {
+#pragma unroll 1
+        for (int group = 0; group < groups; ++group) {
+#pragma unroll
+          for (int i = 0; i < kOutputs; ++i) wanted[i] += count_bits(table.window(i, group));
+        }
+        return false;
+      });
+    }
+#pragma unroll
+    for (int& own : wanted) own = op.rank_beside(own);
+
+    // The group that holds an output's key, and the keys to skip in it, until it is found.
+    int ranks[kOutputs];
+    table.for_each_part(0, count, [&](int first, int groups) {
+      int skipped[kOutputs];
+      int passed[kOutputs] = {};
+#pragma unroll
+      for (int i = 0; i < kOutputs; ++i) skipped[i] = wanted[i];
+#pragma unroll 1
+      for (int group = 0; group < groups; ++group) {
+#pragma unroll
+        for (int i = 0; i < kOutputs; ++i) {
+          wanted[i] -= count_bits(table.window(i, group));
+          if (wanted[i] >= 0) {
+            skipped[i] = wanted[i];
+            passed[i] = group + 1;
+          }
+        }
+      }
+      bool is_done = true;
+#pragma unroll
+      for (int i = 0; i < kOutputs; ++i) {
+        is_done &= wanted[i] < 0;
+        if (skipped[i] < 0 || wanted[i] >= 0) continue;
+        ranks[i] = first + passed[i] * MaskTable::kGroup +
+                   find_bit(table.window(i, passed[i]), skipped[i]);
+      }
+      return is_done;
+    });
+    const int64_t offset = op.input.planes.offset(corner);
+#pragma unroll
+    for (int i = 0; i < kOutputs; ++i) {
+      write_output(op, corner, offset, tile.output_row(i), tile.output_column(i),
+                   keys[order[ranks[i]]]);
+    }
+  }
+};
+
+}  // namespace gpuops::cuda

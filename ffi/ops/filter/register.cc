@@ -1,0 +1,21 @@
+#include "ops/filter/rank_filter.h"
+#include "ops/filter/ties.h"
+#include "runtime/registry.h"
+
+namespace gpuops {
+namespace {
+
+void add_to(Registry& registry) {
+  registry.add_op<RankFilter>("rank_filter");
+  registry.add_op<WindowTies>("window_ties");
+  registry.add_choices("window_sum", WindowTies::kSums);
+  registry.constants["largest_window"] = int64_t{Planes::kLargestWindow};
+  registry.constants["largest_shared_window"] = RankFilter::kLargestSharedWindow;
+  registry.constants["workspace_tiles"] = RankFilter::kWorkspaceTiles;
+  registry.constants["tile_to_window"] = RankFilter::kTileToWindow;
+}
+
+const Family kFamily(add_to);
+
+}  // namespace
+}  // namespace gpuops

@@ -1,0 +1,49 @@
+// One thread adds up an image, so the order of its sums is fixed.
+#include "ops/resample/spread.h"
+
+#include <algorithm>
+
+#include "ops/resample/cpu/point_batch.h"
+#include "runtime/cpu/parallel.h"
+
+namespace gpuops {
+namespace cpu {
+namespace {
+
+template <int kRank, int kOrder, class Real>
+void spread_batch(const Spread& op, const Sampler<Real>& sampler, const PointBatch<Real>& batch,
+                  const Real* values) {
+  for (int i = 0; i < batch.count; ++i) {
+    Real point[kRank];
+    for (int axis = 0; axis < kRank; ++axis) point[axis] = batch.coordinates[axis][i];
+    op.spread<kOrder>(sampler, batch.first + i, point, values[i]);
+  }
+}
+
+template <class Real>
+void spread_points(const Spread& op, const Sampler<Real>& sampler, int64_t begin, int64_t end) {
+  for (int64_t first = begin; first < end; first += PointBatch<Real>::kCapacity) {
+    const PointBatch<Real> batch(op.points, first, end);
+    Real values[PointBatch<Real>::kCapacity];
+    gather<Real>(op.values, first, batch.count, values, [](Real each) { return each; });
+    op.points.how.with_constants(
+        [&](auto rank, auto order) { spread_batch<rank, order>(op, sampler, batch, values); });
+  }
+}
+
+}  // namespace
+}  // namespace cpu
+
+void Spread::run(const ThreadPool& pool) const {
+  with_sampler([&]<class Real>(const Sampler<Real>& sampler) {
+    std::fill_n(static_cast<Real*>(result), pixel_count, 0);
+    if (points.count == 0) return;
+    const int64_t run = points.count / independent_runs;
+    const int64_t grain = ceil_div<int64_t>(cpu::kTaskBytes / 16, run);
+    cpu::parallel_for(pool, independent_runs, grain, [&](int64_t begin, int64_t end) {
+      cpu::spread_points(*this, sampler, begin * run, end * run);
+    });
+  });
+}
+
+}  // namespace gpuops

@@ -1,0 +1,1 @@
+"""Median, rank and percentile filters."""

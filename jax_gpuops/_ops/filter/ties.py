@@ -1,0 +1,43 @@
+"""A filter's derivatives: the elements of a window that equal its result share it equally."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jax_gpuops import _native
+from jax_gpuops._core.arguments import wide_float
+from jax_gpuops._core.op import Arrays
+from jax_gpuops._core.signature import Operand, Result
+from jax_gpuops._ops.filter.windows import window_op
+
+_ties = window_op(
+    "window_ties",
+    [Operand("targets", "T"), Operand("moves", optional=True)],
+    Result("sums", lambda call: wide_float(call["T"])),
+    {"sum": list(_native.choices["window_sum"])},
+    with_halos=["input", "moves"],
+)
+
+
+def _transposed(sums: jax.Array, input: Any, targets: Any, sum: str, **others: Any) -> Arrays:
+    other = "transposed" if sum == "moves" else "moves"
+    return {"moves": _ties(input=targets, targets=input, moves=sums, sum=other, **others)["sums"]}
+
+
+_ties.define_linear(_transposed, fixed=["input", "fill", "targets"])
+
+
+def filtered_tangent(primals: Arrays, tangents: Arrays, filtered: Any, **window: Any) -> jax.Array:
+    real = wide_float(filtered.dtype)
+
+    def over_ties(sum: str, **moves: Any) -> Any:
+        return _ties(**primals, targets=filtered, sum=sum, **moves, **window)["sums"]
+
+    total = jnp.zeros_like(filtered, real)
+    if tangents["input"] is not None:
+        total = over_ties("moves", moves=tangents["input"].astype(real))
+    if tangents["fill"] is not None and window["mode"] == "constant":
+        total += over_ties("fill_ties") * tangents["fill"].astype(real)
+    tangent: jax.Array = (total / over_ties("ties")).astype(filtered.dtype)
+    return tangent

@@ -60,9 +60,11 @@ def rotate_cubic(side: int, mode: str, prefilter: bool) -> Job:
         return library.map_coordinates(*arrays, order=3, mode=mode, prefilter=prefilter)
 
     def is_right(result: jax.Array) -> bool:
-        """Near a corner of the image, where SciPy needs only a part of it."""
-        part, points = np.asarray(image[:400, :400]), np.asarray(coordinates)
-        near = (points < 300).all(0) & (points > -30).all(0)
+        """Near the middle of the top edge, where SciPy needs only a part of the image."""
+        left = side // 2 - 200
+        part = np.asarray(image[:400, left : left + 400])
+        points = np.asarray(coordinates) - np.float32([0, left])[:, None, None]
+        near = (abs(points - 200) < [[[300]], [[100]]]).all(0) & (points[0] < 300)
         expected = sample(optional("scipy.ndimage"), part, points[:, near])
         return near.any() and abs(np.asarray(result)[near] - expected).max() < 1e-5
 

@@ -50,8 +50,13 @@ def remove_hot_pixels(library: Any, xp: Any, image: Any) -> Any:
 
 def measure_mesh(library: Any, xp: Any, image: Any) -> Any:
     """The clipped median and spread of each cell."""
-    cells = image.reshape(len(image) // CELL, CELL, -1, CELL)
+    cells = image.reshape(-1, CELL, len(image)).reshape(len(image) // CELL, CELL, -1, CELL)
     return library.sigma_clipped_stats(cells, axis=(1, 3))[1:]
+
+
+def smooth_mesh(library: Any, xp: Any, mesh: Any) -> Any:
+    """Takes out the cells that a galaxy fills."""
+    return library.median_filter(mesh, 3)
 
 
 def subtract_background(library: Any, xp: Any, image: Any, mesh: Any, centers: Any) -> Any:
@@ -115,6 +120,7 @@ def main() -> None:
 
         clean = checked(remove_hot_pixels, ndimage, image)
         levels, spreads = checked(measure_mesh, stats, clean, tolerance=1e-6)
+        levels = checked(smooth_mesh, ndimage, levels)
         flat = checked(subtract_background, ndimage, clean, levels, centers, tolerance=1e-6)
         sources = checked(list_sources, ndimage, flat, jax_gpuops.median(spreads))
         background = clean - flat

@@ -70,7 +70,7 @@ def test_stack_frames_leaves_bad_pixels_out_with_no_float_copy():
 def test_subtract_background(tmp_path):
     picture = tmp_path / "background.png"
     output = ranks.run_python(ROOT / "examples/subtract_background.py", "--output", picture).stdout
-    assert len(re.findall(r" ms, (?:the same as|within 1e-06 of) (?:scipy|astropy)", output)) == 4
+    assert len(re.findall(r" ms, (?:the same as|within 1e-06 of) (?:scipy|astropy)", output)) == 5
     hot, sources = map(int, re.findall(r"(\d+) (?:hot|sources)", output))
     assert 700 < hot < 800
     assert sources > 100

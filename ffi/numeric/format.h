@@ -70,12 +70,19 @@ class Format {
     } else {
       // Where the exponents are equally wide, the shift alone will do.
       if (sizeof(Real) == 4 && exponent_bias() == kBias<Real>) return shifted<Real>(bits);
-      const Bits magnitude = bits & kLowBits;
-      const auto special =
-          static_cast<Real>(magnitude == largest() ? Limits::infinity() : Limits::quiet_NaN());
-      const Real size = magnitude < first_special() ? widen<Real>(magnitude) : special;
-      return bits & kTopBit ? -size : size;
+      return narrow_value<Real>(bits);
     }
+  }
+
+  // The same for 8 and 16 bits, with no branch.
+  template <class Real>
+  GPUOPS_HOST_DEVICE Real narrow_value(Bits bits) const {
+    const Bits magnitude = bits & kLowBits;
+    const auto special =
+        static_cast<Real>(magnitude == largest() ? Limits::infinity() : Limits::quiet_NaN());
+    const Real finite = widen<Real>(magnitude);
+    const Real size = magnitude < first_special() ? finite : special;
+    return bits & kTopBit ? -size : size;
   }
 
   // The float nearest to `value`, ties to even.

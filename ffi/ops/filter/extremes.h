@@ -11,7 +11,7 @@ namespace gpuops {
 template <class Key>
 class ExtremeScores {
  public:
-  GPUOPS_HOST_DEVICE explicit ExtremeScores(const RankFilter& op)
+  explicit ExtremeScores(const RankFilter& op)
       : last_(static_cast<Key>(op.codec.last_key())),
         flip_(op.rank == 0 ? last_ : 0),
         is_float_(op.codec.type().is_float()),

@@ -38,7 +38,7 @@ struct RankFilter {
         ignores_nan(call.parameters().flag("ignore_nan") && codec.type().is_float()),
         rank(static_cast<int>(call.parameters().integer("rank"))) {
     require(percentile >= 0 && percentile <= 100, "the percentile is out of range");
-    if (rank < 0) rank = percentile_rank(input.planes.area());
+    if (rank < 0) rank = percentile_rank(percentile, input.planes.area());
     require(rank < input.planes.area(), "the rank is out of range");
   }
 
@@ -51,7 +51,7 @@ struct RankFilter {
   GPUOPS_HOST_DEVICE int rank_beside(int nans) const {
     const int area = input.planes.area();
     if (nans == 0) return rank;
-    return ignores_nan && nans < area ? percentile_rank(area - nans) : area - 1;
+    return ignores_nan && nans < area ? percentile_rank(percentile, area - nans) : area - 1;
   }
 
   // If so in a full window, then so beside any number of ignored NaNs.
@@ -71,7 +71,7 @@ struct RankFilter {
 
  private:
   // SciPy's rule.
-  GPUOPS_HOST_DEVICE int percentile_rank(int count) const {
+  GPUOPS_OUTLINED static int percentile_rank(double percentile, int count) {
     return std::min(static_cast<int>(count * percentile / 100), count - 1);
   }
 };

@@ -78,16 +78,9 @@ struct WindowTies {
     if (rows.holds(place.row - up - (up > 0), place.row + up + (up > 0)) &&
         columns.holds(place.column - left - (left > 0), place.column + left + (left > 0))) {
       const bool flips = sum == Sum::kTransposed;
-      int64_t first = offset - (flips ? rows.after() : up) * rows.stride -
-                      (flips ? columns.after() : left) * columns.stride;
-      GPUOPS_ROLLED
-      for (int i = 0; i < rows.size && sum != Sum::kFillTies; ++i, first += rows.stride) {
-        for (int j = 0; j < columns.size; ++j) {
-          const int64_t other = first + j * columns.stride;
-          if (!equals(input.own<Bits>()[other])) continue;
-          total += sum == Sum::kTies ? 1 : static_cast<const Real*>(moves.own)[other];
-        }
-      }
+      const int64_t first = offset - (flips ? rows.after() : up) * rows.stride -
+                            (flips ? columns.after() : left) * columns.stride;
+      if (sum != Sum::kFillTies) total = inside<Real>(first, equals);
     } else {
       total = near_edge<Real>(place, equals);
     }
@@ -98,6 +91,34 @@ struct WindowTies {
   void run(CudaStream stream) const;
 
  private:
+  // Most elements have one tie or none, so this first looks for them without a branch.
+  template <class Real, class Bits>
+  GPUOPS_HOST_DEVICE Real inside(int64_t first, Equals<Bits> equals) const {
+    const WindowAxis& rows = input.planes.rows;
+    const WindowAxis& columns = input.planes.columns;
+    const auto for_each_element = [&](auto visit) {
+      GPUOPS_ROLLED
+      for (int i = 0; i < rows.size; ++i) {
+        int64_t offset = first + i * rows.stride;
+        for (int j = 0; j < columns.size; ++j, offset += columns.stride) {
+          visit(offset, equals(input.own<Bits>()[offset]));
+        }
+      }
+    };
+    int count = 0;
+    int64_t last = 0;
+    for_each_element([&](int64_t offset, bool ties) {
+      count += ties;
+      last = ties ? offset : last;
+    });
+    if (sum == Sum::kTies || count == 0) return static_cast<Real>(count);
+    const Real* own = static_cast<const Real*>(moves.own);
+    if (count == 1) return own[last];
+    Real total = 0;
+    for_each_element([&](int64_t offset, bool ties) { total += ties ? own[offset] : 0; });
+    return total;
+  }
+
   template <class Real, class Bits>
   GPUOPS_OUTLINED Real near_edge(Place place, Equals<Bits> equals) const {
     const Planes& planes = input.planes;

@@ -28,6 +28,11 @@ GPUOPS_HOST_DEVICE void with_format(DType type, Body body) {
 
 template <class Real, class Bits>
 GPUOPS_HOST_DEVICE Real pixel_value(Format<Bits> format, Bits bits) {
+#ifdef __CUDA_ARCH__
+  if constexpr (sizeof(Bits) < 4) {
+    if (format.is_float()) return format.template narrow_value<float>(bits);
+  }
+#endif
   if constexpr (sizeof(Real) == 8) {
     return format.to_double(bits);
   } else {
@@ -47,6 +52,13 @@ GPUOPS_HOST_DEVICE Bits nearest_pixel(Format<Bits> format, Real value) {
   const auto size = static_cast<Bits>(static_cast<Size>(is_within ? std::fabs(whole) : 0));
   const Bits end = format.from_key(whole > low ? Format<Bits>::kAllBits : 0);
   return is_within || whole != whole ? (whole < 0 ? 0 - size : size) : end;
+}
+
+template <class Real>
+GPUOPS_OUTLINED void write_pixel(void* pixels, DType type, int64_t index, Real value) {
+  with_format<Real>(type, [&]<class Bits>(Format<Bits> format) {
+    static_cast<Bits*>(pixels)[index] = nearest_pixel(format, value);
+  });
 }
 
 }  // namespace gpuops

@@ -38,8 +38,8 @@ struct Points {
   // For an array whose dtype is not Real. An integer that Real cannot hold gives NaN, which is
   // neither interior nor far.
   template <class Real>
-  GPUOPS_OUTLINED Real converted(int axis, int64_t index) const {
-    const Number number = coordinates[axis].number(index);
+  GPUOPS_OUTLINED static Real converted(const void* data, DType type, int64_t offset) {
+    const Number number = Number::at(data, type, offset);
     const double value = number.to_double();
     return static_cast<Real>(value) == value ? static_cast<Real>(value)
                                              : std::numeric_limits<Real>::quiet_NaN();

@@ -86,19 +86,28 @@ struct Prefilter {
     return Number::at(images.data, images.type, line.input + index * inner.value()).to_double();
   }
 
+  // Horner's rule takes in the two inputs at each distance, from the farthest, and then the center.
+  template <class Real>
+  GPUOPS_HOST_DEVICE static Real with_term(Real sum, Real term) {
+    return sum * static_cast<Real>(std::numbers::sqrt3 - 2) + term;
+  }
+  template <class Real>
+  GPUOPS_HOST_DEVICE static Real with_center(Real sum, Real center) {
+    return with_term(sum, center) * std::numbers::sqrt3_v<Real>;
+  }
+
   // `at(distance)` gives the input that far from the output.
 #ifdef __CUDACC__
 #pragma nv_exec_check_disable
 #endif
   template <class Real, class At>
   GPUOPS_HOST_DEVICE static Real convolve(At at) {
-    constexpr auto kPole = static_cast<Real>(std::numbers::sqrt3 - 2);
     Real sum = at(-kReach<Real>) + at(kReach<Real>);
     GPUOPS_UNROLLED
     for (int distance = kReach<Real> - 1; distance > 0; --distance) {
-      sum = sum * kPole + (at(-distance) + at(distance));
+      sum = with_term(sum, at(-distance) + at(distance));
     }
-    return (sum * kPole + at(0)) * std::numbers::sqrt3_v<Real>;
+    return with_center(sum, at(0));
   }
 
   // Completes the transpose of a line: what fell beyond its ends goes to the pixels that stood there.

@@ -42,17 +42,19 @@ struct Sample {
   }
 
   template <class Real>
-  GPUOPS_OUTLINED void write(int64_t index, Real value) const {
-    with_format<Real>(result_type, [&]<class Bits>(Format<Bits> format) {
-      static_cast<Bits*>(result)[index] = nearest_pixel(format, value);
-    });
+  GPUOPS_HOST_DEVICE void write(int64_t index, Real value) const {
+    write_pixel(result, result_type, index, value);
   }
 
   // For a point in the constant mode whose taps all lie outside.
   template <class Real>
-  GPUOPS_OUTLINED void write_fill(const Sampler<Real>& sampler, int64_t index) const {
-    if (result_type == fill.type && !sampler.is_derivative) return copy(index, fill.number(index));
-    write<Real>(index, sampler.is_derivative ? 0 : fill.number(index).to_double());
+  GPUOPS_HOST_DEVICE void write_fill(const Sampler<Real>& sampler, int64_t index) const {
+    if (!sampler.is_derivative && (result_type != fill.type || !fill.indexer.is_constant())) {
+      return write_own_fill<Real>(index);
+    }
+    with_format<Real>(result_type, [&]<class Bits>(Format<Bits>) {
+      static_cast<Bits*>(result)[index] = sampler.is_derivative ? 0 : *fill.elements<Bits>();
+    });
   }
 
   // A tap with no weight adds nothing, even if it is not finite. The slope towards it is then 0.
@@ -90,6 +92,12 @@ struct Sample {
   GPUOPS_HOST_DEVICE void copy(int64_t index, Number pixel) const {
     with_width(result_type,
                [&]<class Bits>(Bits) { static_cast<Bits*>(result)[index] = pixel.bits; });
+  }
+
+  template <class Real>
+  GPUOPS_OUTLINED void write_own_fill(int64_t index) const {
+    const Number own = fill.number(index);
+    result_type == fill.type ? copy(index, own) : write<Real>(index, own.to_double());
   }
 };
 

@@ -14,6 +14,8 @@ namespace gpuops {
 
 inline constexpr int kMostImageAxes = 3;
 inline constexpr int kMostTaps = 4;
+// An int holds the taps of a coordinate up to this.
+inline constexpr float kFarthest = 1 << 30;
 
 struct Interpolation {
   int rank = 0;
@@ -24,20 +26,19 @@ struct Interpolation {
   int sides[kMostImageAxes] = {};
   // How often the interpolant is differentiated along each axis.
   int derivatives[kMostImageAxes] = {};
-
-  // Calls `body(rank, order)` with the two as constants.
-  template <class Body>
-  void with_constants(Body body) const {
-    const auto with_order = [&](auto own_rank) {
-      if (order == 0) return body(own_rank, std::integral_constant<int, 0>());
-      if (order == 1) return body(own_rank, std::integral_constant<int, 1>());
-      return body(own_rank, std::integral_constant<int, 3>());
-    };
-    if (rank == 1) return with_order(std::integral_constant<int, 1>());
-    if (rank == 2) return with_order(std::integral_constant<int, 2>());
-    return with_order(std::integral_constant<int, 3>());
-  }
 };
+
+// Calls `body` with whichever of the choices `value` is, as a constant.
+#ifdef __CUDACC__
+#pragma nv_exec_check_disable
+#endif
+template <int kChoice, int... kOthers, class Body>
+GPUOPS_HOST_DEVICE void with_constant(int value, Body body) {
+  if constexpr (sizeof...(kOthers) > 0) {
+    if (value != kChoice) return with_constant<kOthers...>(value, body);
+  }
+  body(std::integral_constant<int, kChoice>());
+}
 
 template <class Real>
 class SplineAxis {
@@ -89,6 +90,15 @@ class SplineAxis {
     return {static_cast<int>(whole) + shift_, order == 0 ? 0 : static_cast<Real>(coordinate - whole)};
   }
 
+  // The taps of a point in another copy of the image, as those of a point in the image itself. The
+  // first is kBeyond unless one copy has them all.
+  GPUOPS_OUTLINED static Start start_in_copy(Start start, int side, int order, Mode mode) {
+    const int first = fold(start.tap, side, mode);
+    const int last = fold(start.tap + order, side, mode);
+    if (last == first + order) return {first, start.fraction};
+    return {mode != Mode::kWrap && first == last + order ? last : kBeyond, 1 - start.fraction};
+  }
+
   GPUOPS_HOST_DEVICE Real weight(int tap, Real fraction, int order) const {
     Real sum = terms_[tap][order];
     for (int power = order - 1; power >= 0; --power) sum = sum * fraction + terms_[tap][power];
@@ -98,10 +108,9 @@ class SplineAxis {
   // Moves any coordinate to one that an int can hold, and that gives the same sample. Every step is
   // exact. NaN stands for no place.
   GPUOPS_HOST_DEVICE double brought_near(Number coordinate, Mode mode) const {
-    constexpr double kFarthest = 1 << 30;
     const double value = coordinate.to_double();
     if (!(std::fabs(value) > kFarthest)) return value;
-    if (!repeats(mode)) return std::copysign(kFarthest, value);
+    if (!repeats(mode)) return std::copysign(double{kFarthest}, value);
     const int period = period_of(side, mode);
     if (coordinate.type.is_float()) return std::fmod(value, static_cast<double>(period));
     const uint64_t bits = coordinate.to_integer().low;
@@ -115,6 +124,9 @@ class SplineAxis {
   Real far_high_ = 0;
   Real terms_[kMostTaps][kMostTaps] = {};
 };
+
+template <class Real>
+using Point = Real[kMostImageAxes];
 
 template <class Real>
 struct Tap {
@@ -140,12 +152,11 @@ struct Sampler {
     for (int axis = 0; axis < rank; ++axis) axes[axis] = {how, axis};
   }
 
-  template <int kRank>
-  GPUOPS_HOST_DEVICE bool sees_only_fill(const Real (&coordinates)[kRank]) const {
+  GPUOPS_HOST_DEVICE bool sees_only_fill(const Point<Real>& coordinates) const {
     bool is_far = false;
     bool is_somewhere = true;
     GPUOPS_UNROLLED
-    for (int axis = 0; axis < kRank; ++axis) {
+    for (int axis = 0; axis < kMostImageAxes; ++axis) {
       if (axis == rank) break;
       is_far |= axes[axis].is_far(coordinates[axis]);
       is_somewhere &= coordinates[axis] == coordinates[axis];
@@ -195,7 +206,8 @@ struct Sampler {
   }
 };
 
-// The taps of an interior point. Those along the last two axes form a *slab*.
+// The taps of a point, if they lie side by side in the image. Those along the last two axes form a
+// *slab*.
 template <class Real, int kRank, int kOrder>
 class Patch {
  public:
@@ -207,32 +219,54 @@ class Patch {
 
   Patch() = default;
 
-  GPUOPS_HOST_DEVICE Patch(const Sampler<Real>& sampler, const Real (&coordinates)[kRank]) {
+  GPUOPS_HOST_DEVICE Patch(const Sampler<Real>& sampler, const Point<Real>& point) {
+    GPUOPS_UNROLLED
+    for (int axis = 0; axis < kRank; ++axis) is_interior &= sampler.axes[axis].is_interior(point[axis]);
+    GPUOPS_UNROLLED
+    for (int axis = 0; axis < kRank; ++axis) {
+      starts_[axis] = sampler.axes[axis].start(is_interior ? point[axis] : 0, kOrder);
+    }
+    // A mirrored slope would change its sign.
+    if (is_interior || !repeats(sampler.mode) || sampler.is_derivative) return;
+    is_interior = true;
     GPUOPS_UNROLLED
     for (int axis = 0; axis < kRank; ++axis) {
       const SplineAxis<Real>& own = sampler.axes[axis];
-      is_interior &= own.is_interior(coordinates[axis]);
-      const auto [tap, fraction] = own.start(is_interior ? coordinates[axis] : 0, kOrder);
-      first_ += axis == kRank - 1 ? tap : tap * own.stride;
-      fractions_[axis] = fraction;
+      const bool is_near = std::fabs(point[axis]) < kFarthest;
+      starts_[axis] = own.start_in_copy(own.start(is_near ? point[axis] : 0, kOrder), own.side, kOrder,
+                                        sampler.mode);
+      is_interior &= is_near && starts_[axis].tap != kBeyond;
     }
   }
 
-  GPUOPS_HOST_DEVICE int64_t offset(const Sampler<Real>& sampler, int slab, int tap) const {
-    return first_ + slab * sampler.axes[0].stride +
-           tap / kWidth * int64_t{sampler.axes[kRank - 1].side} + tap % kWidth;
+  // Calls `visit(tap, pixel)` on each tap of a slab.
+#ifdef __CUDACC__
+#pragma nv_exec_check_disable
+#endif
+  template <class Pixel, class Visit>
+  GPUOPS_HOST_DEVICE void for_each_pixel(const Sampler<Real>& sampler, Pixel* image, int slab,
+                                         Visit visit) const {
+    const int width = sampler.axes[kRank - 1].side;
+    int64_t first = starts_[kRank - 1].tap;
+    if constexpr (kRank > 1) first += int64_t{starts_[kRank - 2].tap} * width;
+    if constexpr (kRank > 2) first += (starts_[0].tap + slab) * sampler.axes[0].stride;
+    Pixel* row = image + first;
+    GPUOPS_UNROLLED
+    for (int tap = 0; tap < kSlab; ++tap) {
+      if (tap > 0 && tap % kWidth == 0) row += width;
+      visit(tap, row + tap % kWidth);
+    }
   }
 
   GPUOPS_HOST_DEVICE Real weight(const Sampler<Real>& sampler, int slab, int tap) const {
     const auto along = [&](int axis, int own) {
-      return axis < 0 ? 1 : sampler.axes[axis].weight(own, fractions_[axis], kOrder);
+      return axis < 0 ? 1 : sampler.axes[axis].weight(own, starts_[axis].fraction, kOrder);
     };
     return along(kRank - 3, slab) * along(kRank - 2, tap / kWidth) * along(kRank - 1, tap % kWidth);
   }
 
  private:
-  int64_t first_ = 0;
-  Real fractions_[kRank];
+  typename SplineAxis<Real>::Start starts_[kRank];
 };
 
 }  // namespace gpuops

@@ -40,24 +40,25 @@ struct Spread {
     body(Sampler<float>(points.how));
   }
 
-  template <int kOrder, class Real, int kRank>
+  template <class Real>
   GPUOPS_HOST_DEVICE void spread(const Sampler<Real>& sampler, int64_t index,
-                                 const Real (&coordinates)[kRank], Real value) const {
-    using Own = Patch<Real, kRank, kOrder>;
-    const Own patch(sampler, coordinates);
+                                 const Point<Real>& point, Real value) const {
     if (value == 0) return;
-    if (!patch.is_interior) {
-      if (!sampler.sees_only_fill(coordinates)) spread_anywhere(sampler, index, value);
-      return;
-    }
     Real* image = static_cast<Real*>(result) + points.image_offset(index);
-    GPUOPS_ROLLED
-    for (int slab = 0; slab < Own::kSlabs; ++slab) {
-      GPUOPS_UNROLLED
-      for (int tap = 0; tap < Own::kSlab; ++tap) {
-        add(image + patch.offset(sampler, slab, tap), patch.weight(sampler, slab, tap), value);
-      }
-    }
+    bool is_done = false;
+    with_constant<2, 3, 1>(sampler.rank, [&](auto rank) {
+      with_constant<1, 3, 0>(sampler.order, [&](auto order) {
+        const Patch<Real, decltype(rank)::value, decltype(order)::value> patch(sampler, point);
+        is_done = patch.is_interior;
+        GPUOPS_ROLLED
+        for (int slab = 0; is_done && slab < patch.kSlabs; ++slab) {
+          patch.for_each_pixel(sampler, image, slab, [&](int tap, Real* pixel) {
+            add(pixel, patch.weight(sampler, slab, tap), value);
+          });
+        }
+      });
+    });
+    if (!is_done && !sampler.sees_only_fill(point)) spread_anywhere(sampler, index, value);
   }
 
   void run(const ThreadPool& pool) const;

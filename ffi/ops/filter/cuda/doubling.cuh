@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "ops/filter/cuda/large_tiles.cuh"
+#include "ops/filter/cuda/planned_tiles.cuh"
 #include "ops/filter/extremes.h"
 
 namespace gpuops::cuda {
@@ -12,36 +12,38 @@ template <class KeyType>
 struct Doubling {
   using Key = KeyType;
   static constexpr int kBytesPerKey = 2 * sizeof(Key);
+  static constexpr int kMostThreads = 1024;
+  static constexpr int kOutputsPerThread[3] = {2, 8, 16};
+  static constexpr bool kTakesLargeWindows = true;
 
-  static int scratch_bytes(const LargeTile&) { return 0; }
+  ExtremeScores<Key> scores;
 
-  static double instructions(const RankFilter& op, const LargeTile& tile) {
+  Doubling(const RankFilter& op, const TileShape&) : scores(op) {}
+
+  static int scratch_bytes(const TileShape&) { return 0; }
+
+  static double instructions(const RankFilter& op, const TileShape& shape) {
     const int passes = std::bit_width(static_cast<unsigned>(op.input.planes.area()));
-    return tile.keys() * (25.0 + 7 * passes) + tile.threads() * 200.0;
+    return passes * (shape.keys() * 6.0 + shape.threads() * 30) + shape.outputs() * 20;
   }
 
-  __device__ static void filter(const RankFilter& op, const LargeTile& tile, Place corner,
-                                Key* from) {
+  __device__ void filter(const RankFilter& op, const Tile<Key>& tile) const {
     const Planes& planes = op.input.planes;
-    const ExtremeScores<Key> scores(op);
-    int count = tile.keys();
+    const TileShape& shape = tile.shape;
+    int count = shape.keys();
+    Key* from = tile.keys;
     Key* to = from + count;
-    tile.load(op, corner, from, [&](Key key) { return scores.score(key); });
-    __syncthreads();
-    for_each_doubling(planes.rows.size, planes.columns.size, tile.pitch.value(), [&](int distance) {
+    tile.load([&](Key key) { return scores.score(key); });
+    for_each_doubling(planes.rows.size, planes.columns.size, shape.pitch(), [&](int distance) {
       count -= distance;
-#pragma unroll 2
+#pragma unroll 4
       for (int i = threadIdx.x; i < count; i += blockDim.x) to[i] = max(from[i], from[i + distance]);
       __syncthreads();
       std::swap(from, to);
     });
-    const int64_t offset = planes.offset(corner);
-#pragma unroll
-    for (int i = 0; i < LargeTile::kOutputsPerThread; ++i) {
-      const int row = tile.output_row(i);
-      const int column = tile.output_column(i);
-      write_output(op, corner, offset, row, column,
-                   scores.key(from[row * tile.pitch.value() + column]));
+#pragma unroll 2
+    for (int output = threadIdx.x; output < shape.outputs(); output += blockDim.x) {
+      tile.write(output, [&](int position) { return scores.key(from[position]); });
     }
   }
 };

@@ -11,14 +11,14 @@ void RankFilter::run(CudaStream stream) const {
   if (input.planes.elements() == 0) return;
   const int area = input.planes.area();
   with_key_type(codec.type(), [&]<class Key>(Key) {
-    if (is_extreme() && area > 4) return filter_large_tiles<Doubling<Key>>(*this, stream);
+    if (is_extreme() && area > 8) return filter_planned_tiles<Doubling<Key>>(*this, stream);
     if constexpr (sizeof(Key) == 4) {
       if (filter_square_medians<Key, 3, 5, 7, 9>(*this, stream)) return;
     } else {
       if (filter_square_medians<Key, 3, 5>(*this, stream)) return;
     }
-    if (area > kLargestSmallWindow) return filter_large_tiles<RankMasks<Key>>(*this, stream);
-    filter_small_windows<Key, 4, 8, 12, 16, 24, kLargestSmallWindow>(*this, stream);
+    if (area > kLargestSmallWindow) return filter_planned_tiles<RankMasks<Key>>(*this, stream);
+    filter_planned_tiles<SmallWindows<Key>>(*this, stream);
   });
 }
 

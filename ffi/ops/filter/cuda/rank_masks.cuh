@@ -8,7 +8,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "ops/filter/cuda/large_tiles.cuh"
+#include "ops/filter/cuda/planned_tiles.cuh"
 #include "ops/filter/cuda/tile_sort.cuh"
 #include "ops/order/ranks.h"
 
@@ -39,18 +39,18 @@ class MaskTable {
     return std::max(grid.height, int{kWarp}) + std::max(grid.width, int{kWarp});
   }
 
-  __device__ MaskTable(const Planes& planes, const LargeTile& tile, const uint16_t* order)
+  __device__ MaskTable(const Planes& planes, const TileShape& shape, const uint16_t* order)
       : planes_(planes),
-        tile_(tile),
+        shape_(shape),
         order_(order),
-        lines_(lines(tile.grid)),
-        row_lines_(max(tile.grid.height, kWarp)) {}
+        lines_(lines(shape.grid)),
+        row_lines_(max(shape.grid.height, kWarp)) {}
 
   // Calls `use(first rank, groups)` on parts of these ranks, until it has returned true in every
   // thread. Ranks outside the range are in no mask.
   template <class Use>
   __device__ void for_each_part(int begin, int end, Use use) const {
-    const int capacity = tile_.scratch_bytes / (lines_ * sizeof(uint4));
+    const int capacity = shape_.scratch_bytes / (lines_ * sizeof(uint4));
 #pragma unroll 1
     for (int first = begin; first < end; first += capacity * kGroup) {
       const int groups = min(capacity, ceil_div(end - first, kGroup));
@@ -60,11 +60,12 @@ class MaskTable {
     }
   }
 
-  // Of one of the thread's outputs.
-  __device__ uint4 window(int output, int group) const {
+  // Of the thread's i-th output.
+  __device__ uint4 window(int i, int group) const {
+    const int output = threadIdx.x + i * blockDim.x;
     const uint4* masks = dynamic_shared<uint4>() + group * lines_;
-    const uint4 row = masks[tile_.output_row(output)];
-    const uint4 column = masks[row_lines_ + tile_.output_column(output)];
+    const uint4 row = masks[shape_.output_row(output)];
+    const uint4 column = masks[row_lines_ + shape_.output_column(output)];
     return {row.x & column.x, row.y & column.y, row.z & column.z, row.w & column.w};
   }
 
@@ -81,8 +82,8 @@ class MaskTable {
       const auto word = [&](int i) {
         const int rank = first + group * kGroup + i * kWarp + lane_index();
         const int position = order_[min(rank, end - 1)];
-        const int reach = 1 - line + (is_row ? tile_.pitch.quotient(position)
-                                             : tile_.pitch.remainder(position) + row_lines_);
+        const int reach = 1 - line + (is_row ? shape_.key_columns.quotient(position)
+                                             : shape_.key_columns.remainder(position) + row_lines_);
         const auto lowest = [](int count) { return __funnelshift_lc(~0u, 0, max(count, 0)); };
         return transpose_bits(rank < end ? lowest(reach) & ~lowest(reach - size) : 0);
       };
@@ -92,7 +93,7 @@ class MaskTable {
   }
 
   const Planes& planes_;
-  const LargeTile& tile_;
+  const TileShape& shape_;
   const uint16_t* order_;
   int lines_;
   int row_lines_;
@@ -123,35 +124,35 @@ __device__ inline int find_bit(uint4 mask, int skipped) {
 template <class KeyType>
 struct RankMasks {
   using Key = KeyType;
-  static constexpr int kOutputs = LargeTile::kOutputsPerThread;
+  static constexpr int kOutputs = 4;
   static constexpr int kBytesPerKey = sizeof(Key) + 2 * sizeof(uint16_t);
+  static constexpr int kMostThreads = 1024;
+  static constexpr int kOutputsPerThread[1] = {kOutputs};
+  static constexpr bool kTakesLargeWindows = true;
+
+  RankMasks(const RankFilter&, const TileShape&) {}
 
   // The sort's counters, and after them the masks.
-  static int scratch_bytes(const LargeTile& tile) {
-    return std::max(tile.threads() / kWarp * kCountersPerWarp * sizeof(uint32_t),
-                    MaskTable::lines(tile.grid) * sizeof(uint4));
+  static int scratch_bytes(const TileShape& shape) {
+    return std::max(shape.threads() / kWarp * kCountersPerWarp * sizeof(uint32_t),
+                    MaskTable::lines(shape.grid) * sizeof(uint4));
   }
 
-  static double instructions(const RankFilter& op, const LargeTile& tile) {
+  static double instructions(const RankFilter& op, const TileShape& shape) {
     const double bytes = op.codec.type().bytes;
-    const int groups = ceil_div(tile.keys(), MaskTable::kGroup);
-    return tile.keys() * (30 + 60 * bytes) + tile.threads() * (400 + 100 * bytes) +
-           groups * (MaskTable::lines(tile.grid) * 80.0 + tile.threads() * kOutputs * 15.0);
+    const int groups = ceil_div(shape.keys(), MaskTable::kGroup);
+    return shape.keys() * 60 * bytes + shape.threads() * (200 + 100 * bytes) +
+           groups * (MaskTable::lines(shape.grid) * 80.0 + shape.threads() * kOutputs * 15.0);
   }
 
-  __device__ static void filter(const RankFilter& op, const LargeTile& tile, Place corner,
-                                Key* keys) {
-    const int count = tile.keys();
-    bool has_nan = false;
-    tile.load(op, corner, keys, [&](Key key) {
-      has_nan |= op.is_nan(key);
-      return key;
-    });
-    has_nan = __syncthreads_or(has_nan);
+  __device__ void filter(const RankFilter& op, const Tile<Key>& tile) const {
+    const int count = tile.shape.keys();
+    Key* keys = tile.keys;
+    const bool has_nan = tile.load();
     auto* positions = reinterpret_cast<uint16_t*>(keys + count);
     const uint16_t* order = sort_positions(keys, count, op.codec.type().bytes, positions,
                                            positions + count, dynamic_shared<uint32_t>());
-    const MaskTable table(op.input.planes, tile, order);
+    const MaskTable table(op.input.planes, tile.shape, order);
 
     // First the NaNs of each window, and then how many of its keys are still to be skipped.
     int wanted[kOutputs] = {};
@@ -169,9 +170,9 @@ struct RankMasks {
 #pragma unroll
     for (int& own : wanted) own = op.rank_beside(own);
 
-    // The group that holds an output's key, and the keys to skip in it, until it is found.
     int ranks[kOutputs];
     table.for_each_part(0, count, [&](int first, int groups) {
+      // The groups before the one that holds an output's key, and the keys to skip in that one.
       int skipped[kOutputs];
       int passed[kOutputs] = {};
 #pragma unroll
@@ -197,11 +198,9 @@ struct RankMasks {
       }
       return is_done;
     });
-    const int64_t offset = op.input.planes.offset(corner);
 #pragma unroll
     for (int i = 0; i < kOutputs; ++i) {
-      write_output(op, corner, offset, tile.output_row(i), tile.output_column(i),
-                   keys[order[ranks[i]]]);
+      tile.write(threadIdx.x + i * blockDim.x, [&](int) { return keys[order[ranks[i]]]; });
     }
   }
 };

@@ -7,7 +7,7 @@ namespace cuda {
 namespace {
 
 template <class Bits>
-__global__ void __launch_bounds__(kThreads) sum_ties(const __grid_constant__ WindowTies op) {
+__global__ void __launch_bounds__(kThreads, 4) sum_ties(const __grid_constant__ WindowTies op) {
   const int64_t offset = int64_t{blockIdx.x} * kThreads + threadIdx.x;
   if (offset < op.input.planes.elements()) op.compute<Bits>(offset);
 }

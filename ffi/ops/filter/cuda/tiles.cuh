@@ -1,6 +1,7 @@
 // A block loads the keys that a rectangle of outputs needs, which is its *tile*.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "ops/filter/rank_filter.h"
@@ -48,56 +49,78 @@ class TileGrid {
   int64_t count_;
 };
 
-// Reads a tile by rows and columns that count from its first key.
-class TileReader {
- public:
-  __device__ TileReader(const RankFilter& op, Place corner)
-      : input_(op.input),
-        first_{corner.plane, corner.row - input_.planes.rows.before(),
-               corner.column - input_.planes.columns.before()},
-        offset_(input_.planes.offset(corner) -
-                input_.planes.rows.before() * input_.planes.rows.stride -
-                input_.planes.columns.before() * input_.planes.columns.stride) {}
+// Some of a tile's rows, or of its columns, counted from its first key.
+struct TileRange {
+  // Those that an output within the plane needs.
+  int needed;
+  // Those of them that lie in the device's own part.
+  int first;
+  int count;
 
-  // Whether the device's own part has that many rows and columns of it.
-  __device__ bool is_inside(int rows, int columns) const {
-    return input_.planes.rows.holds(first_.row, first_.row + rows - 1) &&
-           input_.planes.columns.holds(first_.column, first_.column + columns - 1);
-  }
+  __device__ TileRange(const WindowAxis& axis, int64_t corner, int keys)
+      : needed(std::min<int64_t>(keys, axis.length - corner + axis.size - 1)),
+        first(std::max<int64_t>(axis.before() - corner, 0)),
+        count(std::clamp<int64_t>(axis.valid_length() + axis.before() - corner, first, needed) -
+              first) {}
 
-  // Offsets from here follow the planes' strides.
-  template <class Bits>
-  __device__ const Bits* origin() const {
-    return input_.own<Bits>() + offset_;
-  }
-
-  __device__ int64_t offset(int row, int column) const {
-    return row * input_.planes.rows.stride + column * input_.planes.columns.stride;
-  }
-
-  template <class Key>
-  __device__ Key anywhere(int row, int column) const {
-    const Place place{first_.plane, first_.row + row, first_.column + column};
-    if (input_.planes.rows.holds(place.row, place.row) &&
-        input_.planes.columns.holds(place.column, place.column)) {
-      return Number::at(input_.array.own, input_.array.type, offset_ + offset(row, column)).bits;
-    }
-    return input_.bits_anywhere(place);
-  }
-
- private:
-  const FilterInput& input_;
-  Place first_;
-  int64_t offset_;
+  __device__ bool has(int index) const { return static_cast<unsigned>(index - first) < count; }
+  // The i-th of those that are needed from elsewhere.
+  __device__ int outside(int i) const { return i < first ? i : i + count; }
 };
 
-// Writes an output of a tile, unless it lies beyond the plane.
-template <class Key>
-__device__ void write_output(const RankFilter& op, Place corner, int64_t corner_offset, int row,
-                             int column, Key key) {
+// Fills a tile with `convert(key)`, with kBatch loads in flight in each thread. A Shape has
+// rows(), pitch(), threads(), and row_of(index). Keys that no output needs are arbitrary.
+template <int kBatch, class Shape, class Key, class Convert>
+__device__ void load_tile(const RankFilter& op, const Shape& shape, Place corner, int64_t offset,
+                          Key* tile, Convert convert) {
   const Planes& planes = op.input.planes;
-  if (corner.row + row < planes.rows.length && corner.column + column < planes.columns.length) {
-    op.write(corner_offset + row * planes.rows.stride + column * planes.columns.stride, key);
+  const TileRange rows(planes.rows, corner.row, shape.rows());
+  const TileRange columns(planes.columns, corner.column, shape.pitch());
+  const int keys = shape.rows() * shape.pitch();
+  offset -= planes.rows.before() * planes.rows.stride + planes.columns.before() * planes.columns.stride;
+  const auto load = [&](auto is_inside, auto offset_of) {
+#pragma unroll 1
+    for (int first = threadIdx.x; first < keys; first += kBatch * shape.threads()) {
+      Key bits[kBatch];
+      with_element_width<Key>(op, [&]<class Bits>(Bits) {
+        const Bits* origin = op.input.own<Bits>() + offset;
+#pragma unroll
+        for (int i = 0; i < kBatch; ++i) {
+          const int index = first + i * shape.threads();
+          const int row = shape.row_of(index);
+          const int column = index - row * shape.pitch();
+          bits[i] = is_inside(index, row, column) ? __ldg(origin + offset_of(row, column)) : 0;
+        }
+      });
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        const int index = first + i * shape.threads();
+        if (index < keys) tile[index] = convert(op.codec.key(bits[i]));
+      }
+    }
+  };
+  if (rows.count * columns.count == keys && planes.rows.stride * shape.rows() <= INT32_MAX) {
+    const auto down = static_cast<unsigned>(planes.rows.stride);
+    const auto across = static_cast<unsigned>(planes.columns.stride);
+    return load([&](int index, int, int) { return index < keys; },
+                [&](int row, int column) { return row * down + column * across; });
+  }
+  load([&](int, int row, int column) { return rows.has(row) & columns.has(column); },
+       [&](int row, int column) { return row * planes.rows.stride + column * planes.columns.stride; });
+  __syncthreads();
+  // The border: whole rows, and then the ends of the other rows.
+  const int in_rows = (rows.needed - rows.count) * columns.needed;
+  const int ends = columns.needed - columns.count;
+#pragma unroll 1
+  for (int i = threadIdx.x; i < in_rows + rows.count * ends; i += shape.threads()) {
+    const bool is_end = i >= in_rows;
+    const unsigned own = is_end ? i - in_rows : i;
+    const unsigned length = is_end ? ends : columns.needed;
+    const int row = is_end ? rows.first + own / length : rows.outside(own / length);
+    const int column = is_end ? columns.outside(own % length) : own % length;
+    const Key bits = op.input.bits_anywhere({corner.plane, corner.row - planes.rows.before() + row,
+                                             corner.column - planes.columns.before() + column});
+    tile[row * shape.pitch() + column] = convert(op.codec.key(bits));
   }
 }
 

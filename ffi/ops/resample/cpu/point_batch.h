@@ -24,9 +24,16 @@ struct PointBatch {
       if (points.holds_reals<Real>(axis)) {
         gather<Real>(points.coordinates[axis], first, count, own, [](Real each) { return each; });
       } else {
-        for (int i = 0; i < count; ++i) own[i] = points.converted<Real>(axis, first + i);
+        const Operand& from = points.coordinates[axis];
+        for (int i = 0; i < count; ++i) {
+          own[i] = Points::converted<Real>(from.data, from.type, from.indexer.offset(first + i));
+        }
       }
     }
+  }
+
+  void copy_point(int index, int rank, Point<Real>& point) const {
+    for (int axis = 0; axis < rank; ++axis) point[axis] = coordinates[axis][index];
   }
 };
 

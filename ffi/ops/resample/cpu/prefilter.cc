@@ -48,9 +48,16 @@ class PrefilterTiles {
   static constexpr int kOutputs = 1 << 14;
 
   static void convolve(const Real* inputs, int lines, int count, Real* __restrict outputs) {
-    for (int i = 0; i < count; ++i) {
-      outputs[i] = Prefilter::convolve<Real>(
-          [&](int distance) { return inputs[i + (kReach + distance) * lines]; });
+    constexpr int kBlock = 512;
+    for (int first = 0; first < count; first += kBlock) {
+      const int size = std::min(kBlock, count - first);
+      const Real* centers = inputs + (first + kReach * lines);
+      Real* sums = outputs + first;
+      std::fill_n(sums, size, 0);
+      for (int far = kReach * lines; far > 0; far -= lines) {
+        for (int i = 0; i < size; ++i) sums[i] = Prefilter::with_term(sums[i], centers[i - far] + centers[i + far]);
+      }
+      for (int i = 0; i < size; ++i) sums[i] = Prefilter::with_center(sums[i], centers[i]);
     }
   }
 

@@ -21,10 +21,14 @@ class InteriorBatch {
  public:
   static constexpr int kCapacity = PointBatch<Real>::kCapacity;
 
-  uint8_t is_done[kCapacity];
+  int is_done[kCapacity];
 
   InteriorBatch(const Sample& op, const Sampler<Real>& sampler, const PointBatch<Real>& batch)
       : op_(op), sampler_(sampler), first_(batch.first), count_(batch.count) {
+    for (int i = 0; i < 2; ++i) {
+      const Operand& own = op.points.coordinates[std::max(sampler.rank - 1 - i, 0)];
+      next_coordinates_[i] = own.elements<Real>() + own.indexer.offset(first_) + kCapacity;
+    }
     vectorized([&] { locate(batch); });
     // If any point is interior, the image is large enough for the others' loads.
     if (std::find(is_done, is_done + count_, 1) == is_done + count_) return;
@@ -32,7 +36,10 @@ class InteriorBatch {
       for (int i = 0; i < count_; ++i) offsets_[i] += op.points.image_offset(first_ + i);
     }
     if (sampler.order == 0) {
-      with_width(op.result_type, [&]<class Bits>(Bits) { load(0, result<Bits>()); });
+      with_width(op.result_type, [&]<class Bits>(Bits) {
+        const Bits* pixels = op.points.images.elements<Bits>();
+        for (int i = 0; i < count_; ++i) result<Bits>()[i] = pixels[offsets_[i]];
+      });
     } else {
       blend();
     }
@@ -68,45 +75,55 @@ class InteriorBatch {
     }
   }
 
-  template <class Bits>
-  void load(int64_t offset, Bits* __restrict to) const {
-    const Bits* pixels = op_.points.images.template elements<Bits>() + offset;
-    for (int i = 0, count = count_; i < count; ++i) to[i] = pixels[offsets_[i]];
+  // Gives each tap of a slab a row of `to`. A point's taps are read together, since they share pages.
+  template <int kRows, int kWidth, class Pixel>
+  void load_slab(int64_t offset, Pixel (*__restrict to)[kCapacity]) const {
+    const Pixel* pixels = op_.points.images.template elements<Pixel>() + offset;
+    const int64_t side = sampler_.axes[sampler_.rank - 1].side;
+    for (int i = 0, count = count_; i < count; ++i) {
+      // The next batch's coordinates, which usually follow these, arrive meanwhile.
+      __builtin_prefetch(next_coordinates_[i % 2] + i);
+      const Pixel* first = pixels + offsets_[i];
+#pragma GCC unroll 16
+      for (int tap = 0; tap < kRows * kWidth; ++tap) to[tap][i] = first[tap / kWidth * side + tap % kWidth];
+    }
   }
 
-  void load_values(int64_t offset, Real* __restrict values) const {
+  void load_values(int64_t offset, int rows, int width, Real (*values)[kCapacity]) const {
+    const auto load = [&](auto* to) {
+      if (width == 2) return rows == 1 ? load_slab<1, 2>(offset, to) : load_slab<2, 2>(offset, to);
+      return rows == 1 ? load_slab<1, 4>(offset, to) : load_slab<4, 4>(offset, to);
+    };
     const DType type = op_.points.images.type;
-    if (type.is_float() && type.bytes == sizeof(Real)) return load(offset, values);
+    if (type.is_float() && type.bytes == sizeof(Real)) return load(values);
     with_format<Real>(type, [&]<class Bits>(Format<Bits> format) {
-      Bits bits[kCapacity];
-      load(offset, bits);
-      vectorized([&, count = count_] {
-        for (int i = 0; i < count; ++i) values[i] = pixel_value<Real>(format, bits[i]);
+      Bits bits[kMostTaps * kMostTaps][kCapacity];
+      load(bits);
+      vectorized([&, format, count = count_] {
+        for (int tap = 0; tap < rows * width; ++tap) {
+          for (int i = 0; i < count; ++i) values[tap][i] = pixel_value<Real>(format, bits[tap][i]);
+        }
       });
     });
   }
 
   void blend() {
     const int count = count_;
-    const int taps = sampler_.order + 1;
+    const int width = sampler_.order + 1;
     const int last = sampler_.rank - 1;
+    const int rows = last > 0 ? width : 1;
     Real sums[kCapacity] = {};
-    for (int row = 0; row < (last == 0 ? 1 : last == 1 ? taps : taps * taps); ++row) {
-      const int row_taps[] = {last == 2 ? row / taps : row, row % taps};
-      Real row_weights[kCapacity];
-      Real values[kMostTaps][kCapacity];
-      int64_t offset = 0;
-      for (int axis = 0; axis < last; ++axis) offset += row_taps[axis] * sampler_.axes[axis].stride;
-      for (int tap = 0; tap < taps; ++tap) load_values(offset + tap, values[tap]);
-      vectorized([&] {
-        std::fill_n(row_weights, count, 1);
-        for (int axis = 0; axis < last; ++axis) {
-          for (int i = 0; i < count; ++i) row_weights[i] *= weights_[axis][row_taps[axis]][i];
-        }
-        for (int tap = 0; tap < taps; ++tap) {
-          for (int i = 0; i < count; ++i) {
-            sums[i] += row_weights[i] * weights_[last][tap][i] * values[tap][i];
-          }
+    Real ones[kCapacity];
+    std::fill_n(ones, count, 1);
+    for (int slab = 0; slab < (last > 1 ? width : 1); ++slab) {
+      Real values[kMostTaps * kMostTaps][kCapacity];
+      load_values(slab * sampler_.axes[0].stride, rows, width, values);
+      vectorized([&, count] {
+        for (int tap = 0; tap < rows * width; ++tap) {
+          const Real* deep = last > 1 ? weights_[0][slab] : ones;
+          const Real* down = last > 0 ? weights_[last - 1][tap / width] : ones;
+          const Real* across = weights_[last][tap % width];
+          for (int i = 0; i < count; ++i) sums[i] += deep[i] * down[i] * across[i] * values[tap][i];
         }
       });
     }
@@ -122,6 +139,7 @@ class InteriorBatch {
   const Sampler<Real>& sampler_;
   int64_t first_;
   int count_;
+  const Real* next_coordinates_[2];
   int64_t offsets_[kCapacity];
   Real weights_[kMostImageAxes][kMostTaps][kCapacity];
 };
@@ -131,8 +149,8 @@ void sample_batch(const Sample& op, const Sampler<Real>& sampler, const PointBat
   const InteriorBatch<Real> interior(op, sampler, batch);
   for (int i = 0; i < batch.count; ++i) {
     if (interior.is_done[i]) continue;
-    Real point[kMostImageAxes] = {};
-    for (int axis = 0; axis < sampler.rank; ++axis) point[axis] = batch.coordinates[axis][i];
+    Point<Real> point = {};
+    batch.copy_point(i, sampler.rank, point);
     if (sampler.sees_only_fill(point)) {
       op.write_fill(sampler, batch.first + i);
     } else {

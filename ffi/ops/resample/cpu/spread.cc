@@ -10,24 +10,17 @@ namespace gpuops {
 namespace cpu {
 namespace {
 
-template <int kRank, int kOrder, class Real>
-void spread_batch(const Spread& op, const Sampler<Real>& sampler, const PointBatch<Real>& batch,
-                  const Real* values) {
-  for (int i = 0; i < batch.count; ++i) {
-    Real point[kRank];
-    for (int axis = 0; axis < kRank; ++axis) point[axis] = batch.coordinates[axis][i];
-    op.spread<kOrder>(sampler, batch.first + i, point, values[i]);
-  }
-}
-
 template <class Real>
 void spread_points(const Spread& op, const Sampler<Real>& sampler, int64_t begin, int64_t end) {
   for (int64_t first = begin; first < end; first += PointBatch<Real>::kCapacity) {
     const PointBatch<Real> batch(op.points, first, end);
     Real values[PointBatch<Real>::kCapacity];
     gather<Real>(op.values, first, batch.count, values, [](Real each) { return each; });
-    op.points.how.with_constants(
-        [&](auto rank, auto order) { spread_batch<rank, order>(op, sampler, batch, values); });
+    for (int i = 0; i < batch.count; ++i) {
+      Point<Real> point = {};
+      batch.copy_point(i, sampler.rank, point);
+      op.spread(sampler, first + i, point, values[i]);
+    }
   }
 }
 

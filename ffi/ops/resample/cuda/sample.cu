@@ -7,43 +7,56 @@
 #include "runtime/cuda/launch.cuh"
 #include "runtime/cuda/pack.cuh"
 
+#define BLOCKS 4
+#define CUBIC 5
 namespace gpuops {
 namespace cuda {
 namespace {
 
-// For a point that the quick path has left.
-template <class Real, int kRank>
-__device__ void sample_other(const Sample& op, const Sampler<Real>& sampler, int64_t index,
-                             const Real (&coordinates)[kRank]) {
-  if (sampler.sees_only_fill(coordinates)) return op.write_fill(sampler, index);
-  op.sample_anywhere(sampler, index);
-}
+// The points that the quick path leaves, with a bit for each.
+struct Leftovers {
+  uint32_t near = 0;
+  uint32_t far = 0;
+
+  template <class Real>
+  __device__ void add(const Sampler<Real>& sampler, const Point<Real>& point, int i) {
+    const bool is_far = sampler.sees_only_fill(point);
+    near |= !is_far << i;
+    far |= is_far << i;
+  }
+
+  // `first` and `step` give the points' indices.
+  template <class Real>
+  __device__ void sample(const Sample& op, const Sampler<Real>& sampler, int64_t first, int step) {
+#pragma unroll 1
+    for (; near | far; near >>= 1, far >>= 1, first += step) {
+      if (far & 1) op.write_fill(sampler, first);
+      if (near & 1) op.sample_anywhere(sampler, first);
+    }
+  }
+};
 
 // Samples the first kBatch points, with all of a slab's loads in flight at once.
-template <int kBatch, int kOrder, class Real, int kRank>
+template <int kBatch, int kRank, int kOrder, class Real>
 __device__ void sample_batch(const Sample& op, const Sampler<Real>& sampler,
-                             const ThreadPoints<Real, kRank>& points) {
+                             const ThreadPoints<Real>& points, int done, Leftovers& leftovers) {
   using Own = Patch<Real, kRank, kOrder>;
   Own patches[kBatch];
-  int64_t images[kBatch] = {};
   bool is_quick[kBatch];
 #pragma unroll
   for (int i = 0; i < kBatch; ++i) {
     patches[i] = Own(sampler, points.coordinates[i]);
     is_quick[i] = patches[i].is_interior && points.exists(i);
+    if (points.exists(i) && !is_quick[i]) leftovers.add(sampler, points.coordinates[i], done + i);
   }
-  if (!op.points.images.indexer.is_constant()) {
-#pragma unroll
-    for (int i = 0; i < kBatch; ++i) images[i] = op.points.image_offset(points.safe(i));
-  }
+  int64_t images[kBatch] = {};
+  if (!op.points.images.indexer.is_constant()) points.offsets(op.points.images, images);
   const auto load = [&]<class Bits>(int slab, Bits (&bits)[kBatch][Own::kSlab]) {
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
-      const Bits* image = op.points.images.elements<Bits>() + images[i];
-#pragma unroll
-      for (int tap = 0; tap < Own::kSlab; ++tap) {
-        bits[i][tap] = is_quick[i] ? __ldg(image + patches[i].offset(sampler, slab, tap)) : 0;
-      }
+      patches[i].for_each_pixel(
+          sampler, op.points.images.elements<Bits>() + images[i], slab,
+          [&](int tap, const Bits* pixel) { bits[i][tap] = is_quick[i] ? __ldg(pixel) : 0; });
     }
   };
 
@@ -82,35 +95,46 @@ __device__ void sample_batch(const Sample& op, const Sampler<Real>& sampler,
         }
       }
     }
-    const bool gives_reals = op.result_type.is_float() && op.result_type.bytes == sizeof(Real);
 #pragma unroll
-    for (int i = 0; i < kBatch; ++i) {
-      is_quick[i] &= isfinite(sums[i]);
-      if (is_quick[i] && gives_reals) static_cast<Real*>(op.result)[points.index(i)] = sums[i];
-      if (is_quick[i] && !gives_reals) op.write(points.index(i), sums[i]);
-    }
-  }
+    for (int i = 0; i < kBatch; ++i) leftovers.near |= (is_quick[i] && !isfinite(sums[i])) << (done + i);
+    if (op.result_type.is_float() && op.result_type.bytes == sizeof(Real)) {
 #pragma unroll
-  for (int i = 0; i < kBatch; ++i) {
-    if (points.exists(i) && !is_quick[i]) {
-      sample_other(op, sampler, points.index(i), points.coordinates[i]);
+      for (int i = 0; i < kBatch; ++i) {
+        if (is_quick[i]) static_cast<Real*>(op.result)[points.index(i)] = sums[i];
+      }
+    } else {
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        if (is_quick[i]) op.write(points.index(i), sums[i]);
+      }
     }
   }
 }
 
-template <class Real, int kRank, int kOrder>
-__global__ void __launch_bounds__(Squares::kThreads)
+// One kernel serves all ranks, since each would have its own copy of the slow path.
+template <class Real, int... kOrders>
+__global__ void __launch_bounds__(Squares::kThreads, sizeof(Real) == 8 ? 3 : sizeof...(kOrders) == 1 ? CUBIC : BLOCKS)
     sample(const __grid_constant__ Sample op, const __grid_constant__ Sampler<Real> sampler,
            Squares squares) {
-  ThreadPoints<Real, kRank> points(op.points, squares);
-  if constexpr (Patch<Real, kRank, kOrder>::kSlab <= 4 && kRank * sizeof(Real) <= 8) {
-    sample_batch<points.kCount, kOrder>(op, sampler, points);
-  } else {
+  ThreadPoints<Real> points(op.points, squares);
+  const int64_t first = points.index(0);
+  const int step = points.index(1) - first;
+  Leftovers leftovers;
+  with_constant<2, 3, 1>(sampler.rank, [&](auto rank) {
+    with_constant<kOrders...>(sampler.order, [&](auto order) {
+      constexpr int kRank = decltype(rank)::value;
+      constexpr int kOrder = decltype(order)::value;
+      if constexpr (sizeof(Real) == 4 && kRank < 3 && kOrder < 3) {
+        sample_batch<ThreadPoints<Real>::kMost, kRank, kOrder>(op, sampler, points, 0, leftovers);
+      } else {
 #pragma unroll 1
-    for (int i = 0; i < points.kCount; ++i, points.drop_first()) {
-      sample_batch<1, kOrder>(op, sampler, points);
-    }
-  }
+        for (int done = 0; points.exists(0); ++done, points.drop_first()) {
+          sample_batch<1, kRank, kOrder>(op, sampler, points, done, leftovers);
+        }
+      }
+    });
+  });
+  leftovers.sample(op, sampler, first, step);
 }
 
 // Images lie one above the other in each texture, so that a stack needs few.
@@ -132,19 +156,28 @@ struct TextureTable {
 
 // A texture knows none of the modes, so the edges take the exact path.
 template <class Real>
-__global__ void __launch_bounds__(Squares::kThreads)
+__global__ void __launch_bounds__(Squares::kThreads, BLOCKS)
     sample_textures(const __grid_constant__ Sample op, const __grid_constant__ Sampler<Real> sampler,
                     Squares squares, const __grid_constant__ TextureTable table) {
-  ThreadPoints<Real, 2> points(op.points, squares);
-#pragma unroll 1
-  for (int i = 0; i < points.kCount && points.exists(0); ++i, points.drop_first()) {
-    const auto& [y, x] = points.coordinates[0];
-    if (sampler.axes[0].is_interior(y) && sampler.axes[1].is_interior(x)) {
-      static_cast<float*>(op.result)[points.index(0)] = table.filter(op.points, points.index(0), y, x);
+  const ThreadPoints<Real> points(op.points, squares);
+  Leftovers leftovers;
+  float values[points.kMost];
+#pragma unroll
+  for (int i = 0; i < points.kMost && points.exists(i); ++i) {
+    const Point<Real>& point = points.coordinates[i];
+    if (sampler.axes[0].is_interior(point[0]) && sampler.axes[1].is_interior(point[1])) {
+      values[i] = table.filter(op.points, points.index(i), point[0], point[1]);
     } else {
-      sample_other(op, sampler, points.index(0), points.coordinates[0]);
+      leftovers.add(sampler, point, i);
     }
   }
+#pragma unroll
+  for (int i = 0; i < points.kMost && points.exists(i); ++i) {
+    if (((leftovers.near | leftovers.far) >> i & 1) == 0) {
+      static_cast<float*>(op.result)[points.index(i)] = values[i];
+    }
+  }
+  leftovers.sample(op, sampler, points.index(0), points.index(1) - points.index(0));
 }
 
 TextureTable bind_textures(const SampleTexture& op, Textures& textures, CudaStream stream) {
@@ -185,10 +218,8 @@ TextureTable bind_textures(const SampleTexture& op, Textures& textures, CudaStre
 void Sample::run(CudaStream stream) const {
   const cuda::Squares squares(points);
   with_sampler([&]<class Real>(const Sampler<Real>& sampler) {
-    points.how.with_constants([&](auto rank, auto order) {
-      cuda::launch(cuda::sample<Real, rank, order>, {squares.count, squares.kThreads}, stream, *this,
-                   sampler, squares);
-    });
+    cuda::launch(sampler.order == 3 ? cuda::sample<Real, 3> : cuda::sample<Real, 1, 0>,
+                 {squares.count, squares.kThreads}, stream, *this, sampler, squares);
   });
 }
 

@@ -6,17 +6,18 @@ namespace gpuops {
 namespace cuda {
 namespace {
 
-template <class Real, int kRank, int kOrder>
-__global__ void __launch_bounds__(Squares::kThreads)
+template <class Real>
+__global__ void __launch_bounds__(Squares::kThreads, 4)
     spread(const __grid_constant__ Spread op, const __grid_constant__ Sampler<Real> sampler,
            Squares squares) {
-  ThreadPoints<Real, kRank> points(op.points, squares);
-  Real next = op.values.at<Real>(points.safe(0));
+  ThreadPoints<Real> points(op.points, squares);
+  Real values[points.kMost] = {};
+  points.load(op.values, true, [&](int i) -> Real& { return values[i]; });
 #pragma unroll 1
-  for (int i = 0; i < points.kCount && points.exists(0); ++i, points.drop_first()) {
-    const Real value = next;
-    if (i + 1 < points.kCount) next = op.values.at<Real>(points.safe(1));
-    op.spread<kOrder>(sampler, points.index(0), points.coordinates[0], value);
+  for (; points.exists(0); points.drop_first()) {
+    op.spread(sampler, points.index(0), points.coordinates[0], values[0]);
+#pragma unroll
+    for (int i = 1; i < points.kMost; ++i) values[i - 1] = values[i];
   }
 }
 
@@ -27,10 +28,7 @@ void Spread::run(CudaStream stream) const {
   const cuda::Squares squares(points);
   cuda::clear(result, pixel_count * values.type.bytes, stream);
   with_sampler([&]<class Real>(const Sampler<Real>& sampler) {
-    points.how.with_constants([&](auto rank, auto order) {
-      cuda::launch(cuda::spread<Real, rank, order>, {squares.count, squares.kThreads}, stream, *this,
-                   sampler, squares);
-    });
+    cuda::launch(cuda::spread<Real>, {squares.count, squares.kThreads}, stream, *this, sampler, squares);
   });
 }
 

@@ -215,28 +215,34 @@ class Patch {
   static constexpr int kSlab = kRank > 1 ? kWidth * kWidth : kWidth;
   static constexpr int kSlabs = kRank > 2 ? kWidth : 1;
 
-  bool is_interior = true;
-
-  Patch() = default;
-
-  GPUOPS_HOST_DEVICE Patch(const Sampler<Real>& sampler, const Point<Real>& point) {
+  GPUOPS_HOST_DEVICE static bool is_interior(const Sampler<Real>& sampler, const Point<Real>& point) {
+    bool is_inside = true;
     GPUOPS_UNROLLED
-    for (int axis = 0; axis < kRank; ++axis) is_interior &= sampler.axes[axis].is_interior(point[axis]);
+    for (int axis = 0; axis < kRank; ++axis) is_inside &= sampler.axes[axis].is_interior(point[axis]);
+    return is_inside;
+  }
+
+  GPUOPS_HOST_DEVICE void place_interior(const Sampler<Real>& sampler, const Point<Real>& point) {
     GPUOPS_UNROLLED
-    for (int axis = 0; axis < kRank; ++axis) {
-      starts_[axis] = sampler.axes[axis].start(is_interior ? point[axis] : 0, kOrder);
+    for (int axis = 0; axis < kRank; ++axis) starts_[axis] = sampler.axes[axis].start(point[axis], kOrder);
+  }
+
+  // Returns whether the point has a patch.
+  GPUOPS_HOST_DEVICE bool place(const Sampler<Real>& sampler, const Point<Real>& point) {
+    if (is_interior(sampler, point)) {
+      place_interior(sampler, point);
+      return true;
     }
     // A mirrored slope would change its sign.
-    if (is_interior || !repeats(sampler.mode) || sampler.is_derivative) return;
-    is_interior = true;
+    bool has_patch = repeats(sampler.mode) && !sampler.is_derivative;
     GPUOPS_UNROLLED
     for (int axis = 0; axis < kRank; ++axis) {
       const SplineAxis<Real>& own = sampler.axes[axis];
-      const bool is_near = std::fabs(point[axis]) < kFarthest;
-      starts_[axis] = own.start_in_copy(own.start(is_near ? point[axis] : 0, kOrder), own.side, kOrder,
-                                        sampler.mode);
-      is_interior &= is_near && starts_[axis].tap != kBeyond;
+      if (!has_patch || !(std::fabs(point[axis]) < kFarthest)) return false;
+      starts_[axis] = own.start_in_copy(own.start(point[axis], kOrder), own.side, kOrder, sampler.mode);
+      has_patch = starts_[axis].tap != kBeyond;
     }
+    return has_patch;
   }
 
   // Calls `visit(tap, pixel)` on each tap of a slab.
@@ -266,7 +272,7 @@ class Patch {
   }
 
  private:
-  typename SplineAxis<Real>::Start starts_[kRank];
+  typename SplineAxis<Real>::Start starts_[kRank] = {};
 };
 
 }  // namespace gpuops

@@ -48,8 +48,8 @@ struct Spread {
     bool is_done = false;
     with_constant<2, 3, 1>(sampler.rank, [&](auto rank) {
       with_constant<1, 3, 0>(sampler.order, [&](auto order) {
-        const Patch<Real, decltype(rank)::value, decltype(order)::value> patch(sampler, point);
-        is_done = patch.is_interior;
+        Patch<Real, decltype(rank)::value, decltype(order)::value> patch;
+        is_done = patch.place(sampler, point);
         GPUOPS_ROLLED
         for (int slab = 0; is_done && slab < patch.kSlabs; ++slab) {
           patch.for_each_pixel(sampler, image, slab, [&](int tap, Real* pixel) {

@@ -7,8 +7,8 @@
 #include "runtime/cuda/launch.cuh"
 #include "runtime/cuda/pack.cuh"
 
-#define BLOCKS 4
-#define CUBIC 5
+#define BLOCKS 6
+#define CUBIC 3
 namespace gpuops {
 namespace cuda {
 namespace {
@@ -36,19 +36,14 @@ struct Leftovers {
   }
 };
 
-// Samples the first kBatch points, with all of a slab's loads in flight at once.
-template <int kBatch, int kRank, int kOrder, class Real>
-__device__ void sample_batch(const Sample& op, const Sampler<Real>& sampler,
-                             const ThreadPoints<Real>& points, int done, Leftovers& leftovers) {
+// Samples the first points, with all of a slab's loads in flight at once. Returns a bit for each
+// whose sum is not finite.
+template <class Real, int kRank, int kOrder, int kBatch>
+__device__ uint32_t sample_patches(const Sample& op, const Sampler<Real>& sampler,
+                                   const ThreadPoints<Real>& points,
+                                   const Patch<Real, kRank, kOrder> (&patches)[kBatch]) {
   using Own = Patch<Real, kRank, kOrder>;
-  Own patches[kBatch];
-  bool is_quick[kBatch];
-#pragma unroll
-  for (int i = 0; i < kBatch; ++i) {
-    patches[i] = Own(sampler, points.coordinates[i]);
-    is_quick[i] = patches[i].is_interior && points.exists(i);
-    if (points.exists(i) && !is_quick[i]) leftovers.add(sampler, points.coordinates[i], done + i);
-  }
+  uint32_t not_finite = 0;
   int64_t images[kBatch] = {};
   if (!op.points.images.indexer.is_constant()) points.offsets(op.points.images, images);
   const auto load = [&]<class Bits>(int slab, Bits (&bits)[kBatch][Own::kSlab]) {
@@ -56,7 +51,7 @@ __device__ void sample_batch(const Sample& op, const Sampler<Real>& sampler,
     for (int i = 0; i < kBatch; ++i) {
       patches[i].for_each_pixel(
           sampler, op.points.images.elements<Bits>() + images[i], slab,
-          [&](int tap, const Bits* pixel) { bits[i][tap] = is_quick[i] ? __ldg(pixel) : 0; });
+          [&](int tap, const Bits* pixel) { bits[i][tap] = __ldg(pixel); });
     }
   };
 
@@ -65,9 +60,7 @@ __device__ void sample_batch(const Sample& op, const Sampler<Real>& sampler,
       Bits bits[kBatch][1];
       load(0, bits);
 #pragma unroll
-      for (int i = 0; i < kBatch; ++i) {
-        if (is_quick[i]) static_cast<Bits*>(op.result)[points.index(i)] = bits[i][0];
-      }
+      for (int i = 0; i < kBatch; ++i) static_cast<Bits*>(op.result)[points.index(i)] = bits[i][0];
     });
   } else {
     Real sums[kBatch] = {};
@@ -96,19 +89,46 @@ __device__ void sample_batch(const Sample& op, const Sampler<Real>& sampler,
       }
     }
 #pragma unroll
-    for (int i = 0; i < kBatch; ++i) leftovers.near |= (is_quick[i] && !isfinite(sums[i])) << (done + i);
+    for (int i = 0; i < kBatch; ++i) not_finite |= !isfinite(sums[i]) << i;
     if (op.result_type.is_float() && op.result_type.bytes == sizeof(Real)) {
 #pragma unroll
-      for (int i = 0; i < kBatch; ++i) {
-        if (is_quick[i]) static_cast<Real*>(op.result)[points.index(i)] = sums[i];
-      }
+      for (int i = 0; i < kBatch; ++i) static_cast<Real*>(op.result)[points.index(i)] = sums[i];
     } else {
 #pragma unroll
-      for (int i = 0; i < kBatch; ++i) {
-        if (is_quick[i]) op.write(points.index(i), sums[i]);
-      }
+      for (int i = 0; i < kBatch; ++i) op.write(points.index(i), sums[i]);
     }
   }
+  return not_finite;
+}
+
+template <int kRank, int kOrder, class Real>
+__device__ Leftovers sample_points(const Sample& op, const Sampler<Real>& sampler,
+                                   ThreadPoints<Real>& points) {
+  using Own = Patch<Real, kRank, kOrder>;
+  constexpr int kAll = ThreadPoints<Real>::kMost;
+  // There are registers for all of a thread's patches only if they are small.
+  if constexpr (kOrder < 3 && kRank < 3 && sizeof(Real) == 4) {
+    bool are_interior = points.exists(kAll - 1);
+#pragma unroll
+    for (const Point<Real>& point : points.coordinates) are_interior &= Own::is_interior(sampler, point);
+    if (are_interior) {
+      Own patches[kAll];
+#pragma unroll
+      for (int i = 0; i < kAll; ++i) patches[i].place_interior(sampler, points.coordinates[i]);
+      return {sample_patches(op, sampler, points, patches)};
+    }
+  }
+  Leftovers leftovers;
+#pragma unroll 1
+  for (int i = 0; points.exists(0); ++i, points.drop_first()) {
+    Own patch[1];
+    if (patch[0].place(sampler, points.coordinates[0])) {
+      leftovers.near |= sample_patches(op, sampler, points, patch) << i;
+    } else {
+      leftovers.add(sampler, points.coordinates[0], i);
+    }
+  }
+  return leftovers;
 }
 
 // One kernel serves all ranks, since each would have its own copy of the slow path.
@@ -122,16 +142,7 @@ __global__ void __launch_bounds__(Squares::kThreads, sizeof(Real) == 8 ? 3 : siz
   Leftovers leftovers;
   with_constant<2, 3, 1>(sampler.rank, [&](auto rank) {
     with_constant<kOrders...>(sampler.order, [&](auto order) {
-      constexpr int kRank = decltype(rank)::value;
-      constexpr int kOrder = decltype(order)::value;
-      if constexpr (sizeof(Real) == 4 && kRank < 3 && kOrder < 3) {
-        sample_batch<ThreadPoints<Real>::kMost, kRank, kOrder>(op, sampler, points, 0, leftovers);
-      } else {
-#pragma unroll 1
-        for (int done = 0; points.exists(0); ++done, points.drop_first()) {
-          sample_batch<1, kRank, kOrder>(op, sampler, points, done, leftovers);
-        }
-      }
+      leftovers = sample_points<decltype(rank)::value, decltype(order)::value>(op, sampler, points);
     });
   });
   leftovers.sample(op, sampler, first, step);

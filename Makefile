@@ -16,6 +16,8 @@ ifneq ($(CUDAARCHS),)
 export CUDAARCHS
 else
 export JAX_GPUOPS_CPU_ONLY ?= 1
+# LLVM's optimiser takes a fifth of the tests' time, and touches neither our kernels nor sharding.
+test: export XLA_FLAGS += --xla_backend_optimization_level=0
 endif
 COMMA := ,
 EXTRAS := test$(if $(CUDAARCHS),$(COMMA)cuda13)

@@ -40,7 +40,9 @@ def gradient(shape: Shape, size: int) -> Job:
     return Job(2 * x.nbytes, {OURS: ours}, lambda result: jnp.isclose(result.mean(), 1))
 
 
-def named(prefix: str, shape: Shape, size: Shape, dtype: str = "float32", percentile: float = 50) -> Any:
+def named(
+    prefix: str, shape: Shape, size: Shape, dtype: str = "float32", percentile: float = 50
+) -> Any:
     kind = "median" if percentile == 50 else f"percentile {percentile}"
     name = f"{prefix}{kind} filter, {dtype}, {size_label(*shape)}, window {size_label(*size)}"
     return name, functools.partial(filtered, shape, size, dtype, percentile)

@@ -77,7 +77,9 @@ def rotation_gradient(side: int) -> Job:
     arguments = normal((side, side)), rotation(side), normal((side, side), seed=1)
 
     def gradient(sample: Callable[..., Any]) -> Callable[..., Any]:
-        return jax.grad(lambda image, points, weights: (sample(image, points) * weights).sum(), (0, 1))
+        return jax.grad(
+            lambda image, points, weights: (sample(image, points) * weights).sum(), (0, 1)
+        )
 
     contenders = {
         OURS: jitted(gradient(lambda i, c: jax_gpuops.map_coordinates(i, c, 1)), *arguments),
@@ -107,4 +109,7 @@ def jobs() -> Iterator[tuple[str, Callable[[], Job]]]:
         job = functools.partial(rotate_cubic, side, mode, prefilter)
         yield f"{name}, {size_label(side, side)}", job
     side //= 2
-    yield f"rotation's gradient, {size_label(side, side)}", functools.partial(rotation_gradient, side)
+    yield (
+        f"rotation's gradient, {size_label(side, side)}",
+        functools.partial(rotation_gradient, side),
+    )

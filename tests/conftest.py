@@ -1,5 +1,6 @@
 """Sets up the devices before JAX starts, and decides which tests run in this process."""
 
+import gc
 import os
 import tempfile
 
@@ -19,6 +20,9 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 if "JAX_GPUOPS_CACHE_DIR" not in os.environ:
     _cache = tempfile.TemporaryDirectory()
     os.environ["JAX_GPUOPS_CACHE_DIR"] = _cache.name
+
+# Tracing makes many objects, among which the default has the collector run too often.
+gc.set_threshold(50_000)
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60)
 hypothesis.settings.load_profile("seeded")

@@ -1,5 +1,6 @@
 """The examples and the benchmark run as a user would run them."""
 
+import inspect
 import json
 import math
 import pathlib
@@ -9,6 +10,7 @@ import runpy
 import jax
 import pytest
 
+import jax_gpuops
 import ranks
 from jax_gpuops import testing
 
@@ -106,18 +108,43 @@ def test_a_kernel_of_ones_own(name):
         assert name == "threshold" or losses[-1] < losses[0] / 10
 
 
-@pytest.mark.parametrize(
-    ("pages", "count"), [(["README.md", "docs/recipes.md"], 6), (["docs/own-kernels.md"], 5)]
-)
-def test_the_docs_print_what_they_say(pages, count):
+API_PAGES = ["docs/api.md", *sorted(ROOT.glob("docs/api/*.md"))]
+
+
+def code_of(pages):
     text = "".join((ROOT / page).read_text() for page in pages)
-    code = "".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL))
+    return "".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL))
+
+
+@pytest.mark.parametrize(
+    "pages", [["README.md", "docs/recipes.md"], ["docs/own-kernels.md"], API_PAGES]
+)
+def test_the_docs_print_what_they_say(pages):
+    code = code_of(pages)
     promised = re.findall(r"^print\(.*\)  # (.*)", code, re.MULTILINE)
-    assert len(promised) == count
     printed = ranks.run_python("-c", code).stdout.splitlines()
-    assert [re.findall(r"\d+", line) for line in printed] == [
-        re.findall(r"\d+", line) for line in promised
+    assert printed
+    assert [re.findall(r"-?\w[\w.]*", line) for line in printed] == [
+        re.findall(r"-?\w[\w.]*", line) for line in promised
     ]
+
+
+def test_each_function_has_an_example():
+    functions = {
+        name for name in jax_gpuops.__all__ if inspect.isfunction(getattr(jax_gpuops, name))
+    }
+    assert set(re.findall(r"ops\.(\w+)\(", code_of(API_PAGES))) == functions
+
+
+def test_the_links_of_the_docs_lead_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]:
+        for path, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), (page, path)
+            if anchor:
+                titles = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+                anchors = [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
+                assert anchor in anchors, (page, anchor)
 
 
 @pytest.mark.exhaustive

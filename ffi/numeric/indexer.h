@@ -67,6 +67,10 @@ class Indexer {
   GPUOPS_HOST_DEVICE bool is_linear() const { return term_count_ == 0; }
   GPUOPS_HOST_DEVICE bool is_identity() const { return term_count_ == 0 && step_ == 1; }
   GPUOPS_HOST_DEVICE bool is_constant() const { return term_count_ == 0 && step_ == 0; }
+  // Whether an offset is the index modulo stretch().
+  GPUOPS_HOST_DEVICE bool is_periodic() const {
+    return term_count_ == 1 && step_ == 1 && terms_[0].weight == -stretch();
+  }
 
  private:
   static constexpr int kMaxTerms = 24;

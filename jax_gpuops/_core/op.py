@@ -76,12 +76,13 @@ class Op:
     ) -> None:
         """Declares the op linear in its float operands. No derivative flows from the `fixed` ones.
 
-        `transpose` maps the results' cotangents, the other operands and the parameters to the linear
-        operands' cotangents. Those may span dimensions along which the operand is broadcast.
+        `transpose` maps the results' cotangents, the other operands and the parameters to the
+        linear ones' cotangents. Those may span dimensions along which the operand is broadcast.
         """
 
         def is_linear(name: str, operand: Any) -> bool:
-            return name not in fixed and _is_inexact(operand[0] if type(operand) is list else operand)
+            arrays = operand if isinstance(operand, list) else [operand]
+            return name not in fixed and any(map(_is_inexact, arrays))
 
         def jvp(primals: Arrays, tangents: Arrays, **parameters: Any) -> tuple[Arrays, Arrays]:
             results = self(**primals, **parameters)

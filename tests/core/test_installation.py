@@ -85,7 +85,9 @@ def test_results_that_the_first_release_pickled_still_open():
 
 
 @pytest.mark.exhaustive
-@pytest.mark.parametrize("instruction_set", ["baseline", "avx2"])
+@pytest.mark.parametrize(
+    "instruction_set", ["baseline", *["avx2"] * (_native.instruction_set() == "avx512")]
+)
 def test_narrower_cpu_instruction_sets(instruction_set):
     process = ranks.run_python(
         *("-m", "pytest", TESTS, "-q", "-m", "vectorized", "-p", "no:cacheprovider"),

@@ -30,7 +30,7 @@ class Case:
     spans: tuple[str, ...] = ("rc",)
     # Whether the result has x's shape and sharding.
     elementwise: bool = False
-    # The most elements that an all-reduce or an all-gather may carry.
+    # The most elements that a collective other than an all-to-all may carry.
     exchanged: int = 0
     # Whether its slices are so short that a shard of them moves by all-to-all.
     trades_slices: bool = False
@@ -91,6 +91,7 @@ def of_both(name, call, **options):
 
 
 IMAGE = samples.normal((7, 9), scale=9).round()
+SIGNAL = (9 * np.sin(np.arange(60) / 5)).round()
 
 
 def sample(op, y, x):
@@ -98,7 +99,7 @@ def sample(op, y, x):
 
 
 def sample_cubic(op, x, level):
-    return op(IMAGE[0].astype(x.dtype) * level.reshape(()), [2 * x], 3, "reflect")
+    return op(SIGNAL.astype(x.dtype) * level.reshape(()), [32 * x], 3, "reflect")
 
 
 def few(x):
@@ -113,7 +114,8 @@ def coarse(x):
 LISTED = 3 * DEVICES
 CANDIDATES = DEVICES * LISTED
 HISTOGRAMS = 4100
-HALO = 2048
+# Two columns of the tallest shard in the tests. test_halos.py has the exact sizes.
+HALO = 2 * 2**12
 
 CASES = [
     of_both("add_vectors", lambda op, a, b: op(a, b), spans=("rc", "rc"), elementwise=True),
@@ -178,7 +180,7 @@ CASES = [
         functools.partial(sample_cubic, oracles.map_coordinates),
         spans=("rc", ""),
         elementwise=True,
-        exchanged=IMAGE.size,
+        exchanged=SIGNAL.size,
         tolerance=1e-4,
     ),
     of_both(

@@ -10,7 +10,9 @@ _IN_NUMPY = {"nearest": "edge", "mirror": "reflect", "reflect": "symmetric"}
 
 
 def padded(array, widths, mode, cval):
-    options = {"constant_values": np.asarray(cval).astype(array.dtype)} if mode == "constant" else {}
+    options = (
+        {"constant_values": np.asarray(cval).astype(array.dtype)} if mode == "constant" else {}
+    )
     return np.pad(array, widths, _IN_NUMPY.get(mode, mode), **options)
 
 
@@ -40,7 +42,9 @@ def rank_filter(x, rank, size, **options):
 
 def percentile_filter(x, percentile, size, **options):
     def rank(count):
-        return np.minimum((count * (percentile + 100 * (percentile < 0)) / 100).astype(int), count - 1)
+        return np.minimum(
+            (count * (percentile + 100 * (percentile < 0)) / 100).astype(int), count - 1
+        )
 
     return _filtered(x, size, rank, **options)
 

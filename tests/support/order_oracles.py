@@ -160,11 +160,11 @@ def mad_std(a, axis=None, ignore_nan=False, keepdims=False, where=True):
 def _describe(numbers):
     if not len(numbers):
         return math.nan, math.nan, math.nan
-    mean = math.fsum(numbers) / len(numbers)
+    mean = math.fsum(numbers.tolist()) / len(numbers)
     return (
         mean,
         _of_sorted(numbers, 0.5),
-        math.sqrt(math.fsum((numbers - mean) ** 2) / len(numbers)),
+        math.sqrt(math.fsum(((numbers - mean) ** 2).tolist()) / len(numbers)),
     )
 
 

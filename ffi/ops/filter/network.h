@@ -1,9 +1,9 @@
 // Selection networks for a column of outputs, whose windows share most of their sorting.
 //
 // Each row of a window is sorted once. The rows that all the outputs share are merged, and keys
-// that can no longer have the rank are dropped. Then the outputs are halved, each half merges in the
-// further rows that it shares, and so on (Adams 2021, "Fast median filters using separable sorting
-// networks"). The CPU builds a network when it runs, and nvcc when it compiles.
+// that can no longer have the rank are dropped. Then the outputs are halved, each half merges in
+// the further rows that it shares, and so on (Adams 2021, "Fast median filters using separable
+// sorting networks"). The CPU builds a network when it runs, and nvcc when it compiles.
 #pragma once
 
 #include <algorithm>
@@ -151,7 +151,8 @@ class SelectionNetwork {
     }
   }
 
-  // Drops the steps that nothing uses. A slot is reused once its key is dead, but never by the step that reads it last.
+  // Drops the steps that nothing uses. A slot is reused once its key is dead, but never by the step
+  // that reads it last.
   constexpr void assign_slots() {
     int16_t slot_of[kCapacity] = {};
     int16_t free[kCapacity] = {};

@@ -48,7 +48,8 @@ struct WindowAxis {
     }
     const int64_t valid = std::max<int64_t>(valid_length(), 0);
     if (index >= 0 && index < valid) return index;
-    const int64_t distance = fold(index < 0 ? -1 - index : index - valid, whole_length, Mode::kWrap);
+    const int64_t distance =
+        fold(index < 0 ? -1 - index : index - valid, whole_length, Mode::kWrap);
     const int64_t step = std::min<int64_t>(distance, halo - 1);
     return length + halo + (index < 0 ? -1 - step : step);
   }

@@ -7,7 +7,7 @@
 
 #include "ops/order/interpolate.h"
 #include "ops/order/output.h"
-#include "ops/order/slice_floats.h"
+#include "ops/order/slice_numbers.h"
 #include "ops/order/slices.h"
 
 namespace gpuops {
@@ -24,7 +24,7 @@ class Edges {
     }
     if (call.results("edges").empty()) return;
     made_ = Output(call, "edges", bins + 1);
-    if (!extremes_.exists) range_ = SliceFloats(call, "range");
+    if (!extremes_.exists) range_ = SliceNumbers(call, "range");
     require(extremes_.exists ? call.operand("extremes").core_size() == 2 : range_.count() == 2,
             "a range has two ends");
   }
@@ -108,7 +108,7 @@ class Edges {
   int64_t bins_;
   SlicedOperand given_;
   SlicedOperand extremes_;
-  SliceFloats range_;
+  SliceNumbers range_;
   Output made_;
 };
 

@@ -5,7 +5,7 @@
 
 #include "ops/order/key_codec.h"
 #include "ops/order/output.h"
-#include "ops/order/slice_floats.h"
+#include "ops/order/slice_numbers.h"
 #include "runtime/call.h"
 #include "runtime/index_array.h"
 
@@ -32,7 +32,7 @@ struct ClipParameters {
   bool readmits = true;
   int64_t most_rounds = 0;  // Zero means no limit.
   int64_t std_ddof = 0;
-  SliceFloats sigma_lower = {}, sigma_upper = {};
+  SliceNumbers sigma_lower = {}, sigma_upper = {};
   Output lower_bounds = {}, upper_bounds = {}, means = {}, medians = {}, stds = {};
   IndexArray counts = {};
 
@@ -55,8 +55,8 @@ struct ClipParameters {
     own.readmits = given.flag("readmits");
     own.std_ddof = given.integer("std_ddof");
     own.most_rounds = given.integer("most_rounds");
-    own.sigma_lower = SliceFloats(call, "sigma_lower");
-    own.sigma_upper = SliceFloats(call, "sigma_upper");
+    own.sigma_lower = SliceNumbers(call, "sigma_lower");
+    own.sigma_upper = SliceNumbers(call, "sigma_upper");
     own.lower_bounds = Output(call, "lower");
     own.upper_bounds = Output(call, "upper");
     own.means = Output(call, "mean");

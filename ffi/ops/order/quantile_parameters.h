@@ -5,7 +5,7 @@
 #include "ops/order/key_codec.h"
 #include "ops/order/method.h"
 #include "ops/order/output.h"
-#include "ops/order/slice_floats.h"
+#include "ops/order/slice_numbers.h"
 #include "runtime/call.h"
 
 namespace gpuops {
@@ -22,7 +22,7 @@ struct QuantileParameters {
   Method method;
   bool interpolates;
   bool has_weights;
-  SliceFloats q;
+  SliceNumbers q;
   double q_divisor;
   Output values = {};
   // What derivatives need: the two elements, the second's weight, and the slopes in q of the
@@ -43,7 +43,7 @@ struct QuantileParameters {
                            method,
                            !is_discrete(method),
                            !call.operands("weights").empty(),
-                           SliceFloats(call, "q"),
+                           SliceNumbers(call, "q"),
                            given.real("q_divisor")};
     require(!own.has_weights || method == Method::kInvertedCdf, "weights need inverted_cdf");
     require(own.q.count() <= INT32_MAX, "there are too many quantiles");

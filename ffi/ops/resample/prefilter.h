@@ -110,7 +110,8 @@ struct Prefilter {
     return with_center(sum, at(0));
   }
 
-  // Completes the transpose of a line: what fell beyond its ends goes to the pixels that stood there.
+  // Completes the transpose of a line: what fell beyond its ends goes to the pixels that stood
+  // there.
   template <class Real>
   GPUOPS_HOST_DEVICE void fold_ends(int64_t line_index) const {
     const int64_t inner_index = inner.peel(line_index);
@@ -121,8 +122,8 @@ struct Prefilter {
       const int index = i < 0 ? i : output_length + i;
       const int target = pixel(index, output_length);
       if (target == kBeyond) continue;
-      static_cast<Real*>(result)[own.output + target * inner.value()] +=
-          convolve<Real>([&](int distance) { return input_at<Real>(own, index + margin + distance); });
+      static_cast<Real*>(result)[own.output + target * inner.value()] += convolve<Real>(
+          [&](int distance) { return input_at<Real>(own, index + margin + distance); });
     }
   }
 

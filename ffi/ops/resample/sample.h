@@ -82,7 +82,9 @@ struct Sample {
           }
         });
     if (is_somewhere && sampler.order == 0) return copy(index, pixel);
-    write<Real>(index, !is_somewhere ? std::numeric_limits<Real>::quiet_NaN() : has_slope ? sum : 0);
+    write<Real>(index, !is_somewhere ? std::numeric_limits<Real>::quiet_NaN()
+                       : has_slope   ? sum
+                                     : 0);
   }
 
   void run(const ThreadPool& pool) const;

@@ -87,7 +87,8 @@ class SplineAxis {
   template <class Coordinate>
   GPUOPS_HOST_DEVICE Start start(Coordinate coordinate, int order) const {
     const Coordinate whole = order == 0 ? std::round(coordinate) : std::floor(coordinate);
-    return {static_cast<int>(whole) + shift_, order == 0 ? 0 : static_cast<Real>(coordinate - whole)};
+    return {static_cast<int>(whole) + shift_,
+            order == 0 ? 0 : static_cast<Real>(coordinate - whole)};
   }
 
   // The taps of a point in another copy of the image, as those of a point in the image itself. The
@@ -215,16 +216,19 @@ class Patch {
   static constexpr int kSlab = kRank > 1 ? kWidth * kWidth : kWidth;
   static constexpr int kSlabs = kRank > 2 ? kWidth : 1;
 
-  GPUOPS_HOST_DEVICE static bool is_interior(const Sampler<Real>& sampler, const Point<Real>& point) {
+  GPUOPS_HOST_DEVICE static bool is_interior(const Sampler<Real>& sampler,
+                                             const Point<Real>& point) {
     bool is_inside = true;
     GPUOPS_UNROLLED
-    for (int axis = 0; axis < kRank; ++axis) is_inside &= sampler.axes[axis].is_interior(point[axis]);
+    for (int axis = 0; axis < kRank; ++axis)
+      is_inside &= sampler.axes[axis].is_interior(point[axis]);
     return is_inside;
   }
 
   GPUOPS_HOST_DEVICE void place_interior(const Sampler<Real>& sampler, const Point<Real>& point) {
     GPUOPS_UNROLLED
-    for (int axis = 0; axis < kRank; ++axis) starts_[axis] = sampler.axes[axis].start(point[axis], kOrder);
+    for (int axis = 0; axis < kRank; ++axis)
+      starts_[axis] = sampler.axes[axis].start(point[axis], kOrder);
   }
 
   // Returns whether the point has a patch.
@@ -239,7 +243,8 @@ class Patch {
     for (int axis = 0; axis < kRank; ++axis) {
       const SplineAxis<Real>& own = sampler.axes[axis];
       if (!has_patch || !(std::fabs(point[axis]) < kFarthest)) return false;
-      starts_[axis] = own.start_in_copy(own.start(point[axis], kOrder), own.side, kOrder, sampler.mode);
+      starts_[axis] =
+          own.start_in_copy(own.start(point[axis], kOrder), own.side, kOrder, sampler.mode);
       has_patch = starts_[axis].tap != kBeyond;
     }
     return has_patch;

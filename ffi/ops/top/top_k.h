@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "ops/order/slice_floats.h"
+#include "ops/order/slice_numbers.h"
 #include "ops/top/ranking.h"
 #include "ops/top/slice_rows.h"
 #include "runtime/backends.h"
@@ -29,7 +29,7 @@ struct TopK {
   SliceRows rows;
 
   // For a mask.
-  SliceFloats each_k;
+  SliceNumbers each_k;
 
   // For a list. Python plans the levels, since it must provide their workspace.
   int64_t k = 0;
@@ -42,7 +42,7 @@ struct TopK {
   TopK(const Call& call, bool is_mask) : ranking(call, call.operand("x").type), rows(call, "x") {
     if (is_mask) {
       rows.add_mask(call, call.result("mask"));
-      each_k = SliceFloats(call, "k");
+      each_k = SliceNumbers(call, "k");
       return;
     }
     k = call.result("values").core_size();

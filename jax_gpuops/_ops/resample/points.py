@@ -39,7 +39,9 @@ def _aligned_copy_bytes(call: Call) -> Any:
     return math.prod(images.loop) * (call["height"] * -(-4 * call["width"] // line) + 1) * line
 
 
-def _spread_on_shard(shard: Shard, coordinates: list[Any], values: Any, **parameters: Any) -> Arrays:
+def _spread_on_shard(
+    shard: Shard, coordinates: list[Any], values: Any, **parameters: Any
+) -> Arrays:
     axis = len(shard.shape) + parameters["coordinate_axis"]
     if axis in shard.ways:
         pieces = jnp.concatenate(list(shard.along([axis]).gather(coordinates[0])), axis)

@@ -51,7 +51,9 @@ def test_scipy_agrees(ours, mode):
     for (name, *choice), (size, axes) in itertools.product(choices, windows):
         options = {"mode": mode, "cval": 0.3, "axes": axes}
         expected = getattr(ndimage, name)(x, *choice, size, **options)
-        assert_same_bits(jax.numpy.asarray(getattr(ours, name)(x, *choice, size, **options)), expected)
+        assert_same_bits(
+            jax.numpy.asarray(getattr(ours, name)(x, *choice, size, **options)), expected
+        )
 
 
 @pytest.mark.parametrize("mode", ["grid-constant", "grid-wrap", "grid-mirror"])
@@ -65,7 +67,9 @@ def test_scipy_agrees_on_its_dtypes(dtype):
     x = (abs(samples.normal((40, 70), scale=30)) - 9).clip(0).astype(dtype)
     options = {"mode": "constant", "cval": 1 if dtype is bool else 7.9}
     for size in 3, (6, 7):
-        assert_same_bits(median_filter(x, size, **options), ndimage.median_filter(x, size, **options))
+        assert_same_bits(
+            median_filter(x, size, **options), ndimage.median_filter(x, size, **options)
+        )
 
 
 @pytest.mark.vectorized
@@ -159,7 +163,9 @@ def test_the_largest_windows(shape, size, dtype):
         assert_matches(*both("percentile_filter", x, percentile, size, mode="nearest"))
 
 
-@pytest.mark.parametrize(("shape", "size"), [((700, 900), (61, 61)), ((400_000,), (10_001,))], ids=str)
+@pytest.mark.parametrize(
+    ("shape", "size"), [((700, 900), (61, 61)), ((400_000,), (10_001,))], ids=str
+)
 def test_many_large_tiles(shape, size):
     x = samples.normal(shape)
     result = np.asarray(median_filter(x, size))

@@ -67,7 +67,9 @@ def test_values_and_gradients_on_uneven_shards(shape, size, spec, mode):
         return result, *pull(weights)
 
     def cut_and_call(longer):
-        return with_gradient(jax.lax.with_sharding_constraint(longer[own], NamedSharding(mesh, spec)))
+        return with_gradient(
+            jax.lax.with_sharding_constraint(longer[own], NamedSharding(mesh, spec))
+        )
 
     run = jax.jit(cut_and_call, out_shardings=whole)
     compiled = run.lower(put(data, mesh, spec)).compile()

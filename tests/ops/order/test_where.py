@@ -55,6 +55,20 @@ def test_the_magnitude_of_the_most_negative_integer(dtype, repeats):
     assert_matches(discrete, np.array([0, limits.max, -limits.min], f"u{a.itemsize}"))
 
 
+@pytest.mark.parametrize(
+    "shape", [(2, 500, 12), (2, 70, 4100), (1, 3, 700_004), (2, 9, 3002)], ids=str
+)
+def test_one_map_for_all_the_frames_of_a_slice(shape):
+    a, where = (
+        samples.normal(shape, np.int16, scale=999),
+        samples.normal((shape[0], 1, shape[2])) > 0,
+    )
+    a += 500 * where
+    check_all(a, (1, 2), where)
+    counts, edges = jax_gpuops.histogram(a[0], 7, (-3500, 3500), where=where[0])
+    assert counts.tolist() == np.histogram(a[0][:, where[0, 0]], np.asarray(edges))[0].tolist()
+
+
 @pytest.mark.parametrize("length", [3, 1000, 100_000])
 def test_a_slice_with_nothing_left(length):
     a, where = np.full((2, length), -5, np.int16), np.array([[True], [False]])

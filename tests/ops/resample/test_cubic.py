@@ -68,7 +68,11 @@ def test_every_dtype_rounds_once_and_integers_saturate(dtype):
     assert actual.dtype == dtype
     expected = exact.clip(float(low), float(high)) if is_integer else exact
     # Half a step of the dtype, and the error of the arithmetic.
-    step = 1 if is_integer else float(jnp.finfo(dtype).eps) * abs(exact) + 2.0**-9 * (dtype.itemsize == 1)
+    step = (
+        1
+        if is_integer
+        else float(jnp.finfo(dtype).eps) * abs(exact) + 2.0**-9 * (dtype.itemsize == 1)
+    )
     arithmetic = (1e-14 if dtype.itemsize >= 4 and dtype != np.float32 else 2e-6) * high
     assert (abs(np.asarray(actual).astype(float) - expected) <= step / 2 + arithmetic).all()
 
@@ -84,7 +88,9 @@ def test_a_nan_spreads_only_as_far_as_the_prefilter_reaches():
 def test_a_stack_with_a_cval_for_each_image():
     images, points = samples.normal((3, 9, 40), float), around((9, 40))
     fills = np.float64([0, 1, -5])
-    actual = jax.vmap(lambda image, fill: map_coordinates(image, points, 3, cval=fill))(images, fills)
+    actual = jax.vmap(lambda image, fill: map_coordinates(image, points, 3, cval=fill))(
+        images, fills
+    )
     for own, image, fill in zip(actual, images, fills, strict=True):
         expected = ndimage.map_coordinates(image, points, mode="grid-constant", cval=fill)
         np.testing.assert_allclose(own, expected, 0, 1e-12)

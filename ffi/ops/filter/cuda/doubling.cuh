@@ -37,7 +37,8 @@ struct Doubling {
     for_each_doubling(planes.rows.size, planes.columns.size, shape.pitch(), [&](int distance) {
       count -= distance;
 #pragma unroll 4
-      for (int i = threadIdx.x; i < count; i += blockDim.x) to[i] = max(from[i], from[i + distance]);
+      for (int i = threadIdx.x; i < count; i += blockDim.x)
+        to[i] = max(from[i], from[i + distance]);
       __syncthreads();
       std::swap(from, to);
     });

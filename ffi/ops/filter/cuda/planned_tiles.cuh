@@ -58,7 +58,8 @@ class Tile {
         corner_(shape.grid.corner(index)),
         offset_(op.input.planes.offset(corner_)),
         height_(std::min<int64_t>(op.input.planes.rows.length - corner_.row, shape.grid.height)),
-        width_(std::min<int64_t>(op.input.planes.columns.length - corner_.column, shape.grid.width)) {}
+        width_(
+            std::min<int64_t>(op.input.planes.columns.length - corner_.column, shape.grid.width)) {}
 
   // Keeps `convert(key)`, and returns whether any key is NaN. It is a barrier too.
   template <class Convert = std::identity>
@@ -132,7 +133,8 @@ TilePlan plan_tiles(const RankFilter& op) {
     if (blocks == 0 || shape.scratch_bytes > shared) return;
     // Few resident threads hide little latency, and short rows waste most of each sector.
     const int64_t room = shared / std::max(shape.scratch_bytes + fits * shape.bytes, 1);
-    const double resident = shape.threads() * std::min({1.0 * room, 32.0, blocks / multiprocessors});
+    const double resident =
+        shape.threads() * std::min({1.0 * room, 32.0, blocks / multiprocessors});
     const double instructions = Method::instructions(op, shape) + shape.threads() * 300.0 +
                                 shape.keys() * (25 + 300.0 / shape.pitch());
     const double cost =

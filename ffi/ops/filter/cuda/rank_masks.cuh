@@ -82,8 +82,9 @@ class MaskTable {
       const auto word = [&](int i) {
         const int rank = first + group * kGroup + i * kWarp + lane_index();
         const int position = order_[min(rank, end - 1)];
-        const int reach = 1 - line + (is_row ? shape_.key_columns.quotient(position)
-                                             : shape_.key_columns.remainder(position) + row_lines_);
+        const int reach = 1 - line +
+                          (is_row ? shape_.key_columns.quotient(position)
+                                  : shape_.key_columns.remainder(position) + row_lines_);
         const auto lowest = [](int count) { return __funnelshift_lc(~0u, 0, max(count, 0)); };
         return transpose_bits(rank < end ? lowest(reach) & ~lowest(reach - size) : 0);
       };

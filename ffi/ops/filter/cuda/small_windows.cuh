@@ -19,7 +19,8 @@ class SmallWindows {
 
   SmallWindows(const RankFilter& op, const TileShape& shape) {
     const int width = op.input.planes.columns.size;
-    for (int i = 0; i < op.input.planes.area(); ++i) taps_[i] = i / width * shape.pitch() + i % width;
+    for (int i = 0; i < op.input.planes.area(); ++i)
+      taps_[i] = i / width * shape.pitch() + i % width;
   }
 
   static int scratch_bytes(const TileShape&) { return 0; }

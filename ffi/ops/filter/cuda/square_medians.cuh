@@ -116,7 +116,8 @@ bool filter_square_medians(const RankFilter& op, CudaStream stream) {
     // Smaller planes would leave most of a tile empty. Offsets within a tile have 32 bits.
     if (planes.rows.size != kSide || planes.columns.size != kSide || op.ignores_nan ||
         op.rank != planes.area() / 2 || planes.rows.length < Shape::kHeight / 4 ||
-        planes.columns.length < Shape::kWidth / 2 || planes.rows.stride > INT32_MAX / Shape::kRows) {
+        planes.columns.length < Shape::kWidth / 2 ||
+        planes.rows.stride > INT32_MAX / Shape::kRows) {
       return false;
     }
     const TileGrid grid(planes, Shape::kHeight, Shape::kWidth);

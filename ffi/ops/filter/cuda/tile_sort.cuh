@@ -1,4 +1,5 @@
-// A block's radix sort of positions by their keys. CUB's would fix the tile's size when it compiles.
+// A block's radix sort of positions by their keys. CUB's would fix the tile's size when it
+// compiles.
 #pragma once
 
 #include <cstdint>

@@ -77,7 +77,8 @@ __device__ void load_tile(const RankFilter& op, const Shape& shape, Place corner
   const TileRange rows(planes.rows, corner.row, shape.rows());
   const TileRange columns(planes.columns, corner.column, shape.pitch());
   const int keys = shape.rows() * shape.pitch();
-  offset -= planes.rows.before() * planes.rows.stride + planes.columns.before() * planes.columns.stride;
+  offset -=
+      planes.rows.before() * planes.rows.stride + planes.columns.before() * planes.columns.stride;
   const auto load = [&](auto is_inside, auto offset_of) {
 #pragma unroll 1
     for (int first = threadIdx.x; first < keys; first += kBatch * shape.threads()) {
@@ -106,7 +107,9 @@ __device__ void load_tile(const RankFilter& op, const Shape& shape, Place corner
                 [&](int row, int column) { return row * down + column * across; });
   }
   load([&](int, int row, int column) { return rows.has(row) & columns.has(column); },
-       [&](int row, int column) { return row * planes.rows.stride + column * planes.columns.stride; });
+       [&](int row, int column) {
+         return row * planes.rows.stride + column * planes.columns.stride;
+       });
   __syncthreads();
   // The border: whole rows, and then the ends of the other rows.
   const int in_rows = (rows.needed - rows.count) * columns.needed;

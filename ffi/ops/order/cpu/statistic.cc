@@ -4,12 +4,12 @@
 #include <utility>
 #include <vector>
 
+#include "ops/order/batcher.h"
 #include "ops/order/clip_solver.h"
 #include "ops/order/cpu/executor.h"
 #include "ops/order/cpu/tree_reader.h"
 #include "ops/order/look_up.h"
 #include "ops/order/quantile_solver.h"
-#include "ops/order/batcher.h"
 #include "ops/order/sorted.h"
 #include "ops/order/tree_quantile.h"
 

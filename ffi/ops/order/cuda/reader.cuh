@@ -26,10 +26,16 @@ class SliceReader {
     if (slices.where.exists) {
       where_ = static_cast<const uint8_t*>(slices.where.data) + slice.where_start;
     }
+    const Indexer& flags = slices.where.element;
+    if (flags.is_periodic() && flags.stretch() % kQuad == 0 && length_ <= INT32_MAX) {
+      period_ = static_cast<uint32_t>(flags.stretch());
+      stride_in_period_ = stride % period_;
+    }
     const bool is_plain =
         slices.x.element.is_identity() && !slices.padding.exists() &&
         (reinterpret_cast<uintptr_t>(x_) & (min(kQuad * bytes, kPackBytes) - 1)) == 0 &&
-        (!slices.where.exists || (slices.where.element.is_identity() && is_aligned(where_, kQuad)));
+        (!slices.where.exists ||
+         ((flags.is_identity() || period_ != 0) && is_aligned(where_, kQuad)));
     if (is_plain) plain_end_ = max(length_ - (Batch::kQuads - 1) * stride - (kQuad - 1), 0L);
   }
 
@@ -87,10 +93,20 @@ class SliceReader {
       });
     };
     if (where_ == nullptr) return load_elements(), batch;
-    const uint8_t* own = where_ + first;
+    if (period_ == 0) {
+      const uint8_t* own = where_ + first;
 #pragma unroll
-    for (int quad = 0; quad < Batch::kQuads; ++quad, own += stride_) {
-      flags[quad] = __ldg(reinterpret_cast<const uint32_t*>(own));
+      for (int quad = 0; quad < Batch::kQuads; ++quad, own += stride_) {
+        flags[quad] = __ldg(reinterpret_cast<const uint32_t*>(own));
+      }
+    } else {
+      uint32_t offset = static_cast<uint32_t>(first) % period_;
+#pragma unroll
+      for (int quad = 0; quad < Batch::kQuads; ++quad) {
+        flags[quad] = __ldg(reinterpret_cast<const uint32_t*>(where_ + offset));
+        offset += stride_in_period_;
+        offset = min(offset, offset - period_);
+      }
     }
     load_elements();
     batch.present = bits_of_quads(flags);
@@ -230,6 +246,9 @@ class SliceReader {
   const std::byte* x_;
   const uint8_t* where_ = nullptr;
   int64_t plain_end_ = 0;
+  // For a `where` that repeats, such as one map for a stack of frames. Else 0.
+  uint32_t period_ = 0;
+  uint32_t stride_in_period_ = 0;
 };
 
 }  // namespace gpuops::cuda

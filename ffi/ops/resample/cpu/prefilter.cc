@@ -31,7 +31,8 @@ class PrefilterTiles {
       const int64_t first_line = tile % across_ * lines_;
       const auto first = static_cast<int>(tile / across_ % along_) * length_;
       const Prefilter::Line line = op_.line(tile / across_ / along_, first_line);
-      const auto lines = static_cast<int>(std::min<int64_t>(lines_, op_.inner.value() - first_line));
+      const auto lines =
+          static_cast<int>(std::min<int64_t>(lines_, op_.inner.value() - first_line));
       const int length = std::min(length_, op_.output_length - first);
       load(line, lines, first + op_.shift() - kReach, length + 2 * kReach, inputs.data());
       vectorized([&] { convolve(inputs.data(), lines, lines * length, outputs.data()); });
@@ -55,7 +56,8 @@ class PrefilterTiles {
       Real* sums = outputs + first;
       std::fill_n(sums, size, 0);
       for (int far = kReach * lines; far > 0; far -= lines) {
-        for (int i = 0; i < size; ++i) sums[i] = Prefilter::with_term(sums[i], centers[i - far] + centers[i + far]);
+        for (int i = 0; i < size; ++i)
+          sums[i] = Prefilter::with_term(sums[i], centers[i - far] + centers[i + far]);
       }
       for (int i = 0; i < size; ++i) sums[i] = Prefilter::with_center(sums[i], centers[i]);
     }
@@ -108,7 +110,8 @@ void prefilter(const Prefilter& op, const ThreadPool& pool) {
 }  // namespace cpu
 
 void Prefilter::run(const ThreadPool& pool) const {
-  result_type == kFloat64 ? cpu::prefilter<double>(*this, pool) : cpu::prefilter<float>(*this, pool);
+  result_type == kFloat64 ? cpu::prefilter<double>(*this, pool)
+                          : cpu::prefilter<float>(*this, pool);
 }
 
 }  // namespace gpuops

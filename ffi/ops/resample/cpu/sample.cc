@@ -68,14 +68,16 @@ class InteriorBatch {
           fractions[i] = fraction;
         }
         for (int tap = 0; order > 0 && tap <= order; ++tap) {
-          for (int i = 0; i < count; ++i) weights_[axis][tap][i] = own.weight(tap, fractions[i], order);
+          for (int i = 0; i < count; ++i)
+            weights_[axis][tap][i] = own.weight(tap, fractions[i], order);
         }
       };
       sampler_.order == 0 ? with_order(0) : sampler_.order == 1 ? with_order(1) : with_order(3);
     }
   }
 
-  // Gives each tap of a slab a row of `to`. A point's taps are read together, since they share pages.
+  // Gives each tap of a slab a row of `to`. A point's taps are read together, since they share
+  // pages.
   template <int kRows, int kWidth, class Pixel>
   void load_slab(int64_t offset, Pixel (*__restrict to)[kCapacity]) const {
     const Pixel* pixels = op_.points.images.template elements<Pixel>() + offset;
@@ -85,7 +87,8 @@ class InteriorBatch {
       __builtin_prefetch(next_coordinates_[i % 2] + i);
       const Pixel* first = pixels + offsets_[i];
 #pragma GCC unroll 16
-      for (int tap = 0; tap < kRows * kWidth; ++tap) to[tap][i] = first[tap / kWidth * side + tap % kWidth];
+      for (int tap = 0; tap < kRows * kWidth; ++tap)
+        to[tap][i] = first[tap / kWidth * side + tap % kWidth];
     }
   }
 

@@ -118,7 +118,8 @@ template <class Real>
 void launch_prefilter(const Prefilter& op, CudaStream stream) {
   const Divisor per_line(ceil_div(op.output_length, Segment<Real>::kOutputs));
   launch(op.inner.value() == 1 ? prefilter<Real, true> : prefilter<Real, false>,
-         {ceil_div<int64_t>(op.line_count * per_line.value(), kWarp), kThreads}, stream, op, per_line);
+         {ceil_div<int64_t>(op.line_count * per_line.value(), kWarp), kThreads}, stream, op,
+         per_line);
   if (op.is_transposed) {
     launch(fold_ends<Real>, {ceil_div<int64_t>(op.line_count, kWarp), kWarp}, stream, op);
   }

@@ -7,8 +7,6 @@
 #include "runtime/cuda/launch.cuh"
 #include "runtime/cuda/pack.cuh"
 
-#define BLOCKS 6
-#define CUBIC 3
 namespace gpuops {
 namespace cuda {
 namespace {
@@ -29,9 +27,20 @@ struct Leftovers {
   template <class Real>
   __device__ void sample(const Sample& op, const Sampler<Real>& sampler, int64_t first, int step) {
 #pragma unroll 1
-    for (; near | far; near >>= 1, far >>= 1, first += step) {
-      if (far & 1) op.write_fill(sampler, first);
-      if (near & 1) op.sample_anywhere(sampler, first);
+    for (int64_t index = first; far != 0; far >>= 1, index += step) {
+      if (far & 1) op.write_fill(sampler, index);
+    }
+    if (near != 0) sample_near(op, sampler, near, first, step);
+  }
+
+ private:
+  // The loop is out of line too, or the quick path would spill what it needs.
+  template <class Real>
+  __device__ __noinline__ static void sample_near(const Sample& op, const Sampler<Real>& sampler,
+                                                  uint32_t near, int64_t index, int step) {
+#pragma unroll 1
+    for (; near != 0; near >>= 1, index += step) {
+      if (near & 1) op.sample_anywhere(sampler, index);
     }
   }
 };
@@ -46,12 +55,11 @@ __device__ uint32_t sample_patches(const Sample& op, const Sampler<Real>& sample
   uint32_t not_finite = 0;
   int64_t images[kBatch] = {};
   if (!op.points.images.indexer.is_constant()) points.offsets(op.points.images, images);
-  const auto load = [&]<class Bits>(int slab, Bits (&bits)[kBatch][Own::kSlab]) {
+  const auto load = [&]<class Bits>(int slab, Bits(&bits)[kBatch][Own::kSlab]) {
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
-      patches[i].for_each_pixel(
-          sampler, op.points.images.elements<Bits>() + images[i], slab,
-          [&](int tap, const Bits* pixel) { bits[i][tap] = __ldg(pixel); });
+      patches[i].for_each_pixel(sampler, op.points.images.elements<Bits>() + images[i], slab,
+                                [&](int tap, const Bits* pixel) { bits[i][tap] = __ldg(pixel); });
     }
   };
 
@@ -110,7 +118,8 @@ __device__ Leftovers sample_points(const Sample& op, const Sampler<Real>& sample
   if constexpr (kOrder < 3 && kRank < 3 && sizeof(Real) == 4) {
     bool are_interior = points.exists(kAll - 1);
 #pragma unroll
-    for (const Point<Real>& point : points.coordinates) are_interior &= Own::is_interior(sampler, point);
+    for (const Point<Real>& point : points.coordinates)
+      are_interior &= Own::is_interior(sampler, point);
     if (are_interior) {
       Own patches[kAll];
 #pragma unroll
@@ -119,6 +128,12 @@ __device__ Leftovers sample_points(const Sample& op, const Sampler<Real>& sample
     }
   }
   Leftovers leftovers;
+  if (points.exists(kAll - 1) && sampler.sees_only_fill(points.coordinates[0])) {
+#pragma unroll
+    for (int i = 0; i < kAll; ++i) leftovers.add(sampler, points.coordinates[i], i);
+    if (leftovers.near == 0) return leftovers;
+    leftovers = {};
+  }
 #pragma unroll 1
   for (int i = 0; points.exists(0); ++i, points.drop_first()) {
     Own patch[1];
@@ -131,9 +146,16 @@ __device__ Leftovers sample_points(const Sample& op, const Sampler<Real>& sample
   return leftovers;
 }
 
+// The most that leave the quick path enough registers.
+template <class Real>
+constexpr int resident_blocks_for(int order) {
+  return sizeof(Real) == 8 ? 3 : order == 3 ? 4 : 5;
+}
+
 // One kernel serves all ranks, since each would have its own copy of the slow path.
 template <class Real, int... kOrders>
-__global__ void __launch_bounds__(Squares::kThreads, sizeof(Real) == 8 ? 3 : sizeof...(kOrders) == 1 ? CUBIC : BLOCKS)
+__global__ void __launch_bounds__(Squares::kThreads,
+                                  resident_blocks_for<Real>(std::max({kOrders...})))
     sample(const __grid_constant__ Sample op, const __grid_constant__ Sampler<Real> sampler,
            Squares squares) {
   ThreadPoints<Real> points(op.points, squares);
@@ -167,9 +189,10 @@ struct TextureTable {
 
 // A texture knows none of the modes, so the edges take the exact path.
 template <class Real>
-__global__ void __launch_bounds__(Squares::kThreads, BLOCKS)
-    sample_textures(const __grid_constant__ Sample op, const __grid_constant__ Sampler<Real> sampler,
-                    Squares squares, const __grid_constant__ TextureTable table) {
+__global__ void __launch_bounds__(Squares::kThreads, resident_blocks_for<Real>(1))
+    sample_textures(const __grid_constant__ Sample op,
+                    const __grid_constant__ Sampler<Real> sampler, Squares squares,
+                    const __grid_constant__ TextureTable table) {
   const ThreadPoints<Real> points(op.points, squares);
   Leftovers leftovers;
   float values[points.kMost];

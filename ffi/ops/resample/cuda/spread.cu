@@ -10,7 +10,8 @@ template <class Real>
 __global__ void __launch_bounds__(Squares::kThreads, 4)
     spread(const __grid_constant__ Spread op, const __grid_constant__ Sampler<Real> sampler,
            Squares squares) {
-  ThreadPoints<Real> points(op.points, squares);
+  // An atomic costs more for each sector than a load, so a warp is still more compact.
+  ThreadPoints<Real, 8> points(op.points, squares);
   Real values[points.kMost] = {};
   points.load(op.values, true, [&](int i) -> Real& { return values[i]; });
 #pragma unroll 1
@@ -28,7 +29,8 @@ void Spread::run(CudaStream stream) const {
   const cuda::Squares squares(points);
   cuda::clear(result, pixel_count * values.type.bytes, stream);
   with_sampler([&]<class Real>(const Sampler<Real>& sampler) {
-    cuda::launch(cuda::spread<Real>, {squares.count, squares.kThreads}, stream, *this, sampler, squares);
+    cuda::launch(cuda::spread<Real>, {squares.count, squares.kThreads}, stream, *this, sampler,
+                 squares);
   });
 }
 

@@ -29,7 +29,9 @@ struct Squares {
 };
 
 // A thread's points. Their coordinates are all loaded at once, and then used from the front.
-template <class Real>
+// A warp covers several rows of kColumns, which touches fewer of the image's rows than one long
+// row.
+template <class Real, int kColumns = 16>
 class ThreadPoints {
  public:
   static constexpr int kMost = Squares::kPointsPerThread;
@@ -38,8 +40,6 @@ class ThreadPoints {
 
   __device__ ThreadPoints(const Points& points, const Squares& squares)
       : step_(Squares::kSide / kMost * squares.pitch) {
-    // A warp covers two rows of this many, which touches fewer of the image's rows than one long row.
-    constexpr int kColumns = 16;
     constexpr int kWarpsAcross = Squares::kSide / kColumns;
     const int warp = threadIdx.x / kWarp;
     const int column = squares.across.remainder(blockIdx.x) * Squares::kSide +
@@ -96,7 +96,8 @@ class ThreadPoints {
 #pragma unroll
     for (int i = 1; i < kMost; ++i) {
 #pragma unroll
-      for (int axis = 0; axis < kMostImageAxes; ++axis) coordinates[i - 1][axis] = coordinates[i][axis];
+      for (int axis = 0; axis < kMostImageAxes; ++axis)
+        coordinates[i - 1][axis] = coordinates[i][axis];
     }
   }
 

@@ -13,12 +13,12 @@
 namespace gpuops {
 
 // Numbers for each slice, such as q, sigma or k. Host values arrive as two halves of 32 bits.
-class SliceFloats {
+class SliceNumbers {
  public:
-  SliceFloats() : indexer_({}, {}) {}
+  SliceNumbers() : indexer_({}, {}) {}
 
-  SliceFloats(const Call& call, std::string_view name)
-      : SliceFloats(call.operand(name), call.kept_extents()) {}
+  SliceNumbers(const Call& call, std::string_view name)
+      : SliceNumbers(call.operand(name), call.kept_extents()) {}
 
   GPUOPS_HOST_DEVICE int64_t count() const { return count_; }
   GPUOPS_HOST_DEVICE bool is_traced() const { return is_traced_; }
@@ -42,7 +42,7 @@ class SliceFloats {
   }
 
  private:
-  SliceFloats(const Buffer& buffer, const Shape& kept)
+  SliceNumbers(const Buffer& buffer, const Shape& kept)
       : data_(buffer.data), type_(buffer.type), indexer_(kept, buffer.strides) {
     require(type_.bytes >= 4 && buffer.core.size() == 2 &&
                 (buffer.core[1] == 1 || (buffer.core[1] == 2 && type_.bytes == 4)),

@@ -22,7 +22,7 @@ def environment(bandwidth: float) -> dict[str, str]:
     }
     facts["copy"] = f"{bandwidth / 1e9:.0f} GB/s"
     facts |= {"Python": platform.python_version(), OURS: jax_gpuops.__version__}
-    for name in ("jax", "numpy", "torch", "cupy", "astropy"):
+    for name in ("jax", "numpy", "torch", "cupy", "scipy", "astropy"):
         if module := optional(name):
             facts[name] = module.__version__
     if on_gpu():

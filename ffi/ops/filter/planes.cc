@@ -67,8 +67,8 @@ Extended::Extended(const Call& call, const Planes& planes, const Buffer& buffer,
             "a halo does not fit its array");
     return halos[position].data;
   };
-  const int64_t halo_rows = int64_t{2} * planes.rows.halo;
-  const int64_t halo_columns = int64_t{2} * planes.columns.halo;
+  const int64_t halo_rows = planes.rows.halo_length();
+  const int64_t halo_columns = planes.columns.halo_length();
   if (halo_rows != 0) row_halo = halo("first_halos", halo_rows, planes.columns.length);
   if (halo_columns != 0) {
     column_halo = halo(halo_rows == 0 ? "first_halos" : "second_halos",

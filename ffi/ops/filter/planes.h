@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
 
 #include "numeric/divisor.h"
 #include "numeric/number.h"
@@ -28,6 +29,7 @@ struct WindowAxis {
   GPUOPS_HOST_DEVICE int before() const { return size / 2; }
   GPUOPS_HOST_DEVICE int after() const { return (size - 1) / 2; }
 
+  GPUOPS_HOST_DEVICE int64_t halo_length() const { return int64_t{2} * halo; }
   GPUOPS_HOST_DEVICE int64_t start() const { return halo == 0 ? 0 : *start_pointer; }
   GPUOPS_HOST_DEVICE int64_t valid_length() const {
     return halo == 0 ? length : std::min(length, whole_length - *start_pointer);
@@ -117,25 +119,26 @@ struct Extended {
   // It has the halos at `position` in the call's lists of them.
   Extended(const Call& call, const Planes& planes, const Buffer& buffer, size_t position);
 
-  // Null for the fill value.
-  GPUOPS_HOST_DEVICE const void* find(const Planes& planes, Place place, Mode mode) const {
+  // The bits of an element, or none for the fill value.
+  GPUOPS_HOST_DEVICE std::optional<uint64_t> find(const Planes& planes, Place place,
+                                                  Mode mode) const {
     place.row = planes.rows.locate(place.row, mode);
     place.column = planes.columns.locate(place.column, mode);
-    if (place.row == kBeyond || place.column == kBeyond) return nullptr;
+    if (place.row == kBeyond || place.column == kBeyond) return std::nullopt;
     const void* data = own;
     int64_t height = planes.rows.length;
     int64_t width = planes.columns.length;
     if (place.column >= width) {
       data = column_halo;
       place.column -= width;
-      height += 2 * planes.rows.halo;
-      width = 2 * planes.columns.halo;
+      height += planes.rows.halo_length();
+      width = planes.columns.halo_length();
     } else if (place.row >= height) {
       data = row_halo;
       place.row -= height;
-      height = 2 * planes.rows.halo;
+      height = planes.rows.halo_length();
     }
-    return static_cast<const char*>(data) + planes.offset(place, height, width) * type.bytes;
+    return Number::at(data, type, planes.offset(place, height, width)).bits;
   }
 };
 
@@ -153,9 +156,7 @@ struct FilterInput {
   }
 
   GPUOPS_OUTLINED uint64_t bits_anywhere(Place place) const {
-    if (const void* found = array.find(planes, place, planes.mode)) {
-      return Number::at(found, array.type, 0).bits;
-    }
+    if (const auto found = array.find(planes, place, planes.mode)) return *found;
     place.row = fold(place.row, planes.rows.length, Mode::kNearest);
     place.column = fold(place.column, planes.columns.length, Mode::kNearest);
     return Number::at(fill.data, fill.type, fill.indexer.offset(planes.offset(place))).bits;

@@ -44,7 +44,7 @@ struct RankFilter {
 
   template <class Key>
   GPUOPS_HOST_DEVICE bool is_nan(Key key) const {
-    return codec.type().is_float() & (key == static_cast<Key>(codec.last_key()));
+    return codec.type().is_float() && key == static_cast<Key>(codec.last_key());
   }
 
   // NaNs sort last, so the last rank gives one.

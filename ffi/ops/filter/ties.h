@@ -1,7 +1,9 @@
 // Sums over the elements of each window that equal its result, for a filter's derivatives.
 #pragma once
 
+#include <bit>
 #include <cstdint>
+#include <type_traits>
 
 #include "ops/filter/planes.h"
 #include "runtime/backends.h"
@@ -134,9 +136,11 @@ struct WindowTies {
         const int times =
             multiplicity(planes.rows, place.row, i) * multiplicity(planes.columns, place.column, j);
         if (times == 0) continue;
-        const void* found = (sum >= Sum::kMoves ? moves : input.array).find(planes, other, mode);
+        const auto found = (sum >= Sum::kMoves ? moves : input.array).find(planes, other, mode);
         if (sum >= Sum::kMoves) {
-          total += found ? static_cast<Real>(times) * *static_cast<const Real*>(found) : 0;
+          using Word = std::conditional_t<sizeof(Real) == 8, uint64_t, uint32_t>;
+          total +=
+              static_cast<Real>(times) * std::bit_cast<Real>(static_cast<Word>(found.value_or(0)));
         } else {
           total += sum == Sum::kTies || !found;
         }

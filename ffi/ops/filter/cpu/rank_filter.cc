@@ -112,7 +112,8 @@ void size_tiles(Tiling& tiling, const VectorNetwork& network) {
   const int64_t rows = has_network ? network.outputs() : tiling.rows.size;
   tiling.resize(rows == 1 ? 1 : 4 * rows, 1);
   const int64_t outputs = has_network ? kNetworkOutputs : kFewestSorted;
-  const int64_t width = std::max<int64_t>({4 * tiling.columns.size, outputs / tiling.height, 16});
+  const int64_t width =
+      std::max<int64_t>({int64_t{4} * tiling.columns.size, outputs / tiling.height, 16});
   tiling.resize(tiling.height, has_network ? round_up<int64_t>(width, kLanes) : width);
   // Several short rows make one tile.
   if (tiling.rows.size == 1) tiling.resize(ceil_div<int64_t>(outputs, tiling.width), tiling.width);

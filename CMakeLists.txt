@@ -53,6 +53,10 @@ include(cmake/Headers.cmake)
 add_library(kernels OBJECT ${sources})
 target_include_directories(kernels PUBLIC ffi)
 target_include_directories(kernels SYSTEM PRIVATE "${XLA_INCLUDE_DIR}")
+foreach(header algorithm array cmath functional map memory numeric optional span stdexcept string
+        variant vector)
+  target_precompile_headers(kernels PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:<${header}$<ANGLE-R>>")
+endforeach()
 # No fused multiply-adds on either back end, so that both round alike.
 target_compile_options(kernels PRIVATE
   "$<$<COMPILE_LANG_AND_ID:CXX,GNU,Clang,AppleClang>:-Wall;-Wextra;-ffp-contract=off;-fno-trapping-math>")

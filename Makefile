@@ -32,8 +32,9 @@ EXAMPLES := $(shell find examples -name '*.cc' -o -name '*.cu' -o -name '*.h')
 demo: $(VENV)/installed
 	JAX_NUM_CPU_DEVICES=4 $(BIN)/python examples/bright_sources.py
 
+# Some tests mostly wait, so three workers suit two cores. ARGS may name another number.
 test: $(VENV)/installed
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 $(ARGS)
+	$(BIN)/python -m pytest -n 3 --dist worksteal $(ARGS)
 
 benchmark: $(VENV)/installed
 	$(BIN)/python benchmarks/run.py $(ARGS)

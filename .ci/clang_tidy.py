@@ -14,6 +14,8 @@ INCLUDES = [
 ]
 FLAGS = ["-std=c++20", "-Wall", "-Wextra", "-Iffi", *(f"-isystem{path}" for path in INCLUDES)]
 FLAGS += ["-DGPUOPS_WITH_CUDA", '-DGPUOPS_CUDA_ARCHITECTURES=""']
+# The analyzer's own limit on a function's paths would take a sixth of CI's time.
+FLAGS += ["-Xclang", "-analyzer-config", "-Xclang", "max-nodes=40000"]
 
 
 def is_clean(source: pathlib.Path) -> bool:

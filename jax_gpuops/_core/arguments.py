@@ -153,16 +153,16 @@ def as_axis_tuple(axis: Any, name: str = "axis") -> tuple[int, ...]:
     return tuple(as_integer(name, each, expected) for each in given)
 
 
-def as_axes(axis: Any, rank: int) -> tuple[int, ...]:
+def as_axes(axis: Any, rank: int, name: str = "axis") -> tuple[int, ...]:
     """Returns the axes in order, counted from the end, so that `vmap` leaves them valid."""
     if axis is None:
         return tuple(range(-rank, 0))
-    axes = as_axis_tuple(axis)
+    axes = as_axis_tuple(axis, name)
     if not all(-rank <= each < rank for each in axes):
-        raise ValueError(f"axis {axis} is out of range for an array with {rank} dimensions")
+        raise ValueError(f"{name} {axis} is out of range for an array with {rank} dimensions")
     distinct = {each % rank - rank for each in axes}
     if len(distinct) < len(axes):
-        raise ValueError(f"axis {axis} names a dimension twice")
+        raise ValueError(f"{name} {axis} names a dimension twice")
     return tuple(sorted(distinct))
 
 

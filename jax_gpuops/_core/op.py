@@ -90,9 +90,7 @@ class Op:
             if not jax.tree.leaves(moving):
                 return results, {}
             filled = jax.tree.map(
-                lambda primal, own: jnp.zeros_like(primal) if own is None else own,
-                {name: primals[name] for name in moving},
-                moving,
+                tangent_or_zeros, {name: primals[name] for name in moving}, moving
             )
             return results, self(**primals | filled, **parameters)
 
@@ -235,6 +233,13 @@ class Op:
         if self._per_shard:
             return self._per_shard(shard, **arguments)
         return exchange.on_whole_slices(shard, self, **arguments)
+
+
+def tangent_or_zeros(primal: Any, tangent: Any, dtype: Any = None) -> Any:
+    """For a JVP rule, in which None stands for zero. It has the primal's dtype, or this one."""
+    if tangent is None:
+        return jnp.zeros_like(primal, dtype)
+    return tangent if dtype is None else tangent.astype(dtype)
 
 
 def _is_inexact(array: Any) -> bool:

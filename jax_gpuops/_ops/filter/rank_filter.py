@@ -10,7 +10,14 @@ from jax.typing import ArrayLike
 
 from jax_gpuops import _native
 from jax_gpuops._core import dispatch
-from jax_gpuops._core.arguments import WITH_BOOL, as_array, as_axis_tuple, as_flag, as_integer
+from jax_gpuops._core.arguments import (
+    WITH_BOOL,
+    as_array,
+    as_axes,
+    as_axis_tuple,
+    as_flag,
+    as_integer,
+)
 from jax_gpuops._core.boundary import as_fill, as_mode, saturated
 from jax_gpuops._core.call import Call
 from jax_gpuops._core.op import Arrays
@@ -66,9 +73,8 @@ class _Choice(NamedTuple):
 
 
 def _as_window(size: Any, axes: Any, ndim: int) -> _Window:
-    given = tuple(range(ndim)) if axes is None else as_axis_tuple(axes, "axes")
-    if not all(-ndim <= axis < ndim for axis in given):
-        raise ValueError(f"axes {axes} is out of range for an array with {ndim} dimensions")
+    rising = as_axes(axes, ndim, "axes")
+    given = rising if axes is None else as_axis_tuple(axes)
     is_sequence = isinstance(size, Sequence) or getattr(size, "ndim", 0) == 1
     expected = "an integer or a sequence of integers"
     sizes = [as_integer("size", each, expected) for each in (size if is_sequence else [size])]
@@ -77,15 +83,13 @@ def _as_window(size: Any, axes: Any, ndim: int) -> _Window:
     if is_sequence and len(sizes) != len(given):
         raise ValueError(f"size must have one number for each of {len(given)} axes, not {size}")
     sizes *= 1 if is_sequence else len(given)
-    pairs = sorted(zip((axis % ndim - ndim for axis in given), sizes, strict=True))
-    if len(dict(pairs)) < len(pairs):
-        raise ValueError(f"axes {axes} names a dimension twice")
-    if [own for _, own in pairs] != sizes:
+    own_sizes = {axis % ndim - ndim: own for axis, own in zip(given, sizes, strict=True)}
+    if [own_sizes[axis] for axis in rising] != sizes:
         raise ValueError(
             f"axes must be in rising order if their sizes differ, unlike {axes}: SciPy gives the "
             "sizes to the sorted axes, though its manual says otherwise"
         )
-    longer = {axis: own for axis, own in pairs if own > 1}
+    longer = {axis: own for axis, own in zip(rising, sizes, strict=True) if own > 1}
     if len(longer) > 2:
         raise ValueError(
             f"a window may extend along one or two axes, not {len(longer)}; name them in axes, or "

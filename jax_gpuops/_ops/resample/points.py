@@ -19,7 +19,7 @@ from jax_gpuops import _native
 from jax_gpuops._core.arguments import wide_float
 from jax_gpuops._core.boundary import MODES
 from jax_gpuops._core.call import Call
-from jax_gpuops._core.op import Arrays, Op
+from jax_gpuops._core.op import Arrays, Op, tangent_or_zeros
 from jax_gpuops._core.signature import Operand, Result, Signature
 from jax_gpuops._sharding.shard import Shard
 
@@ -117,8 +117,7 @@ def _sample_jvp(op: Op) -> Callable[..., tuple[Arrays, Arrays]]:
         ]
         if tangents["image"] is not None or tangents["fill"] is not None:
             image, fill = (
-                jnp.zeros_like(primals[name], real) if own is None else own.astype(real)
-                for name, own in ((name, tangents[name]) for name in ("image", "fill"))
+                tangent_or_zeros(primals[name], tangents[name], real) for name in ("image", "fill")
             )
             terms.append(sample(coordinates, image, fill, dtype=real, **spline))
         tangent = {"samples": _sum(terms).astype(dtype)} if terms else {}

@@ -10,7 +10,7 @@ import numpy as np
 from jax_gpuops import _native
 from jax_gpuops._core.boundary import MODES
 from jax_gpuops._core.call import Call
-from jax_gpuops._core.op import Arrays, Op
+from jax_gpuops._core.op import Arrays, Op, tangent_or_zeros
 from jax_gpuops._core.signature import Operand, Result, Signature
 from jax_gpuops._ops.resample.points import SIDES
 
@@ -37,10 +37,7 @@ _prefilter = Op(
 
 def _jvp(primals: Arrays, tangents: Arrays, **parameters: Any) -> tuple[Arrays, Arrays]:
     real = parameters["dtype"]
-    moved = {
-        name: jnp.zeros_like(primals[name], real) if own is None else own.astype(real)
-        for name, own in tangents.items()
-    }
+    moved = {name: tangent_or_zeros(primals[name], own, real) for name, own in tangents.items()}
     return _prefilter(**primals, **parameters), _prefilter(**moved, **parameters)
 
 

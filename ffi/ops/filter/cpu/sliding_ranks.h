@@ -5,10 +5,11 @@
 #include <algorithm>
 #include <bit>
 #include <cstdint>
-#include <numeric>
+#include <utility>
 #include <vector>
 
 #include "ops/filter/cpu/tile.h"
+#include "runtime/cpu/radix_sort.h"
 
 namespace gpuops::cpu {
 
@@ -36,32 +37,13 @@ class SlidingRanks {
     int step;
   };
 
-  struct Entry {
-    Bits key;
-    uint32_t position;
-  };
-
-  // A radix sort, from the lowest byte up.
   void sort(const Bits* keys, int count) {
     sorted_.resize(count);
-    spare_.resize(count);
     ranks_.resize(count);
-    const auto digit = [](Bits key, size_t byte) { return static_cast<uint8_t>(key >> 8 * byte); };
-    uint32_t starts[sizeof(Bits)][256] = {};
-    for (int i = 0; i < count; ++i) {
-      sorted_[i] = {keys[i], static_cast<uint32_t>(i)};
-      for (size_t byte = 0; byte < sizeof(Bits); ++byte) ++starts[byte][digit(keys[i], byte)];
-    }
-    for (size_t byte = 0; byte < sizeof(Bits); ++byte) {
-      uint32_t* next = starts[byte];
-      if (next[digit(keys[0], byte)] == sorted_.size()) continue;
-      std::exclusive_scan(next, next + 256, next, uint32_t{0});
-      Entry* to = spare_.data();
-      for (const Entry entry : sorted_) to[next[digit(entry.key, byte)]++] = entry;
-      sorted_.swap(spare_);
-    }
-    for (int i = 0; i < count; ++i) ranks_[sorted_[i].position] = i;
-    for (numbers_ = count; numbers_ > 0 && op_.is_nan(sorted_[numbers_ - 1].key);) --numbers_;
+    for (int i = 0; i < count; ++i) sorted_[i] = {keys[i], i};
+    radix_sort(sorted_, spare_, sizeof(Bits));
+    for (int i = 0; i < count; ++i) ranks_[sorted_[i].second] = i;
+    for (numbers_ = count; numbers_ > 0 && op_.is_nan(sorted_[numbers_ - 1].first);) --numbers_;
   }
 
   // Goes to and fro, so that each step moves the window by one.
@@ -94,7 +76,7 @@ class SlidingRanks {
       for (int i = 0; i < along.outputs; ++i) {
         if (i > 0) move(along, across, line % 2 == 0);
         if (nans > 0 && !op_.ignores_nan) {
-          outputs[corner] = sorted_.back().key;
+          outputs[corner] = sorted_.back().first;
           continue;
         }
         const int wanted = op_.rank_beside(nans);
@@ -104,15 +86,15 @@ class SlidingRanks {
         }
         uint64_t word = members[cursor];
         for (int skipped = below; skipped < wanted; ++skipped) word &= word - 1;
-        outputs[corner] = sorted_[cursor * kWordBits + std::countr_zero(word)].key;
+        outputs[corner] = sorted_[cursor * kWordBits + std::countr_zero(word)].first;
       }
     }
   }
 
   const RankFilter& op_;
   const Tiling& tiling_;
-  std::vector<Entry> sorted_;
-  std::vector<Entry> spare_;
+  // Keys, with their positions in the tile.
+  std::vector<std::pair<Bits, uint32_t>> sorted_, spare_;
   std::vector<uint32_t> ranks_;
   std::vector<uint64_t> members_;
   // How many of the keys are not NaN.

@@ -5,17 +5,10 @@
 #include <cstdint>
 
 #include "ops/filter/rank_filter.h"
+#include "ops/order/cuda/load_keys.cuh"
 #include "runtime/cuda/launch.cuh"
 
 namespace gpuops::cuda {
-
-// Calls `body(Bits{})` for the one width of element, out of those that Key serves.
-template <class Key, class Body>
-__device__ __forceinline__ void with_element_width(const RankFilter& op, Body body) {
-  with_width(op.codec.type(), [&]<class Bits>(Bits) {
-    if constexpr ((sizeof(Bits) == 8) == (sizeof(Key) == 8)) body(Bits{});
-  });
-}
 
 // The tiles of interleaved planes are neighbours, so that they meet in the cache.
 class TileGrid {
@@ -83,7 +76,7 @@ __device__ void load_tile(const RankFilter& op, const Shape& shape, Place corner
 #pragma unroll 1
     for (int first = threadIdx.x; first < keys; first += kBatch * shape.threads()) {
       Key bits[kBatch];
-      with_element_width<Key>(op, [&]<class Bits>(Bits) {
+      with_bits<Key>(op.codec, [&]<class Bits>(Bits) {
         const Bits* origin = op.input.own<Bits>() + offset;
 #pragma unroll
         for (int i = 0; i < kBatch; ++i) {

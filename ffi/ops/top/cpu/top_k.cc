@@ -1,8 +1,6 @@
 #include "ops/top/top_k.h"
 
 #include <algorithm>
-#include <array>
-#include <numeric>
 #include <utility>
 #include <vector>
 
@@ -10,6 +8,7 @@
 #include "ops/top/cpu/choose.h"
 #include "ops/top/cpu/scores.h"
 #include "runtime/cpu/parallel.h"
+#include "runtime/cpu/radix_sort.h"
 
 namespace gpuops {
 namespace {
@@ -138,14 +137,7 @@ class Worker {
   void sort_entries(int key_bytes) {
     if (std::ssize(entries_) < kFewestForRadixSort)
       return std::sort(entries_.begin(), entries_.end());
-    spare_.resize(entries_.size());
-    for (int shift = 0; shift < 8 * key_bytes; shift += 8) {
-      std::array<int64_t, 256> starts{};
-      for (const auto& entry : entries_) ++starts[entry.first >> shift & 255];
-      std::exclusive_scan(starts.begin(), starts.end(), starts.begin(), int64_t{0});
-      for (const auto& entry : entries_) spare_[starts[entry.first >> shift & 255]++] = entry;
-      entries_.swap(spare_);
-    }
+    cpu::radix_sort(entries_, spare_, key_bytes);
   }
 
   const TopK& op_;

@@ -57,15 +57,6 @@ struct RankFilter {
   // If so in a full window, then so beside any number of ignored NaNs.
   bool is_extreme() const { return rank == 0 || rank == input.planes.area() - 1; }
 
-  template <class Key>
-  GPUOPS_HOST_DEVICE void write(int64_t offset, Key key) const {
-    with_width(codec.type(), [&]<class Bits>(Bits) {
-      if constexpr ((sizeof(Bits) == 8) == (sizeof(Key) == 8)) {
-        static_cast<Bits*>(result)[offset] = Format<Bits>(codec.type()).from_key(key);
-      }
-    });
-  }
-
   void run(const ThreadPool& pool) const;
   void run(CudaStream stream) const;
 

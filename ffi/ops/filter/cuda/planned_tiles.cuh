@@ -61,15 +61,9 @@ class Tile {
         width_(
             std::min<int64_t>(op.input.planes.columns.length - corner_.column, shape.grid.width)) {}
 
-  // Keeps `convert(key)`, and returns whether any key is NaN. It is a barrier too.
   template <class Convert = std::identity>
   __device__ bool load(Convert convert = {}) const {
-    Key greatest = 0;
-    load_tile<6>(op_, shape, corner_, offset_, keys, [&](Key key) {
-      greatest = max(greatest, key);
-      return convert(key);
-    });
-    return __syncthreads_or(op_.is_nan(greatest));
+    return load_tile<6>(op_, shape, corner_, offset_, keys, convert);
   }
 
   // Writes `key(position of its window)`, unless the output lies beyond the plane.
@@ -79,8 +73,11 @@ class Tile {
     const int column = shape.output_column(output);
     if (row >= height_ || column >= width_) return;
     const Planes& planes = op_.input.planes;
-    op_.write(offset_ + row * planes.rows.stride + column * planes.columns.stride,
-              key(row * shape.pitch() + column));
+    const int64_t offset = offset_ + row * planes.rows.stride + column * planes.columns.stride;
+    const Key own = key(row * shape.pitch() + column);
+    with_bits<Key>(op_.codec, [&]<class Bits>(Bits) {
+      static_cast<Bits*>(op_.result)[offset] = Format<Bits>(op_.codec.type()).from_key(own);
+    });
   }
 
  private:

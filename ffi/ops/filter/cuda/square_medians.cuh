@@ -71,13 +71,8 @@ __global__ void __launch_bounds__(kThreads)
   const Place corner = grid.corner(blockIdx.x);
   const Planes& planes = op.input.planes;
   const int64_t offset = planes.offset(corner);
-  Key greatest = 0;
   constexpr int kLoads = ceil_div(Shape::kRows * Shape::kPitch, kThreads);
-  load_tile<ceil_div(kLoads, 2)>(op, Shape(), corner, offset, tile, [&](Key key) {
-    greatest = max(greatest, key);
-    return key;
-  });
-  const bool has_nan = __syncthreads_or(op.is_nan(greatest));
+  const bool has_nan = load_tile<ceil_div(kLoads, 2)>(op, Shape(), corner, offset, tile);
 
   const int column = threadIdx.x % Shape::kWidth;
   if (corner.column + column >= planes.columns.length) return;

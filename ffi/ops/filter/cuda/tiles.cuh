@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <functional>
 
 #include "ops/filter/rank_filter.h"
 #include "ops/order/cuda/load_keys.cuh"
@@ -64,7 +65,7 @@ struct TileRange {
 // Fills a tile with `convert(key)`, with kBatch loads in flight in each thread. A Shape has
 // rows(), pitch(), threads(), and row_of(index). Keys that no output needs are arbitrary.
 template <int kBatch, class Shape, class Key, class Convert>
-__device__ void load_tile(const RankFilter& op, const Shape& shape, Place corner, int64_t offset,
+__device__ void fill_tile(const RankFilter& op, const Shape& shape, Place corner, int64_t offset,
                           Key* tile, Convert convert) {
   const Planes& planes = op.input.planes;
   const TileRange rows(planes.rows, corner.row, shape.rows());
@@ -118,6 +119,18 @@ __device__ void load_tile(const RankFilter& op, const Shape& shape, Place corner
                                              corner.column - planes.columns.before() + column});
     tile[row * shape.pitch() + column] = convert(op.codec.key(bits));
   }
+}
+
+// fill_tile and a barrier. Returns whether any key is NaN.
+template <int kBatch, class Shape, class Key, class Convert = std::identity>
+__device__ bool load_tile(const RankFilter& op, const Shape& shape, Place corner, int64_t offset,
+                          Key* tile, Convert convert = {}) {
+  Key greatest = 0;
+  fill_tile<kBatch>(op, shape, corner, offset, tile, [&](Key key) {
+    greatest = max(greatest, key);
+    return convert(key);
+  });
+  return __syncthreads_or(op.is_nan(greatest));
 }
 
 }  // namespace gpuops::cuda

@@ -72,9 +72,10 @@ def rotate_cubic(side: int, mode: str, prefilter: bool) -> Job:
     return Job(4 * image.nbytes, contenders | ndimage_peers(sample, image, coordinates), is_right)
 
 
-def rotation_gradient(side: int) -> Job:
-    """In the image and the coordinates."""
-    arguments = normal((side, side)), rotation(side), normal((side, side), seed=1)
+def warp_gradient(side: int, zoom: int) -> Job:
+    """Of a rotation that also enlarges, in the image and the coordinates."""
+    image = normal((side // zoom, side // zoom))
+    arguments = image, rotation(side) / zoom, normal((side, side), seed=1)
 
     def gradient(sample: Callable[..., Any]) -> Callable[..., Any]:
         return jax.grad(
@@ -88,9 +89,10 @@ def rotation_gradient(side: int) -> Job:
 
     def is_right(result: Any) -> bool:
         pairs = zip(result, contenders["jnp"].call(), strict=True)
-        return all(abs(ours - theirs).max() < 1e-4 for ours, theirs in pairs)
+        # A pixel's gradient is a sum of about zoom² terms.
+        return all(abs(ours - theirs).max() < 1e-4 * zoom for ours, theirs in pairs)
 
-    return Job(7 * arguments[0].nbytes, contenders, is_right)
+    return Job(2 * image.nbytes + 5 * arguments[2].nbytes, contenders, is_right)
 
 
 def jobs() -> Iterator[tuple[str, Callable[[], Job]]]:
@@ -109,7 +111,5 @@ def jobs() -> Iterator[tuple[str, Callable[[], Job]]]:
         job = functools.partial(rotate_cubic, side, mode, prefilter)
         yield f"{name}, {size_label(side, side)}", job
     side //= 2
-    yield (
-        f"rotation's gradient, {size_label(side, side)}",
-        functools.partial(rotation_gradient, side),
-    )
+    for name, zoom in ("rotation's gradient", 1), ("rotation's gradient, 16-fold zoom", 16):
+        yield f"{name}, {size_label(side, side)}", functools.partial(warp_gradient, side, zoom)

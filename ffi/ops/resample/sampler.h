@@ -250,6 +250,8 @@ class Patch {
     return has_patch;
   }
 
+  GPUOPS_HOST_DEVICE int first_tap(int axis) const { return starts_[axis].tap; }
+
   // Calls `visit(tap, pixel)` on each tap of a slab.
 #ifdef __CUDACC__
 #pragma nv_exec_check_disable

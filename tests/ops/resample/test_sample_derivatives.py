@@ -67,6 +67,40 @@ def test_the_transpose_of_a_large_cubic_image(mode):
 
 
 @pytest.mark.usefixtures("x64")
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("order", [0, 1, 3])
+@pytest.mark.parametrize("shape", [(3000,), (90, 110), (14, 60, 70)], ids=str)
+def test_the_transpose_of_smooth_warps(shape, order, dtype):
+    """From all points in one pixel to so few that a block's taps outgrow its shared memory."""
+    zooms = np.array([0, 0.02, 0.3, 0.7, 1, 1.35, 1.45, 3])
+    turn = np.array([[0.02, 0.05], [0.8, -0.6], [0.6, 0.8]])[-len(shape) :]
+    grid = np.tensordot(turn, np.indices((45, 150)) - np.array([22, 75])[:, None, None], 1)
+    points = (np.multiply.outer(zooms, grid) + np.reshape(shape, (-1, 1, 1)) / 2.3).astype(dtype)
+    images = samples.normal((len(zooms), *shape), dtype)
+    weights = samples.normal((len(zooms), 45, 150), dtype, seed=1)
+    weights[:, ::3, ::5] = 0
+
+    @jax.jit
+    def both_ways(images, points, weights):
+        sample = jax.vmap(lambda i, c: map_coordinates(i, c, order, prefilter=False))
+        result, pull = jax.vjp(lambda images: sample(images, points), images)
+        return result, *pull(weights)
+
+    result, pulled = map(np.float64, both_ways(images, points, weights))
+    for own in range(len(zooms)):
+        products = np.vdot(pulled[own], images[own]), np.vdot(result[own], weights[own])
+        np.testing.assert_allclose(*products, 0, 2e4 * np.finfo(dtype).eps)
+
+
+def test_an_infinite_cotangent_reaches_only_the_taps_with_weight():
+    weights = np.ones((40, 130), np.float32)
+    weights[7, 9], weights[20, 70] = INF, NAN
+    points = np.indices(weights.shape, np.float32)
+    pull = jax.vjp(lambda image: map_coordinates(image, points, 1), weights)[1]
+    assert_matches(pull(weights)[0], weights)
+
+
+@pytest.mark.usefixtures("x64")
 def test_a_cubic_has_three_derivatives():
     def derivative(x):
         return map_coordinates(np.arange(-99.0, 99) ** 3, [x + 99], 3, "mirror")

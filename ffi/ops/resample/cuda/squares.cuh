@@ -29,9 +29,8 @@ struct Squares {
 };
 
 // A thread's points. Their coordinates are all loaded at once, and then used from the front.
-// A warp covers several rows of kColumns, which touches fewer of the image's rows than one long
-// row.
-template <class Real, int kColumns = 16>
+// A warp covers two short rows, which touch fewer of the image's rows than one long one.
+template <class Real>
 class ThreadPoints {
  public:
   static constexpr int kMost = Squares::kPointsPerThread;
@@ -40,6 +39,7 @@ class ThreadPoints {
 
   __device__ ThreadPoints(const Points& points, const Squares& squares)
       : step_(Squares::kSide / kMost * squares.pitch) {
+    constexpr int kColumns = 16;
     constexpr int kWarpsAcross = Squares::kSide / kColumns;
     const int warp = threadIdx.x / kWarp;
     const int column = squares.across.remainder(blockIdx.x) * Squares::kSide +

@@ -35,18 +35,16 @@ struct Guess {
   // Calls `body(value)`, where `value(key)` is a Real. A loop in `body` branches only once.
   template <class Body>
   GPUOPS_KERNEL static void with_values(DType type, Body body) {
-    with_width(type, [&]<class Bits>(Bits) {
-      if constexpr ((sizeof(Bits) == 8) == (sizeof(Key) == 8)) {
-        // Each branch tells the compiler what it can about the dtype.
-        const auto as = [&](Kind kind, uint8_t mantissa_bits) {
-          body(Values<Bits>{Format<Bits>({kind, sizeof(Bits), mantissa_bits})});
-        };
-        if (!type.is_float())
-          return as(type.kind == Kind::kSigned ? Kind::kSigned : Kind::kUnsigned, 0);
-        if (sizeof(Bits) != 2) return as(Kind::kFloat, type.mantissa_bits);
-        type.mantissa_bits == kBFloat16.mantissa_bits ? as(Kind::kFloat, kBFloat16.mantissa_bits)
-                                                      : as(Kind::kFloat, kFloat16.mantissa_bits);
-      }
+    with_width_for<Key>(type, [&]<class Bits>(Bits) {
+      // Each branch tells the compiler what it can about the dtype.
+      const auto as = [&](Kind kind, uint8_t mantissa_bits) {
+        body(Values<Bits>{Format<Bits>({kind, sizeof(Bits), mantissa_bits})});
+      };
+      if (!type.is_float())
+        return as(type.kind == Kind::kSigned ? Kind::kSigned : Kind::kUnsigned, 0);
+      if (sizeof(Bits) != 2) return as(Kind::kFloat, type.mantissa_bits);
+      type.mantissa_bits == kBFloat16.mantissa_bits ? as(Kind::kFloat, kBFloat16.mantissa_bits)
+                                                    : as(Kind::kFloat, kFloat16.mantissa_bits);
     });
   }
 

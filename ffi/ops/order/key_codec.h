@@ -22,6 +22,16 @@ auto with_key_type(DType type, Body body) {
   return type.bytes == 8 ? body(uint64_t{}) : body(uint32_t{});
 }
 
+// with_width, but with an instance of `body` only for the widths that have this Key.
+template <class Key, class Body>
+GPUOPS_KERNEL void with_width_for(DType type, Body body) {
+  with_width(type, [&]<class Bits>(Bits bits) {
+    if constexpr (sizeof(Bits) <= sizeof(Key) && (sizeof(Bits) == 8) == (sizeof(Key) == 8)) {
+      body(bits);
+    }
+  });
+}
+
 GPUOPS_HOST_DEVICE bool is_empty(KeyRange keys) { return keys.low > keys.high; }
 
 GPUOPS_HOST_DEVICE KeyRange common(KeyRange a, KeyRange b) {

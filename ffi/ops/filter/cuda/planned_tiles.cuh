@@ -75,7 +75,7 @@ class Tile {
     const Planes& planes = op_.input.planes;
     const int64_t offset = offset_ + row * planes.rows.stride + column * planes.columns.stride;
     const Key own = key(row * shape.pitch() + column);
-    with_bits<Key>(op_.codec, [&]<class Bits>(Bits) {
+    with_width_for<Key>(op_.codec.type(), [&]<class Bits>(Bits) {
       static_cast<Bits*>(op_.result)[offset] = Format<Bits>(op_.codec.type()).from_key(own);
     });
   }

@@ -91,7 +91,7 @@ __global__ void __launch_bounds__(kThreads)
         if (with_nan >> i & 1) outputs[i] = op.codec.last_key();
       }
     }
-    with_bits<Key>(op.codec, [&]<class Bits>(Bits) {
+    with_width_for<Key>(op.codec.type(), [&]<class Bits>(Bits) {
       const Format<Bits> format(op.codec.type());
       Bits* result = static_cast<Bits*>(op.result) + offset + column * planes.columns.stride;
 #pragma unroll

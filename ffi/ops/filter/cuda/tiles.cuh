@@ -6,7 +6,6 @@
 #include <functional>
 
 #include "ops/filter/rank_filter.h"
-#include "ops/order/cuda/load_keys.cuh"
 #include "runtime/cuda/launch.cuh"
 
 namespace gpuops::cuda {
@@ -77,7 +76,7 @@ __device__ void fill_tile(const RankFilter& op, const Shape& shape, Place corner
 #pragma unroll 1
     for (int first = threadIdx.x; first < keys; first += kBatch * shape.threads()) {
       Key bits[kBatch];
-      with_bits<Key>(op.codec, [&]<class Bits>(Bits) {
+      with_width_for<Key>(op.codec.type(), [&]<class Bits>(Bits) {
         const Bits* origin = op.input.own<Bits>() + offset;
 #pragma unroll
         for (int i = 0; i < kBatch; ++i) {

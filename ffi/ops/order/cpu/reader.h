@@ -82,16 +82,14 @@ class SliceReader {
   }
 
   void read_all(int64_t first, int64_t count, Key* keys, int64_t stride) const {
-    with_width(slices_.codec.type(), [&, codec = slices_.codec]<class Bits>(Bits) {
-      if constexpr (sizeof(Bits) <= sizeof(Key) && (sizeof(Bits) == 8) == (sizeof(Key) == 8)) {
-        const auto with = [&](auto to_key) {
-          load<Bits>(slices_.x, slice_.x_start, first, count, keys, stride, to_key);
-        };
-        if (codec.is_absolute()) {
-          with([codec](Key bits) { return codec.key(codec.magnitude(bits)); });
-        } else {
-          with([codec](Key bits) { return codec.key(bits); });
-        }
+    with_width_for<Key>(slices_.codec.type(), [&, codec = slices_.codec]<class Bits>(Bits) {
+      const auto with = [&](auto to_key) {
+        load<Bits>(slices_.x, slice_.x_start, first, count, keys, stride, to_key);
+      };
+      if (codec.is_absolute()) {
+        with([codec](Key bits) { return codec.key(codec.magnitude(bits)); });
+      } else {
+        with([codec](Key bits) { return codec.key(bits); });
       }
     });
   }

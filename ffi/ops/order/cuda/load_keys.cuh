@@ -8,7 +8,8 @@
 
 namespace gpuops::cuda {
 
-// Calls `body(Bits{})` with the integer that is as wide as an element.
+// with_width_for, with the narrow widths tested first. That order costs the filters' tile loads
+// more instructions.
 template <class Key, class Body>
 __device__ void with_bits(const KeyCodec& codec, Body body) {
   if constexpr (sizeof(Key) == 4) {

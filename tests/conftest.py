@@ -16,8 +16,6 @@ if "xla_force_host_platform_device_count" not in os.environ.get("XLA_FLAGS", "")
 os.environ.setdefault("PJRT_NPROC", "32")
 # Several test processes share one GPU.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-# They share the cores too, on which the threads of the oracles' BLAS would spin.
-os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 # Child processes share the compiled kernels, and the user's own cache stays as it is.
 if "JAX_GPUOPS_CACHE_DIR" not in os.environ:
     _cache = tempfile.TemporaryDirectory()

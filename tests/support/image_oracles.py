@@ -1,10 +1,10 @@
 """What the filters and the sampler must return, in plain NumPy."""
 
-import functools
 import itertools
 import math
 
 import numpy as np
+from scipy.linalg import solve_circulant
 
 _IN_NUMPY = {"nearest": "edge", "mirror": "reflect", "reflect": "symmetric"}
 
@@ -78,8 +78,9 @@ def map_coordinates(image, coordinates, order, mode="constant", cval=0.0):
         weights = {0: 1 - fraction, 1: fraction}
         if order == 3:
             assert mode in widths
-            knots = sum(_cubic(step) * np.roll(np.eye(period), step, 0) for step in (-1, 0, 1))
-            tile = np.apply_along_axis(functools.partial(np.linalg.solve, knots), axis, tile)
+            # By FFT, since LAPACK's threads spin for seconds when ranks share the cores.
+            knots = np.bincount(np.arange(-1, 2) % period, _cubic(np.arange(-1, 2)), period)
+            tile = solve_circulant(knots, tile, baxis=axis, outaxis=axis)
             weights = {step: _cubic(fraction - step) for step in range(-1, 3)}
         taps.append([((first + step) % period, weight) for step, weight in weights.items()])
     total = 0

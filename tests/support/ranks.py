@@ -59,16 +59,22 @@ def launch_and_watch(count, arguments, **environment):
             )
             processes.append(stack.enter_context(process))
             stack.callback(process.kill)
-        statuses = _wait(processes)
+        statuses = _wait(processes, logs)
         for log in logs:
             log.seek(0)
         return statuses, [log.read() for log in logs]
 
 
-def _wait(processes):
-    """Stops at the first failure, since the other ranks would wait for that one forever."""
-    deadline = time.monotonic() + TIMEOUT
+def _wait(processes, logs):
+    """Stops at the first failure, since the other ranks would wait for that one forever.
+
+    The time limit is on silence, since ranks that take turns on one GPU may run for much longer.
+    """
+    written = None
     while True:
+        sizes = [os.fstat(log.fileno()).st_size for log in logs]
+        if sizes != written:
+            written, deadline = sizes, time.monotonic() + TIMEOUT
         statuses = [process.poll() for process in processes]
         if None not in statuses or any(statuses) or time.monotonic() > deadline:
             return statuses

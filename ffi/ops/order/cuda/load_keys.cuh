@@ -8,17 +8,6 @@
 
 namespace gpuops::cuda {
 
-// with_width_for, with the narrow widths tested first. That order costs the filters' tile loads
-// more instructions.
-template <class Key, class Body>
-__device__ void with_bits(const KeyCodec& codec, Body body) {
-  if constexpr (sizeof(Key) == 4) {
-    if (codec.type().bytes == 2) return body(uint16_t{});
-    if (codec.type().bytes == 1) return body(uint8_t{});
-  }
-  body(Key{});
-}
-
 // KeyCodec::key for float32, in two integer instructions, which are what limits a pass. Adding -0
 // changes no number, and turns every NaN into 0x7fffffff. The key is then bits ^ (sign | top bit).
 __device__ inline uint32_t float32_key(uint32_t bits) {

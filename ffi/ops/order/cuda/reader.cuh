@@ -84,7 +84,7 @@ class SliceReader {
     Batch batch{{}, Batch::kAll};
     uint32_t flags[Batch::kQuads];
     const auto load_elements = [&] {
-      with_bits<Key>(codec_, [&]<class Bits>(Bits) {
+      with_width_for<Key>(codec_.type(), [&]<class Bits>(Bits) {
         const Bits* own = reinterpret_cast<const Bits*>(x_) + first;
 #pragma unroll
         for (int quad = 0; quad < Batch::kQuads; ++quad, own += stride_) {
@@ -194,7 +194,7 @@ class SliceReader {
     forget_loads();
     const Quads quads(slices.x.element, first, stride_);
     irregular |= quads.irregular & exist;
-    with_bits<Key>(codec_, [&]<class Bits>(Bits) {
+    with_width_for<Key>(codec_.type(), [&]<class Bits>(Bits) {
       const auto* elements = reinterpret_cast<const Bits*>(x_);
       if (quads.are_aligned(elements, exist & ~irregular)) {
 #pragma unroll

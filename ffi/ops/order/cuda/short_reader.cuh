@@ -92,7 +92,7 @@ class ShortReader {
   template <int kSize, class Visit>
   __device__ void visit_run(int first, int count, Visit visit) const {
     Key keys[kSize] = {};
-    with_bits<Key>(slices_.codec, [&]<class Bits>(Bits) {
+    with_width_for<Key>(slices_.codec.type(), [&]<class Bits>(Bits) {
       load<Bits>(slices_.x, slice_.x_start, first, count, keys);
     });
     uint32_t included = (1u << count) - 1;

@@ -26,11 +26,12 @@ def initialize(
     timeout: float = 300,
     coordinator_bind_address: str | None = None,
 ) -> None:
-    """Binds this process to one GPU, joins the job, and starts JAX's back end.
+    """Binds this process to its GPU, joins the job, and starts JAX's back end.
 
     Call it before anything else uses JAX or CUDA. What is not given is read from the launcher:
     Slurm, Open MPI, MPICH, Intel MPI, torchrun, Kubeflow, or any other that JAX knows. With no
-    sign of one, this is a job of one process.
+    sign of one, this is a job of one process. A process that is alone on its host takes every GPU,
+    unless it has a local rank from a launcher of several.
 
     Args:
       coordinator_address: "host:port" of process 0.
@@ -41,8 +42,13 @@ def initialize(
       allow_shared: whether several processes may use one physical GPU.
       timeout: the seconds to wait for the others. If one never arrives or dies, JAX ends this
         process with a non-zero status.
-      coordinator_bind_address: where the coordinator listens. The default is every interface,
-        unless `coordinator_address` is a loopback address.
+      coordinator_bind_address: where the coordinator listens. The default is `coordinator_address`,
+        or loopback if the launcher shows that the job has one host.
+
+    Example:
+      >>> jax_gpuops.distributed.initialize()
+      >>> print(jax.process_index(), "of", jax.process_count())
+      0 of 1
     """
     _check_timeout(timeout)
     allow_shared = as_flag("allow_shared", allow_shared)
@@ -52,13 +58,22 @@ def initialize(
 
     visible = [gpu.uuid for gpu in driver.get().gpus()] if driver.is_wanted() else []
     ordinals = binding.named_ordinals(len(visible)) if local_rank is None else None
+    is_chosen = local_rank is not None or ordinals is not None
     if ordinals is None and launch.local_rank is not None:
         ordinals = binding.of_local_rank(launch.local_rank, len(visible), allow_shared)
     if launch.address:
-        coordinator.join(launch, math.ceil(timeout), coordinator_bind_address)
+        coordinator.join(launch.address, launch, math.ceil(timeout), coordinator_bind_address)
     claim = binding.Claim(visible, ordinals, allow_shared)
-    settled = binding.settle(coordinator.exchange(claim.encode(), timeout, "the start"))
-    binding.ordinals = tuple(settled[launch.rank or 0])
+    senders = coordinator.exchange(claim.encode(), timeout, "the start")
+    binding.ordinals = tuple(binding.settle(senders)[launch.rank or 0])
+    is_idle = len(binding.ordinals) < len(visible) and binding.is_alone(visible, senders)
+    if is_idle and launch.size != 1 and not is_chosen:
+        warnings.warn(
+            f"this process is alone with {len(visible)} GPUs, but its launcher's local rank binds "
+            "it to one. Start a process for each GPU, or list them in JAX_LOCAL_DEVICE_IDS.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
 
     if binding.ordinals:
         _warn_of_early_contexts(binding.ordinals)
@@ -78,6 +93,9 @@ def barrier(name: str = "barrier", *, timeout: float = 300) -> None:
       TimeoutError: if a process has not come after `timeout` seconds. This one still counts as
         having arrived, so the late one can pass.
       RuntimeError: if a process is at a barrier of another name.
+
+    Example:
+      >>> jax_gpuops.distributed.barrier("saved", timeout=60)
     """
     if not isinstance(name, str):
         raise TypeError(f"name must be a string, not {type(name).__name__}")

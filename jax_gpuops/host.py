@@ -10,10 +10,11 @@ from jax.sharding import Sharding, make_single_device_sharding
 from jax.typing import DTypeLike
 from numpy.typing import ArrayLike, NDArray
 
-from jax_gpuops._core.arguments import as_integer, check_unmasked, device_dtype
+from jax_gpuops._core.arguments import as_integer, device_dtype
+from jax_gpuops._core.inputs import unmasked, unpack
 from jax_gpuops._system import driver, pinned, transfers
 
-__all__ = ["pinned_empty", "to_device", "to_host"]
+__all__ = ["empty_pool", "pinned_empty", "to_device", "to_host"]
 
 # Below this, JAX's own copy takes less time than making an empty array to copy into.
 _SMALL_BYTES = 2**20
@@ -24,7 +25,7 @@ def pinned_empty(
 ) -> NDArray[Any]:
     """Returns an uninitialised array in pinned memory, or in aligned memory if there is no GPU.
 
-    The memory is freed when the last view of it dies, on whichever thread.
+    When the last view of it dies, the memory returns to a pool.
 
     Args:
       shape: the array's shape.
@@ -34,6 +35,12 @@ def pinned_empty(
 
     Raises:
       MemoryError: if that much memory cannot be pinned.
+
+    Example:
+      >>> frame = jax_gpuops.host.pinned_empty((2, 3), np.uint16)
+      >>> frame[...] = 7
+      >>> print(jax_gpuops.host.to_device(frame).sum())
+      42
     """
     given = shape if isinstance(shape, Sequence | np.ndarray) else [shape]
     extents = tuple(as_integer("shape", extent, "integers") for extent in given)
@@ -42,7 +49,20 @@ def pinned_empty(
     dtype = np.dtype(dtype)
     if dtype.hasobject or not dtype.itemsize:
         raise TypeError(f"dtype must have a fixed size and hold no Python objects, unlike {dtype}")
-    return pinned.empty(extents, dtype, driver.get().ordinal_of(_as_device(device)), pooled=False)
+    return pinned.empty(extents, dtype, driver.get().ordinal_of(_as_device(device)))
+
+
+def empty_pool() -> None:
+    """Gives all idle pinned memory back to the system.
+
+    This waits for the GPU, so call it while no other thread is launching a collective.
+
+    Example:
+      >>> frames = jax_gpuops.host.pinned_empty((8, 512, 512), np.uint16)
+      >>> del frames
+      >>> jax_gpuops.host.empty_pool()
+    """
+    pinned.trim()
 
 
 def to_device(array: ArrayLike, sharding_or_device: Any = None) -> jax.Array:
@@ -54,13 +74,15 @@ def to_device(array: ArrayLike, sharding_or_device: Any = None) -> jax.Array:
       array: a NumPy array with any strides and byte order. A pinned one needs no staging.
       sharding_or_device: a Sharding, a device of this process, or None for JAX's default device.
         With a sharding that spans processes, each passes the whole array and copies its own shards.
+
+    Example:
+      >>> device = jax.local_devices()[-1]
+      >>> print(jax_gpuops.host.to_device(np.arange(3), device).devices() == {device})
+      True
     """
     if isinstance(array, jax.Array):
         raise TypeError(f"array must be a plain NumPy array, not {type(array).__name__}")
-    # np.asarray would also drop the masks of a list's items.
-    for part in jax.tree.leaves(array):
-        check_unmasked("array", part)
-    array = np.asarray(array)
+    array = np.asarray(unmasked("array", unpack("array", array)))
     dtype = device_dtype("array", array)
     if not (jnp.issubdtype(dtype, jnp.number) or dtype == np.bool_):
         raise TypeError(f"array must hold numbers or bools, not {array.dtype}")
@@ -88,6 +110,10 @@ def to_host(x: jax.Array) -> NDArray[Any]:
     """Returns a writable copy of `x`, from all its devices at once.
 
     From a GPU, the copy lies in pinned memory that is used again once its last view has died.
+
+    Example:
+      >>> jax_gpuops.host.to_host(jax.numpy.arange(3))
+      array([0, 1, 2], dtype=int32)
     """
     if not isinstance(x, jax.Array) or isinstance(x, jax.core.Tracer):
         raise TypeError(f"x must be a jax.Array outside any trace, not {type(x).__name__}")
@@ -99,9 +125,7 @@ def to_host(x: jax.Array) -> NDArray[Any]:
             "x spans other processes, whose shards this one cannot read. Pass the data of one of "
             "x.addressable_shards, or replicate x first."
         )
-    result = pinned.empty(
-        x.shape, x.dtype, driver.get().ordinal_of(next(iter(shards)).device), pooled=True
-    )
+    result = pinned.empty(x.shape, x.dtype, driver.get().ordinal_of(next(iter(shards)).device))
     pending = []
     for shard in shards:
         part, data = result[(*shard.index, ...)], shard.data

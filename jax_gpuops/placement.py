@@ -57,6 +57,10 @@ def report() -> Report:
     """Returns, for each visible GPU, this process's context and memory there, and who else is.
 
     This initialises the CUDA driver, so a child that is forked afterwards cannot use CUDA.
+
+    Example:
+      >>> print(jax_gpuops.placement.report())
+      Process ...
     """
     system, pid = driver.get(), os.getpid()
     running = system.processes()
@@ -84,6 +88,9 @@ def assert_no_stray_contexts(expected: Any = None) -> None:
     Args:
       expected: a JAX device or a CUDA ordinal, or several. It defaults to the GPU that
         `distributed.initialize` has bound, and is otherwise required.
+
+    Example:
+      >>> jax_gpuops.placement.assert_no_stray_contexts(jax.local_devices())
     """
     current = report()
     allowed = _as_ordinals(expected, len(current.gpus))

@@ -48,18 +48,37 @@ def of_local_rank(local_rank: int, visible: int, allow_shared: bool) -> list[int
     return [local_rank % visible]
 
 
+def _claims(senders: Mapping[str, Sequence[int]]) -> dict[int, Claim]:
+    return {rank: Claim(*json.loads(text)) for text, ranks in senders.items() for rank in ranks}
+
+
+def _watchers(senders: Mapping[str, Sequence[int]]) -> collections.Counter[str]:
+    """How many ranks see each GPU."""
+    return collections.Counter(
+        uuid for claim in _claims(senders).values() for uuid in claim.visible
+    )
+
+
+def is_alone(visible: Sequence[str], senders: Mapping[str, Sequence[int]]) -> bool:
+    watchers = _watchers(senders)
+    return all(watchers[uuid] == 1 for uuid in visible)
+
+
 def settle(senders: Mapping[str, Sequence[int]]) -> dict[int, Sequence[int]]:
     """Gives each rank its ordinals, from all the encoded claims. Every process decides alike.
 
     A rank's local rank, if it has none, is its place among those that see the same GPUs. Host names
-    would not do, since containers have their own and may share GPUs or not.
+    would not do, since containers have their own and may share GPUs or not. If no other rank sees
+    any of them, it takes them all.
     """
-    claims = {rank: Claim(*json.loads(text)) for text, ranks in senders.items() for rank in ranks}
+    claims, watchers = _claims(senders), _watchers(senders)
     earlier: collections.Counter[tuple[str, ...]] = collections.Counter()
     users = collections.defaultdict(list)
     settled = {}
     for rank, (visible, own, allow_shared) in sorted(claims.items()):
-        if own is None:
+        if own is None and all(watchers[uuid] == 1 for uuid in visible):
+            own = list(range(len(visible)))
+        elif own is None:
             own = of_local_rank(earlier[tuple(visible)], len(visible), allow_shared)
         earlier[tuple(visible)] += 1
         settled[rank] = own

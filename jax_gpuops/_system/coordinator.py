@@ -9,6 +9,7 @@ import os
 import socket
 import threading
 import time
+import warnings
 from typing import Any
 
 import jax
@@ -20,23 +21,23 @@ from jax_gpuops._system.launchers import Launch, check_address
 _LONGEST_SILENCE = 100
 # Python handles Ctrl-C only between waits.
 _LONGEST_WAIT = 5
+_LONGEST_LOOK_UP = 60
 _one_exchange_at_a_time = threading.Lock()
 
 
-def join(launch: Launch, timeout: int, bind_address: str | None) -> None:
+def join(address: str, launch: Launch, timeout: int, bind_address: str | None) -> None:
     """This starts no back end, so the GPU can be chosen afterwards."""
-    assert launch.address is not None
-    host, port = _split(launch.address)
-    bind_address = (
-        bind_address
-        or os.environ.get("JAX_COORDINATOR_BIND_ADDRESS")
-        or (launch.address if _is_loopback(host) else f"[::]:{port}")
-    )
+    host, port = _split(address)
+    bind_address = bind_address or os.environ.get("JAX_COORDINATOR_BIND_ADDRESS")
+    if not bind_address and launch.is_on_one_host and not _is_loopback(host):
+        address = f"127.0.0.1:{port}"
+    if not bind_address:
+        bind_address = _listening_address(address, timeout) if launch.rank == 0 else address
     check_address("coordinator_bind_address", bind_address)
     if launch.rank == 0:
         _require_free(bind_address)
     jax.distributed.initialize(
-        launch.address,
+        address,
         launch.size,
         launch.rank,
         cluster_detection_method="deactivate",
@@ -59,6 +60,36 @@ def _is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
+def _listening_address(address: str, timeout: float) -> str:
+    """The one that the peers were given, if this host knows what that is."""
+    host, port = _split(address)
+    if _is_loopback(host):
+        return address
+    found = _looked_up(host, min(timeout, _LONGEST_LOOK_UP))
+    if not found or not all(each.is_loopback or each.is_link_local for each in found):
+        return address
+    # Debian gives a host's own name a loopback address, whatever other hosts find for it.
+    warnings.warn(
+        f"{host} is a loopback address on this host, and the peers may know it by any other, so "
+        "the coordinator listens on every interface. To prevent that, give the coordinator's "
+        "address as a number, or pass coordinator_bind_address.",
+        RuntimeWarning,
+        stacklevel=4,
+    )
+    return f"[::]:{port}"
+
+
+def _looked_up(host: str, patience: float) -> list[ipaddress.IPv4Address | ipaddress.IPv6Address]:
+    """A pod's name may reach DNS only after the pod has started."""
+    deadline = time.monotonic() + patience
+    while time.monotonic() < deadline:
+        try:
+            return [ipaddress.ip_address(place[0]) for *_, place in socket.getaddrinfo(host, None)]
+        except socket.gaierror:
+            time.sleep(1)
+    return []
+
+
 def _require_free(address: str) -> None:
     """JAX crashes if it cannot listen, and shares a port that another job's coordinator has."""
     host, port = _split(address)
@@ -74,7 +105,8 @@ def _require_free(address: str) -> None:
     except OSError as error:
         raise RuntimeError(
             f"the coordinator cannot listen on port {port} of {host}: {error.strerror}. Give every "
-            "process another coordinator_address, or JAX_COORDINATOR_ADDRESS."
+            "process another coordinator_address, or JAX_COORDINATOR_ADDRESS. If that address is "
+            "only forwarded to this host, pass one of its own as coordinator_bind_address."
         ) from None
 
 
@@ -131,6 +163,6 @@ def _wait_for(store: Any, key: str, timeout: float) -> str | None:
                 store.blocking_key_value_get(key, math.ceil(1000 * min(left, _LONGEST_WAIT)))
             )
         except jax.errors.JaxRuntimeError as error:
-            if not str(error).startswith("DEADLINE_EXCEEDED"):
+            if error.error_code_string != "DEADLINE_EXCEEDED":
                 raise
     return None

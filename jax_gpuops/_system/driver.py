@@ -109,8 +109,7 @@ class Driver:
         return int(address.value or 0)
 
     def free(self, ordinal: int, address: int) -> None:
-        # This runs in finalizers, also in forked children, where nobody could handle an error.
-        with contextlib.suppress(RuntimeError), self._current(ordinal):
+        with self._current(ordinal):
             self._call("cuMemFreeHost", ctypes.c_void_p(address))
 
     def is_pinned(self, ordinal: int, address: int) -> bool:

@@ -15,6 +15,8 @@ class Launch:
     size: int | None = None
     rank: int | None = None
     local_rank: int | None = None
+    # Whether the launcher shows that all the processes are on this host.
+    is_on_one_host: bool = False
 
 
 class _Variables(NamedTuple):
@@ -32,6 +34,15 @@ _PMI = _Variables("PMI_SIZE", "PMI_RANK", "MPI_LOCALRANKID")
 _SLURM = _Variables("SLURM_STEP_NUM_TASKS", "SLURM_PROCID", "SLURM_LOCALID")
 # One launcher may run inside a later one.
 _LAUNCHERS = _TORCH, _KUBEFLOW_TRAINER, _KUBEFLOW_JAX_JOB, _OPEN_MPI, _PMI, _SLURM
+# For each launcher, the number of its processes on this host.
+_LOCAL_SIZES = {
+    _TORCH: "LOCAL_WORLD_SIZE",
+    _OPEN_MPI: "OMPI_COMM_WORLD_LOCAL_SIZE",
+    _PMI: "MPI_LOCALNRANKS",
+}
+# Linux gives out no port from here up by itself, and JAX takes those of Slurm's jobs from here too.
+_FIRST_SPARE_PORT = 61440
+_SPARE_PORTS = 2**16 - _FIRST_SPARE_PORT
 
 # Above its value here, a variable shows that there are other processes. Beside it are the
 # variables that would complete the picture.
@@ -72,11 +83,29 @@ def resolve(given: Launch, timeout: int) -> Launch:
     if address is None and size > 1:
         address = _address_from_jax(size, timeout)
 
+    is_its_job = (size, rank) == (launch.size, launch.rank)
     local_rank = given.local_rank
-    # Separate jobs of one still keep apart by their launcher's local ranks.
-    if local_rank is None and (size == 1 or (size, rank) == (launch.size, launch.rank)):
+    if local_rank is None and size == 1:
+        # Separate jobs of one keep apart by the local ranks that a launcher of several gave them.
+        others = (own.local_rank for own in (launch, *_launches().values()) if (own.size or 1) > 1)
+        local_rank = next((own for own in others if own is not None), None)
+    elif local_rank is None and is_its_job:
         local_rank = launch.local_rank
-    return Launch(address, size, rank, local_rank)
+    is_on_one_host = size == 1 or (is_its_job and _shows_one_host(variables, size))
+    return Launch(address, size, rank, local_rank, is_on_one_host)
+
+
+def _shows_one_host(variables: _Variables | None, size: int) -> bool:
+    if variables == _SLURM:
+        return _integer("SLURM_STEP_NUM_NODES") == 1
+    return variables in _LOCAL_SIZES and _integer(_LOCAL_SIZES[variables]) == size
+
+
+def port_beside(master_port: int) -> int:
+    """torchrun's own store has MASTER_PORT, and other jobs the ports near it. Jobs whose own ports
+    differ by less than 4096 get different ones, and none gets its own.
+    """
+    return _FIRST_SPARE_PORT + (master_port + _SPARE_PORTS // 2) % _SPARE_PORTS
 
 
 def check_address(name: str, address: Any) -> None:
@@ -92,12 +121,20 @@ def _integer(name: str) -> int | None:
     return int(text) if text else None
 
 
+def _launches() -> dict[_Variables, Launch]:
+    """What each launcher that is present tells, from the innermost."""
+    present = (own for own in _LAUNCHERS if os.environ.get(own.size) and os.environ.get(own.rank))
+    return {
+        own: Launch(None, _integer(own.size), _integer(own.rank), _integer(own.local_rank))
+        for own in present
+    }
+
+
 def _find_launcher() -> tuple[_Variables | None, Launch]:
     """The innermost launcher that gives local ranks, unless another has started more processes."""
-    present = [own for own in _LAUNCHERS if os.environ.get(own.size) and os.environ.get(own.rank)]
-    launches = {own: Launch(None, *map(_integer, own)) for own in present}
-    local = [own for own in present if launches[own].local_rank is not None]
-    candidates = local[:1] + [own for own in present if own not in local]
+    launches = _launches()
+    local = [own for own in launches if launches[own].local_rank is not None]
+    candidates = local[:1] + [own for own in launches if own not in local]
     chosen = max(candidates, key=lambda own: launches[own].size or 0, default=None)
     return chosen, launches[chosen] if chosen else Launch()
 
@@ -124,17 +161,17 @@ def _address(variables: _Variables | None) -> str | None:
         check_address("JAX_COORDINATOR_ADDRESS", address)
         return address
     if variables == _TORCH:
-        # torchrun's own store listens on MASTER_PORT.
-        names, offset = ("MASTER_ADDR", "MASTER_PORT"), 1
+        names = "MASTER_ADDR", "MASTER_PORT"
     elif variables == _KUBEFLOW_JAX_JOB:
-        names, offset = ("COORDINATOR_ADDRESS", "COORDINATOR_PORT"), 0
+        names = "COORDINATOR_ADDRESS", "COORDINATOR_PORT"
     else:
         return None
     host, port = os.environ.get(names[0]), _integer(names[1])
     if not host or port is None:
         return None
     host = f"[{host}]" if ":" in host and "[" not in host else host
-    address = f"{host}:{_integer('JAX_COORDINATOR_PORT') or port + offset}"
+    port = port_beside(port) if variables == _TORCH else port
+    address = f"{host}:{_integer('JAX_COORDINATOR_PORT') or port}"
     check_address(f"the address from {' and '.join(names)}", address)
     return address
 
@@ -151,7 +188,7 @@ def _ask_jax() -> Launch:
     if cluster is None:
         return Launch()
     numbers = cluster.get_process_count(), cluster.get_process_id(), cluster.get_local_process_id()
-    return Launch(None, *numbers)
+    return Launch(None, numbers[0], numbers[1], numbers[2])
 
 
 def _address_from_jax(size: int, timeout: int) -> str:

@@ -50,7 +50,7 @@ def _steps(transfer: Transfer, to_device: bool) -> Iterator[Callable[[], None]]:
         system.copy(ordinal, *ends, array.nbytes)
 
     def stage(piece: NDArray[Any], address: int) -> None:
-        chunk = pinned.empty((CHUNK_BYTES // dtype.itemsize,), dtype, ordinal, pooled=True)
+        chunk = pinned.empty((CHUNK_BYTES // dtype.itemsize,), dtype, ordinal)
         staged = chunk[: piece.size].reshape(piece.shape)
         if to_device:
             np.copyto(staged, piece, "unsafe")

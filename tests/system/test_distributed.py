@@ -43,6 +43,7 @@ def settle(*visible, shared=False):
 
 def test_local_ranks_follow_from_who_sees_the_same_gpus():
     assert settle("AB", "CD", "AB", "CD", "E", "") == dict(enumerate([[0], [0], [1], [1], [0], []]))
+    assert settle("AB", "CDE") == {0: [0, 1], 1: [0, 1, 2]}
     assert settle("AB", "AB", "AB", shared=True) == {0: [0], 1: [1], 2: [0]}
     with pytest.raises(ValueError, match=r"local rank 2 has no GPU .* allow_shared=True"):
         settle("AB", "AB", "AB")
@@ -50,15 +51,44 @@ def test_local_ranks_follow_from_who_sees_the_same_gpus():
         settle("AB", "AC")
 
 
-@pytest.mark.parametrize(
-    ("address", "bound"),
-    [("localhost:9", "localhost:9"), ("[::1]:9", "[::1]:9"), ("a:9", "[::]:9")],
-)
-def test_the_coordinator_stays_on_loopback_and_gets_the_timeout(monkeypatch, address, bound):
-    calls = []
-    monkeypatch.setattr(jax.distributed, "initialize", lambda *a, **options: calls.append(options))
-    coordinator.join(Launch(address, 2, 1), 7, None)
-    assert (calls[0]["coordinator_bind_address"], calls[0]["initialization_timeout"]) == (bound, 7)
+@pytest.fixture
+def join(monkeypatch):
+    """Returns where JAX is told to connect and to listen. Nothing is bound or looked up."""
+    calls, answers = [], {"a": [["10.0.0.1"]], "own": [["127.0.1.1", "fe80::1"]]}
+    answers["pod"] = [socket.gaierror(), ["10.0.0.2"]]
+
+    def look_up(host, port):
+        if isinstance(answer := answers[host].pop(0), Exception):
+            raise answer
+        return [(0, 0, 0, "", (each, 0)) for each in answer]
+
+    def run(address, bind_address=None, **launch):
+        coordinator.join(address, Launch(address, 2, 0, **launch), 7, bind_address)
+        assert calls[0][1]["initialization_timeout"] == 7
+        return calls[0][0][0], calls[0][1]["coordinator_bind_address"]
+
+    monkeypatch.setattr(jax.distributed, "initialize", lambda *a, **k: calls.append((a, k)))
+    monkeypatch.setattr(coordinator, "_require_free", lambda address: None)
+    monkeypatch.setattr(socket, "getaddrinfo", look_up)
+    return run
+
+
+@pytest.mark.parametrize("address", ["localhost:9", "[::1]:9", "a:9", "pod:9"])
+def test_the_coordinator_listens_where_its_peers_look(join, address):
+    assert join(address) == (address, address)
+
+
+def test_a_job_on_one_host_stays_on_loopback(join):
+    assert join("own:9", is_on_one_host=True) == ("127.0.0.1:9", "127.0.0.1:9")
+
+
+def test_a_given_bind_address_counts(join):
+    assert join("a:9", "b:8", is_on_one_host=True) == ("a:9", "b:8")
+
+
+def test_a_name_that_is_loopback_only_on_the_first_host(join):
+    with pytest.warns(RuntimeWarning, match="own is a loopback address on this host"):
+        assert join("own:9") == ("own:9", "[::]:9")
 
 
 @pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
@@ -70,7 +100,7 @@ def test_a_port_that_is_taken_is_named(host, reuse_port):
             *("-c", "import jax_gpuops; jax_gpuops.distributed.initialize(timeout=5)"),
             **ranks.ON_THE_CPU,
             **{"WORLD_SIZE": "2", "RANK": "0", "LOCAL_RANK": "0"},
-            **{"MASTER_ADDR": host, "MASTER_PORT": str(port - 1)},
+            **{"MASTER_ADDR": host, "MASTER_PORT": "1", "JAX_COORDINATOR_PORT": str(port)},
             check=False,
         )
     assert process.returncode == 1
@@ -116,7 +146,8 @@ fake_driver.FakeDriver({}).install_beside_jax_on_the_cpu()
 """
 TORCH = """
 os.environ |= {"WORLD_SIZE": "2", "RANK": str(rank)}
-os.environ |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(int(address.split(":")[1]) - 1)}
+os.environ |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "1"}
+os.environ["JAX_COORDINATOR_PORT"] = address.split(":")[1]
 """
 BOUND = """
 print("bound", jax.config.read("jax_cuda_visible_devices"), "of", jax.process_count())
@@ -151,6 +182,7 @@ def test_ranks_with_no_local_rank_get_a_gpu_each(start):
     [
         ("2", "", "bound 2 of 1"),
         ("3,1", "", "bound 3,1 of 1"),
+        ("", "", "bound 0,1,2,3 of 1"),
         ("2", "local_rank=1", "bound 1 of 1"),
         ("4", "", "JAX_LOCAL_DEVICE_IDS must pick among the 4 visible GPUs, but is '4'"),
     ],
@@ -163,6 +195,24 @@ def test_jax_local_device_ids(ids, arguments, expected):
         "-c", script + BOUND, check=False, JAX_LOCAL_DEVICE_IDS=ids, **ranks.ON_THE_CPU
     )
     assert expected in process.stdout + process.stderr
+
+
+def test_a_process_that_is_alone_on_its_node_takes_every_gpu():
+    start = """
+os.environ |= {"JAX_NUM_PROCESSES": "2", "JAX_PROCESS_ID": str(rank)}
+os.environ |= {"JAX_COORDINATOR_ADDRESS": address}
+distributed.initialize()
+"""
+    for output in run_ranks(2, FAKE.format("(2 * rank, 2 * rank + 1)") + start + BOUND):
+        assert "bound 0,1 of 2" in output
+        assert "Warning" not in output
+
+
+def test_a_local_rank_that_leaves_gpus_idle_is_named():
+    start = 'os.environ["LOCAL_RANK"] = "0"; distributed.initialize()'
+    for output in run_ranks(2, FAKE.format("(2 * rank, 2 * rank + 1)") + TORCH + start + BOUND):
+        assert "bound 0 of 2" in output
+        assert "this process is alone with 2 GPUs" in output
 
 
 def test_a_cpu_job_ignores_the_gpus_and_starts_without_gloo():

@@ -14,7 +14,7 @@ import ranks
 import samples
 from checks import assert_matches, comparable
 from jax_gpuops import host
-from jax_gpuops._system import driver, pinned, transfers
+from jax_gpuops._system import driver, memory, transfers
 
 
 @pytest.fixture(params=["real", "fake"])
@@ -110,15 +110,37 @@ def test_a_result_is_held_until_its_last_view_dies(fake):
     assert not np.shares_memory(*both)
 
 
-def test_the_pool_lets_idle_memory_go(fake, monkeypatch):
-    system = fake()
-    monkeypatch.setattr(pinned, "_physical_bytes", lambda: 2**26)
-    x = jax.device_put(np.zeros(2**21, np.uint8), jax.devices("cpu")[0])
+def test_only_a_call_that_allocates_lets_idle_memory_go(fake, monkeypatch):
+    system, device = fake(), jax.devices("cpu")[0]
+    monkeypatch.setattr(memory, "limit_bytes", lambda: 2**26)
+    x = jax.device_put(np.zeros(2**21, np.uint8), device)
     assert len([host.to_host(x) for _ in range(5)]) == system.allocations
-    assert system.pinned_bytes() == 2**22
+    assert system.pinned_bytes() == 5 * 2**21
+    host.pinned_empty(2**12, np.uint8, device=device)
+    assert system.pinned_bytes() == 2**22 + 2**12
+    with pytest.raises(MemoryError, match="more than the 67108864 that this process may use"):
+        host.pinned_empty(2**26 + 1, np.uint8, device=device)
 
 
-def test_pinning_uses_the_default_device_and_frees_in_any_order_on_any_thread(fake):
+@pytest.mark.parametrize(
+    ("groups", "files"),
+    [
+        ("0::/", {"memory.max": 2**20}),
+        ("0::/job/step", {"job/memory.max": 2**20, "job/step/memory.max": "max"}),
+        ("5:cpu:/a\n4:memory:/docker/b", {"memory/memory.limit_in_bytes": 2**20}),
+        ("4:memory:/b\n0::/", {"memory/b/memory.limit_in_bytes": 2**20, "memory.max": 2**62}),
+    ],
+)
+def test_the_limit_of_a_container(tmp_path, groups, files):
+    assert memory.limit_bytes.__wrapped__(tmp_path) > 2**20
+    named = {"proc/self/cgroup": groups} | {f"sys/fs/cgroup/{a}": b for a, b in files.items()}
+    for name, text in named.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    assert memory.limit_bytes(tmp_path) == 2**20
+
+
+def test_pinning_uses_the_default_device_and_a_finalizer_frees_nothing(fake):
     system = fake()
 
     def allocate(size):
@@ -130,6 +152,8 @@ def test_pinning_uses_the_default_device_and_frees_in_any_order_on_any_thread(fa
         assert (system.contexts, len(system.blocks)) == ({1}, 9)
         list(pool.map(arrays.__delitem__, [3, 9, 0, 8, 1, 7, 2, 6, 4, 5]))
     gc.collect()
+    assert len(system.blocks) == 9
+    host.empty_pool()
     assert system.blocks == {}
 
 

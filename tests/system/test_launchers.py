@@ -24,6 +24,8 @@ def srun(size, rank, local_rank):
     )
 
 
+ALONE = Launch(None, 1, 0, None, True)
+BESIDE_70 = "a:63558"
 FROM_SLURM = "node07:61441"
 GIVEN = {"JAX_COORDINATOR_ADDRESS": "b:1"}
 OPEN_MPI = variables("OMPI_COMM_WORLD_SIZE=8 OMPI_COMM_WORLD_RANK=6 OMPI_COMM_WORLD_LOCAL_RANK=2")
@@ -46,11 +48,11 @@ def resolve(monkeypatch):
 
 
 FOUND = {
-    "no launcher": ({}, Launch(None, 1, 0)),
+    "no launcher": ({}, ALONE),
     "srun": (srun(4, 3, 1), Launch(FROM_SLURM, 4, 3, 1)),
     "a batch script": (
         variables("SLURM_NTASKS=4 SLURM_PROCID=0 SLURM_LOCALID=0"),
-        Launch(None, 1, 0),
+        ALONE,
     ),
     "srun with PMI": (
         srun(4, 3, 1) | variables("PMI_SIZE=4 PMI_RANK=3"),
@@ -64,17 +66,17 @@ FOUND = {
     "Open MPI inside Slurm": (srun(2, 1, 0) | OPEN_MPI | GIVEN, Launch("b:1", 8, 6, 2)),
     "MPICH": (PMI | GIVEN, Launch("b:1", 4, 3, 1)),
     "MPICH inside Slurm": (srun(2, 1, 0) | PMI, Launch(FROM_SLURM, 4, 3, 1)),
-    "torchrun inside Slurm": (srun(2, 1, 0) | TORCHRUN, Launch("a:71", 8, 5, 1)),
+    "torchrun inside Slurm": (srun(2, 1, 0) | TORCHRUN, Launch(BESIDE_70, 8, 5, 1)),
     "torchrun of one inside MPICH": (
         PMI | TORCHRUN | variables("WORLD_SIZE=1 RANK=0 LOCAL_RANK=0"),
-        Launch("a:71", 1, 0, 0),
+        Launch(BESIDE_70, 1, 0, 1, True),
     ),
     "torchrun on IPv6, with another port": (
         TORCHRUN | variables("MASTER_ADDR=::1 JAX_COORDINATOR_PORT=9"),
         Launch("[::1]:9", 8, 5, 1),
     ),
-    "no LOCAL_RANK": (PODS, Launch("a:71", 8, 5)),
-    "no LOCAL_RANK inside srun -n1": (srun(1, 0, 0) | PODS, Launch("a:71", 8, 5)),
+    "no LOCAL_RANK": (PODS, Launch(BESIDE_70, 8, 5)),
+    "no LOCAL_RANK inside srun -n1": (srun(1, 0, 0) | PODS, Launch(BESIDE_70, 8, 5)),
     "MPICH inside one pod": (
         variables("WORLD_SIZE=1 RANK=0") | PMI | GIVEN,
         Launch("b:1", 4, 3, 1),
@@ -87,7 +89,25 @@ FOUND = {
         variables("NUM_PROCESSES=3 PROCESS_ID=2 COORDINATOR_ADDRESS=worker-0 COORDINATOR_PORT=66"),
         Launch("worker-0:66", 3, 2),
     ),
-    "a pod in no job": (variables("KUBERNETES_SERVICE_HOST=k NUM_PROCESSES=8"), Launch(None, 1, 0)),
+    "srun -n1": (srun(1, 0, 0), ALONE),
+    "srun on one node": (
+        srun(4, 3, 3) | {"SLURM_STEP_NUM_NODES": "1"},
+        Launch(FROM_SLURM, 4, 3, 3, True),
+    ),
+    "torchrun on one of Slurm's nodes": (
+        srun(1, 0, 0) | TORCHRUN | variables("SLURM_STEP_NUM_NODES=1 LOCAL_WORLD_SIZE=4"),
+        Launch(BESIDE_70, 8, 5, 1),
+    ),
+    "torchrun on one host": (
+        TORCHRUN | {"LOCAL_WORLD_SIZE": "8"},
+        Launch(BESIDE_70, 8, 5, 1, True),
+    ),
+    "MPICH on one host": (PMI | GIVEN | {"MPI_LOCALNRANKS": "4"}, Launch("b:1", 4, 3, 1, True)),
+    "Open MPI on one host": (
+        OPEN_MPI | GIVEN | {"OMPI_COMM_WORLD_LOCAL_SIZE": "8"},
+        Launch("b:1", 8, 6, 2, True),
+    ),
+    "a pod in no job": (variables("KUBERNETES_SERVICE_HOST=k NUM_PROCESSES=8"), ALONE),
 }
 
 
@@ -102,11 +122,11 @@ def test_what_a_launcher_tells(resolve, environment, expected):
     [
         (srun(1, 0, 0), {"address": "c:2", "size": 4, "rank": 3}, Launch("c:2", 4, 3)),
         (srun(1, 0, 0), {"address": "c:2", "size": 4, "rank": 0}, Launch("c:2", 4, 0)),
-        (TORCHRUN, {"size": 8, "rank": 5}, Launch("a:71", 8, 5, 1)),
-        (TORCHRUN, {"rank": 2}, Launch("a:71", 8, 2)),
-        (TORCHRUN, {"size": 8, "local_rank": 3}, Launch("a:71", 8, 5, 3)),
-        (TORCHRUN, {"size": 1}, Launch(None, 1, 0, 1)),
-        ({"WORLD_SIZE": "8"}, {"size": 1}, Launch(None, 1, 0)),
+        (TORCHRUN, {"size": 8, "rank": 5}, Launch(BESIDE_70, 8, 5, 1)),
+        (TORCHRUN, {"rank": 2}, Launch(BESIDE_70, 8, 2)),
+        (TORCHRUN, {"size": 8, "local_rank": 3}, Launch(BESIDE_70, 8, 5, 3)),
+        (TORCHRUN, {"size": 1}, Launch(None, 1, 0, 1, True)),
+        ({"WORLD_SIZE": "8"}, {"size": 1}, ALONE),
         (PMI, {"address": "c:2"}, Launch("c:2", 4, 3, 1)),
     ],
 )
@@ -128,13 +148,21 @@ def test_arguments_beat_the_launcher_as_a_set(resolve, environment, given, expec
         (GIVEN, {}, "num_processes must be given"),
         (srun(1, 0, 0), {"size": 2}, "process_id must be given"),
         (PMI | {"JAX_COORDINATOR_ADDRESS": "b"}, {}, "JAX_COORDINATOR_ADDRESS must look like"),
-        (TORCHRUN | {"MASTER_PORT": "65535"}, {}, "MASTER_PORT must look like"),
+        (TORCHRUN | {"JAX_COORDINATOR_PORT": "65536"}, {}, "MASTER_PORT must look like"),
         (TORCHRUN | {"RANK": "one"}, {}, "RANK must be a whole number, but is 'one'"),
     ],
 )
 def test_what_is_missing_is_named(resolve, environment, given, message):
     with pytest.raises(ValueError, match=message):
         resolve(environment, **given)
+
+
+def test_the_coordinators_port_is_no_neighbouring_jobs():
+    masters = range(29000, 33000)
+    ports = set(map(launchers.port_beside, masters))
+    assert len(ports) == len(masters)
+    assert ports.isdisjoint(range(61000))
+    assert all(launchers.port_beside(port) != port for port in range(2**16))
 
 
 def test_any_other_launcher_that_jax_knows(resolve, monkeypatch):

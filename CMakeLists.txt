@@ -6,6 +6,7 @@ if(LINUX AND NOT "$ENV{JAX_GPUOPS_CPU_ONLY}")
   set(cpu_only_default OFF)
 endif()
 option(JAX_GPUOPS_CPU_ONLY "Build without the CUDA kernels" ${cpu_only_default})
+option(JAX_GPUOPS_SMALL_GPU "For tests: give any GPU the limits of a small one" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -63,7 +64,8 @@ target_compile_options(kernels PRIVATE
 
 if(NOT JAX_GPUOPS_CPU_ONLY)
   target_include_directories(kernels SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
-  target_compile_definitions(kernels PUBLIC GPUOPS_WITH_CUDA)
+  target_compile_definitions(kernels PUBLIC GPUOPS_WITH_CUDA
+                             $<$<BOOL:${JAX_GPUOPS_SMALL_GPU}>:GPUOPS_SMALL_GPU>)
   target_compile_options(kernels PRIVATE
     "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;--expt-relaxed-constexpr;-Xcompiler=-Wall,-Wextra>")
 endif()

@@ -26,15 +26,16 @@ set(CMAKE_CUDA_STANDARD_REQUIRED ON)
 set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
 set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
 enable_language(CUDA)
+if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.8)
+  message(FATAL_ERROR "${CMAKE_CUDA_COMPILER} is CUDA ${CMAKE_CUDA_COMPILER_VERSION}, but jax_gpuops "
+                      "needs 12.8 or later. Set CUDACXX to a newer nvcc, or unset it.")
+endif()
 
 # The kernels use nothing newer than sm_80, so its PTX serves every GPU, later ones included. Making
-# that only once nearly halves the build. Blackwell needs CUDA 12.8.
+# that only once nearly halves the build.
 set(architectures ${CMAKE_CUDA_ARCHITECTURES})
 if(default_architectures)
   set(architectures sm_80 sm_90 sm_100 sm_120 compute_80)
-  if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.8)
-    list(REMOVE_ITEM architectures sm_100 sm_120)
-  endif()
   set(CMAKE_CUDA_ARCHITECTURES OFF CACHE STRING "CUDA architectures" FORCE)
   foreach(code IN LISTS architectures)
     string(APPEND CMAKE_CUDA_FLAGS " -gencode=arch=compute_80,code=${code}")

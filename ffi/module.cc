@@ -13,6 +13,7 @@
 
 #ifdef GPUOPS_WITH_CUDA
 #include "ops/resample/cuda/textures.h"
+#include "runtime/cuda/modules.h"
 #include "runtime/cuda/status.h"
 #endif
 
@@ -27,6 +28,14 @@ nb::dict as_capsules(const std::map<std::string, gpuops::Registry::EntryPoint>& 
   }
   return capsules;
 }
+
+#ifdef GPUOPS_WITH_CUDA
+gpuops::Registry::EntryPoint preload_entry_point() {
+  using gpuops::cuda::Module;
+  return gpuops::Registry::entry_point<Module, gpuops::Attributes>(gpuops::prepare_handler(
+      "loading the kernels", [](const gpuops::Attributes&) { Module::load_all(); }));
+}
+#endif
 
 }  // namespace
 
@@ -47,6 +56,8 @@ NB_MODULE(_native, module) {
   module.def("instruction_set", &gpuops::cpu::instruction_set_name);
   module.def("as_decimal", &gpuops::as_decimal);
 #ifdef GPUOPS_WITH_CUDA
+  module.attr("cuda_preload_handler") = nb::capsule(reinterpret_cast<void*>(preload_entry_point()));
+  module.def("unloaded_kernel_count", &gpuops::cuda::Module::unloaded_kernel_count);
   module.def("explain_cuda_status", &gpuops::cuda::explain);
   module.def("live_texture_count", &gpuops::cuda::live_texture_count);
 #else

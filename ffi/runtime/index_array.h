@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <limits>
 
 #include "numeric/portable.h"
 #include "runtime/call.h"
@@ -9,7 +8,7 @@
 
 namespace gpuops {
 
-// A result that holds counts or indices: int32, or int64 with x64 on.
+// A result that holds counts or indices: int32, uint32 or int64.
 struct IndexArray {
   void* data = nullptr;
   bool wide = false;
@@ -19,14 +18,14 @@ struct IndexArray {
   IndexArray(const Buffer& buffer, int64_t largest)
       : data(buffer.data), wide(buffer.type.bytes == 8) {
     require(wide || buffer.type.bytes == 4, "counts and indices must have 32 or 64 bits");
-    require(wide || largest <= std::numeric_limits<int32_t>::max(),
+    require(wide || largest <= (buffer.type.kind == Kind::kSigned ? INT32_MAX : UINT32_MAX),
             "int32 cannot count this many elements; turn on jax_enable_x64");
   }
 
   size_t bytes(int64_t count) const { return count * (wide ? 8 : 4); }
 
   GPUOPS_HOST_DEVICE int64_t load(int64_t slot) const {
-    return wide ? static_cast<int64_t*>(data)[slot] : static_cast<int32_t*>(data)[slot];
+    return wide ? static_cast<int64_t*>(data)[slot] : static_cast<uint32_t*>(data)[slot];
   }
 
   // Calls `body(elements)` with a typed pointer. A loop in `body` branches only once.

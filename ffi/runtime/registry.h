@@ -22,8 +22,8 @@ struct Registry {
   std::map<std::string, std::vector<std::string>> choices;
 
   // An Op is constructed from a Call, and has a `run` for each back end that it serves. One that a
-  // CUDA graph should not replay has a member kStaysOutOfGraphs, and one that loads code onto the
-  // GPU a static `prepare`.
+  // CUDA graph should not replay has a member kStaysOutOfGraphs, and one that loads code of its own
+  // onto the GPU a static `prepare`.
   template <class Op>
   void add_op(const char* name) {
     if constexpr (requires(Op op, ThreadPool pool) { op.run(pool); }) {
@@ -45,7 +45,6 @@ struct Registry {
     for (const Choice<Enum>& each : table) choices[name].emplace_back(each.name);
   }
 
- private:
   // XLA takes a plain function. Its handler is never destroyed, since a call may outlast `main`.
   template <class Op, class Stage>
   static EntryPoint entry_point(Handler handler) {

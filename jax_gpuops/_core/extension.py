@@ -20,8 +20,9 @@ PARTITIONED_TARGET = "jax_gpuops_partitioned"
 foreign_targets: set[str] = set()
 
 
-def target_name(op_name: str) -> str:
-    return f"jax_gpuops_{op_name}"
+def target_name(op_name: str, preloads: bool = False) -> str:
+    """The target that `preloads` first loads all built-in kernels (ffi/runtime/cuda/modules.h)."""
+    return f"jax_gpuops_{op_name}{'_preloading' * preloads}"
 
 
 def export_disabled_checks() -> list[jax.export.DisabledSafetyCheck]:
@@ -30,8 +31,15 @@ def export_disabled_checks() -> list[jax.export.DisabledSafetyCheck]:
     JAX exports only custom calls that it knows to be stable. Run an exported function in a process
     that has imported the same version of jax_gpuops. The checks cover the targets that
     `kernels.from_ffi` has been given so far.
+
+    Example:
+      >>> checks, x = jax_gpuops.export_disabled_checks(), np.float32([1, 9, 2])
+      >>> exported = jax.export.export(jax.jit(jax_gpuops.median), disabled_checks=checks)(x)
+      >>> print(exported.call(x))
+      2.0
     """
-    ours = map(target_name, _native.cpu_handlers | _native.cuda_handlers)
+    names = _native.cpu_handlers | _native.cuda_handlers
+    ours = (target_name(name, preloads) for name in names for preloads in (False, True))
     targets = PARTITIONED_TARGET, *ours, *sorted(foreign_targets)
     return [jax.export.DisabledSafetyCheck.custom_call(target) for target in targets]
 
@@ -68,12 +76,14 @@ def _register() -> None:
             f"({major}.{minor}) that jax_gpuops was built with. Upgrade jax and jaxlib, or "
             "reinstall jax_gpuops with pip's build isolation on."
         )
-    for name, handler in _native.cpu_handlers.items():
-        jax.ffi.register_ffi_target(target_name(name), handler, platform="cpu")
-    for name, handler in _native.cuda_handlers.items():
-        if prepare := _native.cuda_prepare_handlers.get(name):
-            handler = {"prepare": prepare, "execute": handler}
-        jax.ffi.register_ffi_target(target_name(name), handler, platform="CUDA")
+    for preloads in False, True:
+        for name, handler in _native.cpu_handlers.items():
+            jax.ffi.register_ffi_target(target_name(name, preloads), handler, platform="cpu")
+        for name, handler in _native.cuda_handlers.items():
+            default = _native.cuda_preload_handler if preloads else None
+            if prepare := _native.cuda_prepare_handlers.get(name, default):
+                handler = {"prepare": prepare, "execute": handler}
+            jax.ffi.register_ffi_target(target_name(name, preloads), handler, platform="CUDA")
 
 
 _register()

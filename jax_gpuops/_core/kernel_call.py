@@ -14,7 +14,9 @@ from jax_gpuops._core.call import Call
 from jax_gpuops._core.extension import target_name
 
 
-def lower(ctx: mlir.LoweringRuleContext, name: str, call: Call, operands: Sequence[Any]) -> Any:
+def lower(
+    ctx: mlir.LoweringRuleContext, name: str, call: Call, operands: Sequence[Any], preloads: bool
+) -> Any:
     signature, rank = call.signature, len(call.loop)
     operand_counts = dict(zip((a.name for a in signature.all_operands), call.counts, strict=True))
     counts = dict(zip((own.name for own in signature.results), call.result_counts, strict=True))
@@ -29,7 +31,7 @@ def lower(ctx: mlir.LoweringRuleContext, name: str, call: Call, operands: Sequen
         updated = (i for i, each in enumerate(call.operands) if each.name == own.updates)
         updating = (i for i, each in enumerate(call.results) if each.name == own.name)
         aliases |= dict(zip(updated, updating, strict=False))
-    results = jax.ffi.ffi_lowering(target_name(name), operand_output_aliases=aliases)(
+    results = jax.ffi.ffi_lowering(target_name(name, preloads), operand_output_aliases=aliases)(
         ctx.replace(avals_out=types), *operands, **attributes(rank, operand_counts, counts, known)
     )
     return results[: len(call.results)]

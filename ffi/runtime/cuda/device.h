@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <cstdlib>
 
 #include "runtime/cuda/status.h"
 #include "runtime/error.h"
@@ -17,10 +16,10 @@ inline int device_attribute(cudaDeviceAttr attribute) {
   int value = 0;
   check(cudaGetDevice(&device));
   check(cudaDeviceGetAttribute(&value, attribute, device));
-  // For tests: the limits of a small card, on a large one.
-  static const bool is_small = std::getenv("JAX_GPUOPS_SMALL_GPU") != nullptr;
-  if (is_small && attribute == cudaDevAttrMultiProcessorCount) return std::min(value, 4);
-  if (is_small && attribute == cudaDevAttrMaxSharedMemoryPerBlockOptin) return 64 * 1024;
+#ifdef GPUOPS_SMALL_GPU
+  if (attribute == cudaDevAttrMultiProcessorCount) return std::min(value, 4);
+  if (attribute == cudaDevAttrMaxSharedMemoryPerBlockOptin) return 64 * 1024;
+#endif
   return value;
 }
 

@@ -7,10 +7,15 @@
 #include <type_traits>
 
 #include "runtime/backends.h"
+#include "runtime/cuda/modules.h"
 #include "runtime/cuda/status.h"
 #include "runtime/error.h"
 
 namespace gpuops::cuda {
+
+// Each source file that launches kernels gets its own.
+static __global__ void module_marker() {}
+static const Module kModule(module_marker);
 
 inline constexpr int kWarp = 32;
 inline constexpr unsigned kWholeWarp = 0xffffffff;

@@ -10,8 +10,8 @@
 #include <stdexcept>
 #include <system_error>
 
-#include "ops/user/memo.h"
 #include "runtime/cpu/vectorize.h"
+#include "runtime/memo.h"
 
 namespace gpuops::user {
 namespace {

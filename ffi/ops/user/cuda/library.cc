@@ -8,9 +8,9 @@
 #include <utility>
 #include <vector>
 
-#include "ops/user/memo.h"
 #include "runtime/cuda/device.h"
 #include "runtime/cuda/status.h"
+#include "runtime/memo.h"
 
 namespace gpuops::user {
 namespace {
@@ -30,8 +30,6 @@ std::string_view cubin_for(const Attributes& parameters) {
   throw std::invalid_argument("the kernel was compiled for other GPUs. Export it again with " +
                               std::to_string(own) + " in JAX_GPUOPS_CUDA_ARCHITECTURES.");
 }
-
-#if CUDART_VERSION >= 12080
 
 cudaLibrary_t load(int device, const Attributes& parameters) {
   // CUDA may read it again later.
@@ -72,15 +70,6 @@ const void* find_kernel(const Attributes& parameters, const std::string& name) {
   return kernel;
 }
 
-#else
-
-const void* find_kernel(const Attributes&, const std::string&) {
-  static_cast<void>(cubin_for);
-  throw std::runtime_error("kernels of your own need a build with CUDA 12.8 or later");
-}
-
-#endif
-
 std::string listed(ShapeView extents) {
   return "(" + std::to_string(extents[0]) + ", " + std::to_string(extents[1]) + ", " +
          std::to_string(extents[2]) + ")";
@@ -109,12 +98,9 @@ void launch_kernel(const Attributes& parameters, const std::string& name, Launch
                               " bytes of dynamic shared memory. " + cuda::explain(status));
 }
 
-size_t variable_bytes([[maybe_unused]] const Attributes& parameters,
-                      [[maybe_unused]] const std::string& name) {
+size_t variable_bytes(const Attributes& parameters, const std::string& name) {
   size_t bytes = 0;
-#if CUDART_VERSION >= 12080
   check(cudaLibraryGetGlobal(nullptr, &bytes, loaded(parameters), name.c_str()));
-#endif
   return bytes;
 }
 

@@ -3,7 +3,7 @@
 #include <map>
 #include <mutex>
 
-namespace gpuops::user {
+namespace gpuops {
 
 // Keeps loaded code for good, since a CUDA graph or a running call may still point into it.
 template <class Key, class Value>
@@ -25,4 +25,4 @@ class Memo {
   std::map<Key, Value> values_;
 };
 
-}  // namespace gpuops::user
+}  // namespace gpuops

@@ -49,6 +49,12 @@ def elementwise(
         `float` there, and is rounded when it is stored.
       preamble: helper functions and includes.
       static: the types (bool, int or float) of parameters that are known while tracing.
+
+    Example:
+      >>> body = "y = x > top ? top : x;"
+      >>> cap = jax_gpuops.kernels.elementwise("cap", "T x, T top -> T y", body)
+      >>> print(cap(np.float32([1, 9]), 5))
+      [1. 5.]
     """
     own = _declared(name, signature, static)
     return Kernel(own, signature, functools.partial(generated.implement, _read(body, preamble), ()))
@@ -66,11 +72,18 @@ def reduction(
 ) -> Kernel:
     """Like `elementwise`, but the op takes `axis` and `keepdims`, and combines the results.
 
+    It leaves out the masked elements of a masked array.
+
     Args:
       combine: "sum", "min", "max", "any", "all", or a C++ expression in `a` and `b` that is
         associative and commutative. A sequence gives each result its own.
       identity: for an expression, the number or C++ expression that changes nothing. A sequence
         gives each result its own, with None for one that needs none.
+
+    Example:
+      >>> norm = jax_gpuops.kernels.reduction("norm", "T x -> T y", "y = x * x;", combine="sum")
+      >>> print(norm(np.float32([[1, 2], [3, 4]]), axis=1))
+      [ 5. 25.]
     """
     own = _declared(name, signature, static)
     if cored := [item.name for item in own.results if item.core]:
@@ -128,6 +141,17 @@ def cuda(
       cpu: the op on the CPU: a body as for `elementwise`, or a JAX function of one loop element
         that takes the static parameters as keywords.
       cpu_preamble: the preamble of that body.
+
+    Example:
+      >>> source = '''
+      ... __global__ void twice(const float* x, float* y, long long size) {
+      ...   long long i = blockIdx.x * 256ll + threadIdx.x;
+      ...   if (i < size) y[i] = 2 * x[i];
+      ... }'''
+      >>> signature = "float32 x -> float32 y"
+      >>> twice = jax_gpuops.kernels.cuda("twice", signature, source, cpu="y = 2 * x;")
+      >>> print(twice(np.float32([1, 9])))
+      [ 2. 18.]
     """
     own = _declared(name, signature, static)
     on_cuda = CudaFunction(
@@ -167,6 +191,18 @@ def from_ffi(target: str, signature: str) -> Kernel:
     The target gets contiguous arrays, loop dimensions first, and the call's keyword arguments as
     its attributes, as `jax.ffi.ffi_call` would pass them. A dimension that only results have is
     the integer attribute of that name.
+
+    Example:
+      This handler comes with jaxlib. It finds the Cholesky factor of each column-major matrix.
+
+      >>> from jax.numpy.linalg import cholesky
+      >>> with jax.default_device(jax.devices("cpu")[0]):
+      ...     _ = cholesky(np.eye(2))  # Has JAX load LAPACK.
+      ...     signature = "float32 a[n, n] -> float32 factor[n, n], int32 info"
+      ...     potrf = jax_gpuops.kernels.from_ffi("lapack_spotrf_ffi", signature)
+      ...     factor, info = potrf(np.float32([[4, 0], [0, 9]]), uplo=np.uint8(ord("L")))
+      >>> print(factor.diagonal(), info)
+      [2. 3.] 0
     """
     if not isinstance(target, str) or not target:
         raise TypeError(f"target must be the name of an FFI target, not {target!r}")

@@ -52,6 +52,11 @@ def check_op(
 
     Raises:
       AssertionError: naming the first context in which the op failed, or gathered an array.
+
+    Example:
+      >>> x = np.float32([[1, 9, 2], [8, 3, 7]])
+      >>> jax_gpuops.testing.check_op(jax_gpuops.median, np.median, x, contexts=["jit", "vmap"])
+      ['jit', 'vmap']
     """
     names = _chosen(contexts)
     leaves, structure = jax.tree.flatten(arguments)

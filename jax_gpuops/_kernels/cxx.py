@@ -11,9 +11,8 @@ import tempfile
 from typing import Any
 
 from jax_gpuops import _native
-from jax_gpuops._kernels import cache
 from jax_gpuops._kernels.errors import CompileError
-from jax_gpuops._kernels.sources import Files
+from jax_gpuops._kernels.sources import Files, compiled
 
 _FLAGS = [
     *("-std=c++20", "-O3", "-shared", "-fPIC", "-fvisibility=hidden", "-fno-exceptions", "-w"),
@@ -47,8 +46,8 @@ def code(name: str, files: Files) -> dict[str, Any]:
     programs = map(os.stat, filter(None, map(shutil.which, compiler)))
     versions = [(each.st_size, each.st_mtime_ns) for each in programs]
     system = platform.machine(), platform.libc_ver()
-    inputs = compiler, versions, system, _FLAGS, _INSTRUCTION_SETS[instruction_set], files
-    binary = cache.cached(inputs, lambda: build(name, files))
+    inputs = compiler, versions, system, _FLAGS, _INSTRUCTION_SETS[instruction_set]
+    binary = compiled(inputs, files, lambda own: build(name, own))
     return {"instruction_set": instruction_set, "binary": binary}
 
 

@@ -8,6 +8,8 @@ from jax_gpuops import _native
 from jax_gpuops._core.arguments import COMPLEX_DTYPES, FLOAT8_DTYPES, WITH_BOOL
 
 DTYPES = {dtype.name: dtype for dtype in (WITH_BOOL | COMPLEX_DTYPES) - FLOAT8_DTYPES}
+# The operand that a reduction gets beside a masked array.
+WHERE = "gpuops_where"
 _NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 _ITEM = re.compile(rf"(uniform\s+)?({_NAME})\s+({_NAME})\s*(?:\[([^][]*)\])?")
 

@@ -6,7 +6,7 @@ from jax_gpuops._core import extension
 from jax_gpuops._core.call import Call
 from jax_gpuops._kernels import cpp, cxx, nvrtc
 from jax_gpuops._kernels.cpp import value_type
-from jax_gpuops._kernels.declaration import DTYPES, Item
+from jax_gpuops._kernels.declaration import DTYPES, WHERE, Item
 from jax_gpuops._kernels.implementations import Generated, handler_code
 from jax_gpuops._kernels.interface import Interface
 from jax_gpuops._kernels.monoids import Monoid
@@ -45,12 +45,11 @@ def implement(
         _includes({item.type for item in own.items}, platform, lanes),
         *(f"using {letter} = {value_type(dtype)};" for letter, dtype in letters.items()),
         '#include "preamble"',
+        *map(_monoid, range(len(monoids)), own.results, monoids),
         _body(interface),
     ]
     files = files | {"body": files["body"] + "}\n"}
     if monoids:
-        for index, (item, monoid) in enumerate(zip(own.results, monoids, strict=True)):
-            parts.append(_monoid(index, item, monoid))
         partials = [_operand(i, item, False, combine_lanes) for i, item in enumerate(own.results)]
         partials += _totals(own.results, len(partials), combine_lanes)
         buffers += _totals(own.results, count, lanes)
@@ -143,6 +142,9 @@ def _body(interface: Interface) -> str:
             stride = " * ".join(f"int64_t{{{size}}}" for size in item.core[axis:])
             view = f"gpuops::user::rows({view}, {stride})"
         views.append(f"const auto {item.name} = {view};")
+    if WHERE in own.names:
+        identities = (f"{a.name} = GpuopsMonoid{i}::identity();" for i, a in enumerate(own.results))
+        views.append(f"if (!{WHERE}) {{ {' '.join(identities)} return; }}")
     return f"""#line 1 "signature"
 struct GpuopsBody {{
   {" ".join(fields)}

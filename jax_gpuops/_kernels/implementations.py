@@ -1,6 +1,7 @@
 """What runs a user's op on one device's arrays. Each kind can travel in a program as plain data."""
 
 import base64
+import dataclasses
 import functools
 import hashlib
 import math
@@ -11,10 +12,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.core import ShapedArray
+from jax.extend.mlir import ir
+from jax.interpreters import mlir
 
 from jax_gpuops._core import extension, kernel_call
 from jax_gpuops._core.call import Call, Shape
 from jax_gpuops._core.isolation import in_isolation
+from jax_gpuops._core.widths import has_x64
 from jax_gpuops._kernels import attributes, formulas
 from jax_gpuops._kernels.custom_call import custom_call
 from jax_gpuops._kernels.declaration import DTYPES
@@ -165,11 +169,18 @@ class Function(NamedTuple):
         export = jax.export.export(
             jax.jit(self.function), platforms=["cpu"], disabled_checks=checks
         )
-        x64 = jax.config.jax_enable_x64  # type: ignore[attr-defined, unused-ignore]
-        return in_isolation(lambda: bytes(export(*types).serialize()), x64)
+        return in_isolation(lambda: bytes(_without_paths(export(*types)).serialize()), has_x64())
 
 
 Implementation = Generated | Launch | Foreign | Function
+
+
+def _without_paths(exported: jax.export.Exported) -> jax.export.Exported:
+    """Its source locations would make the program depend on where the packages are installed."""
+    with mlir.make_ir_context():
+        text = ir.Module.parse(exported.mlir_module()).operation.get_asm(enable_debug_info=False)
+        module = mlir.module_to_bytecode(ir.Module.parse(text))
+    return dataclasses.replace(exported, mlir_module_serialized=module)
 
 
 def handler_code(**parameters: Any) -> dict[str, Any]:

@@ -3,12 +3,9 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from jax_gpuops._core.call import Call
 from jax_gpuops._core.signature import Operand, Result, Rule, Signature
 from jax_gpuops._kernels.declaration import DTYPES, Declaration, Item
-from jax_gpuops._kernels.values import WORDS
 
 
 class Interface(NamedTuple):
@@ -53,10 +50,8 @@ class Interface(NamedTuple):
         return Interface(declaration, tuple(item.type for item in results), True)
 
     def _operand(self, item: Item, stored: str) -> Operand:
-        words = (DTYPES[item.type].itemsize // 4,) * (stored == WORDS)
-        dtype = np.dtype(np.uint32) if words else DTYPES[stored]
         return Operand(
-            key(item.name), dtype, self._core(item) + words, trades_core=not item.uniform
+            key(item.name), DTYPES[stored], self._core(item), trades_core=not item.uniform
         )
 
     def _core(self, item: Item) -> tuple[Rule, ...]:

@@ -1,5 +1,6 @@
 """The callable that users get. It fits the arguments to a declaration, and calls an op."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -9,9 +10,10 @@ import jax.numpy as jnp
 from jax_gpuops._core import dispatch
 from jax_gpuops._core.arguments import as_axes, as_axis_tuple, as_flag
 from jax_gpuops._core.call import Call
-from jax_gpuops._core.scalars import HostWords
+from jax_gpuops._core.inputs import both
+from jax_gpuops._core.widths import has_x64, is_wide
 from jax_gpuops._kernels import attributes, values
-from jax_gpuops._kernels.declaration import DTYPES, Declaration, Item
+from jax_gpuops._kernels.declaration import DTYPES, WHERE, Declaration, Item
 from jax_gpuops._kernels.implementations import Implementation
 from jax_gpuops._kernels.interface import Interface, key
 from jax_gpuops._kernels.monoids import Monoid
@@ -24,7 +26,7 @@ Implement = Callable[[Interface, Mapping[str, str], str, Call], Implementation]
 class _Specialization(NamedTuple):
     op: KernelOp
     # The op's own differ where a reduction accumulates in a wider one.
-    result_types: tuple[str, ...]
+    result_types: tuple[Any, ...]
 
 
 class Kernel:
@@ -57,8 +59,14 @@ class Kernel:
         items = self._declaration.operands
         if len(operands) != len(items):
             operands = self._completed(operands, keywords)
-        given, found = zip(*map(values.as_operand, items, operands), strict=True)
-        situation = found, jax.config.jax_enable_x64  # type: ignore[attr-defined, unused-ignore]
+        read = (
+            values.as_operand(*own, bool(self._monoids))
+            for own in zip(items, operands, strict=True)
+        )
+        given, found, wheres = zip(*read, strict=True)
+        if masks := [where for where in wheres if where is not None]:
+            return self._with_where(*given, functools.reduce(both, masks), **keywords)
+        situation = found, has_x64()
         own = self._by_arguments.get(situation)
         if own is None:
             own = self._by_arguments[situation] = self._specialize(found)
@@ -66,7 +74,22 @@ class Kernel:
         stored = list(
             map(values.as_stored, interface.declaration.operands, interface.stored, given)
         )
-        return _apply(stored, own, *self._parameters(keywords))
+        results = _apply(stored, own, *self._parameters(keywords))
+        for item, result in zip(self._declaration.results, results, strict=True):
+            if item.type in ("int64", "uint64") and not is_wide(result):
+                raise ValueError(
+                    f"the result {item.name} is {item.type}, which a trace cannot hold with x64 "
+                    "off; turn on jax_enable_x64"
+                )
+        return results if len(results) > 1 else results[0]
+
+    @functools.cached_property
+    def _with_where(self) -> "Kernel":
+        """This reduction, with a last operand that is False for the elements to leave out."""
+        own = self._declaration._replace(
+            operands=(*self._declaration.operands, Item(WHERE, "bool"))
+        )
+        return Kernel(own, self._signature, self._implement, self._monoids)
 
     def _completed(self, operands: Sequence[Any], keywords: dict[str, Any]) -> tuple[Any, ...]:
         names = [item.name for item in self._declaration.operands]
@@ -100,10 +123,7 @@ class Kernel:
         letters = values.resolve_letters(self._declaration, found)
         own = self._declaration.with_types(letters)
         stored = tuple(map(values.stored_dtype, own.operands, found))
-        for item in own.results:
-            if jax.dtypes.canonicalize_dtype(DTYPES[item.type]) != DTYPES[item.type]:
-                raise ValueError(f"the result {item.name} is {item.type}; turn on jax_enable_x64")
-        result_types = tuple(item.type for item in own.results)
+        result_types = tuple(DTYPES[item.type] for item in own.results)
         if self._monoids:
             own = own._replace(results=tuple(map(_accumulated, own.results)))
             for item, monoid in zip(own.results, self._monoids, strict=True):
@@ -136,26 +156,20 @@ def _apply(
 ) -> Any:
     op, result_types = specialization
     own = op.interface.declaration
-    arrays = [each.words if isinstance(each, HostWords) else each for each in operands]
-    shapes = [
-        array.shape[:-1] if stored == values.WORDS else array.shape
-        for array, stored in zip(arrays, op.interface.stored, strict=True)
-    ]
-    ranks = _loop_ranks(own, shapes)
+    ranks = _loop_ranks(own, [array.shape for array in operands])
     for (name, _), bits in zip(own.static, static, strict=True):
         if name in own.open_dimensions and bits < 0:
             raise ValueError(f"{name} is a dimension, and cannot be {bits}")
     lined_up = {
         key(item.name): jax.lax.expand_dims(array, range(max(ranks) - rank))
-        for item, array, rank in zip(own.operands, arrays, ranks, strict=True)
+        for item, array, rank in zip(own.operands, operands, ranks, strict=True)
     }
     axes = as_axes(axis, max(ranks))
     results = op(**lined_up, static=static, attributes=encoded, axes=axes).values()
-    finished = tuple(
-        (result if keepdims else result.squeeze(axes)).astype(DTYPES[dtype])
+    return tuple(
+        (result if keepdims else result.squeeze(axes)).astype(dtype)
         for result, dtype in zip(results, result_types, strict=True)
     )
-    return finished if len(finished) > 1 else finished[0]
 
 
 def _loop_ranks(own: Declaration, shapes: Sequence[tuple[int, ...]]) -> list[int]:

@@ -9,9 +9,8 @@ from typing import Any
 import jax
 
 from jax_gpuops import _native
-from jax_gpuops._kernels import cache
 from jax_gpuops._kernels.errors import CompileError
-from jax_gpuops._kernels.sources import Files
+from jax_gpuops._kernels.sources import Files, compiled
 
 _OPTIONS = "--std=c++20", "--device-int128", "--device-as-default-execution-space", "-w"
 # For an export that is made where there is no GPU.
@@ -28,6 +27,14 @@ _HEADERS = {
         for name in ("array", "bit", "limits", "type_traits", "utility")
     },
 }
+# NVRTC's own would put the path of a header from an include folder into the binary.
+_ASSERT = r"""#ifndef NDEBUG
+#undef assert
+#define assert(...) ((__VA_ARGS__) ? void() : __assertfail( \
+    #__VA_ARGS__, *__FILE__ == '/' ? "a header" : __FILE__, __LINE__, __PRETTY_FUNCTION__, 1))
+#endif
+#line 1
+"""
 
 
 @functools.cache
@@ -73,9 +80,10 @@ def code(name: str, files: Files, options: Sequence[str]) -> dict[str, Any]:
     compiler = version(), [(each, os.stat(each).st_mtime_ns) for each in _include_folders()]
     chosen = architectures()
     binaries = {
-        f"binary_{own}": cache.cached(
-            (compiler, _OPTIONS, _HEADERS, options, own, files),
-            functools.partial(build, name, files, options, own),
+        f"binary_{own}": compiled(
+            (compiler, _OPTIONS, _HEADERS, _ASSERT, options, own),
+            files,
+            functools.partial(build, name, options=options, architecture=own),
         )
         for own in chosen
     }
@@ -85,7 +93,7 @@ def code(name: str, files: Files, options: Sequence[str]) -> dict[str, Any]:
 def build(name: str, files: Files, options: Sequence[str], architecture: int) -> bytes:
     """Makes a cubin, since a driver refuses PTX that is newer than itself."""
     nvrtc, headers = _bindings(), _HEADERS | _native.headers | files
-    main = headers.pop("main").encode()
+    main = (_ASSERT + headers.pop("main")).encode()
     names, texts = ([each.encode() for each in part] for part in (headers, headers.values()))
     includes = [f"-I{folder}" for folder in _include_folders()]
     flags = [own.encode() for own in (*_OPTIONS, f"-arch=sm_{architecture}", *includes, *options)]

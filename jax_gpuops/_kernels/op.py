@@ -10,10 +10,10 @@ import jax
 import jax.numpy as jnp
 from jax.interpreters import mlir
 
-from jax_gpuops._core import extension, kernel_call
+from jax_gpuops._core import extension, kernel_call, widths
 from jax_gpuops._core.call import Call
 from jax_gpuops._core.op import Arrays, Op
-from jax_gpuops._kernels import implementations, values
+from jax_gpuops._kernels import implementations
 from jax_gpuops._kernels.declaration import DTYPES
 from jax_gpuops._kernels.implementations import Generated, Implementation
 from jax_gpuops._kernels.interface import Interface
@@ -61,12 +61,10 @@ class KernelOp(Op):
 
     @contextlib.contextmanager
     def _plain_tracing(self) -> Iterator[None]:
-        """With no mesh, and with 64 bits if an operand is declared so."""
-        dtypes = (DTYPES[item.type] for item in self.interface.declaration.operands)
-        is_cut = any(jax.dtypes.canonicalize_dtype(dtype) != dtype for dtype in dtypes)
+        """With no mesh, and with 64 bits if an operand or a result is declared so."""
         with (
             jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())),
-            jax.enable_x64(True) if is_cut else contextlib.nullcontext(),
+            widths.x64_for(DTYPES[item.type] for item in self.interface.declaration.items),
             jax.disable_jit(False),
         ):
             yield
@@ -74,8 +72,11 @@ class KernelOp(Op):
     def _run(self, implementation: Implementation, call: Call, *arrays: Any) -> Sequence[Any]:
         if all(0 in result.shape for result in call.results):
             return list(_zeros(call.results))
-        items, stored = self.interface.declaration.operands, self.interface.stored
-        converted = list(map(values.as_declared, items, stored, arrays))
+        items = self.interface.declaration.operands
+        pairs = zip(items, arrays, strict=False)
+        converted = [
+            jax.lax.convert_element_type(array, DTYPES[item.type]) for item, array in pairs
+        ]
         return implementation.run(self.interface, call, converted + list(arrays[len(items) :]))
 
 

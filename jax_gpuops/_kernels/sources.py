@@ -4,12 +4,29 @@ import json
 import os
 import pathlib
 import re
+from collections.abc import Callable
 from typing import Any
+
+from jax_gpuops._kernels import cache
+from jax_gpuops._kernels.errors import CompileError
 
 # A name for each text. The compilers resolve `#include` among them.
 Files = dict[str, str]
 
 _QUOTED_INCLUDE = re.compile(r'^([ \t]*#[ \t]*include[ \t]*)"([^"\n]+)"', re.MULTILINE)
+_FOLDER = re.compile(r'\A(#line 1 ")[^\n]*/')
+
+
+def compiled(inputs: Any, files: Files, build: Callable[[Files], bytes]) -> bytes:
+    """Builds or finds a binary. It names no folder, so that ranks get the same bytes."""
+    portable = {name: _FOLDER.sub(r"\1", text) for name, text in files.items()}
+    try:
+        return cache.cached((inputs, portable), lambda: build(portable))
+    except CompileError:
+        if portable == files:
+            raise
+    # This fails too, with messages that give each file's path.
+    return build(files)
 
 
 def read(label: str, source: Any) -> Files:

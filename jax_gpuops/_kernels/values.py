@@ -12,20 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
-from jax_gpuops._core.arguments import (
-    Array,
-    as_array,
-    as_flag,
-    as_integer,
-    check_unmasked,
-    native_dtype,
-)
-from jax_gpuops._core.scalars import HostWords
-from jax_gpuops._core.units import unit_of
+from jax_gpuops._core.arguments import Array, as_flag, as_integer, device_dtype
+from jax_gpuops._core.inputs import read, unmasked
 from jax_gpuops._kernels.declaration import DTYPES, Declaration, Item
 
-# Stands for the dtype of host data that travels as uint32 words, to keep 64 bits with x64 off.
-WORDS = "words"
 _KINDS = bool, int, float, complex
 _SUPPORTED = frozenset(DTYPES.values())
 _ORDINARY = {
@@ -38,39 +28,38 @@ _ORDINARY = {
 Found = type | tuple[np.dtype[Any], bool]
 
 
-def as_operand(item: Item, value: Any) -> tuple[Any, Found]:
-    """Returns a Python scalar or an array."""
+def as_operand(item: Item, value: Any, takes_masks: bool) -> tuple[Any, Found, Any]:
+    """Returns a Python scalar or an array, its type, and which of its elements are not masked."""
     if type(value) in _KINDS:
-        return value, type(value)
-    if not isinstance(value, jax.Array):
-        check_unmasked(item.name, value)
-        if unit_of(value) is not None:
-            raise TypeError(f"{item.name} has a unit, which would be lost; pass its value")
-        if isinstance(value, np.ndarray | np.generic) and item.type in DTYPES:
-            own, wanted = native_dtype(value), DTYPES[item.type]
-            if own in _SUPPORTED and _widens(own, wanted):
-                return np.asarray(value, wanted), (wanted, False)
-        # NumPy's float64 and complex128 are Python scalars too.
-        if kind := next((kind for kind in _KINDS if isinstance(value, kind)), None):
-            return kind(value), kind
-    array = as_array(item.name, value, _SUPPORTED)
-    return array, (array.dtype, getattr(array, "weak_type", False))
+        return value, type(value), None
+    data = read(item.name, value, _SUPPORTED)
+    if data.unit is not None:
+        raise TypeError(f"{item.name} has a unit, which would be lost; pass its value")
+    array = (
+        data.array if takes_masks and not (item.core or item.uniform) else unmasked(item.name, data)
+    )
+    # NumPy's float64 and complex128 are Python scalars too.
+    if isinstance(value, float | complex):
+        return array.item(), type(array.item()), None
+    return array, (array.dtype, getattr(array, "weak_type", False)), data.where
 
 
 def resolve_letters(declaration: Declaration, found: Sequence[Found]) -> dict[str, str]:
-    """Arrays fix a letter. Without one, scalars take JAX's default dtype for the widest kind."""
+    """Arrays fix a letter. Without one, scalars take JAX's default dtype for the widest kind.
+
+    With x64 off, host data of 64 bits goes with an array of 32, and else keeps its own dtype.
+    """
     types = {}
     for letter in declaration.letters:
         pairs = zip(declaration.operands, found, strict=True)
         own = {item.name: each for item, each in pairs if item.type == letter}
         fixed = {name: a[0] for name, a in own.items() if isinstance(a, tuple) and not a[1]}
-        if len(set(fixed.values())) > 1:
+        if len(set(map(jax.dtypes.canonicalize_dtype, fixed.values()))) > 1:
             listed = " and ".join(f"{name} is {dtype}" for name, dtype in fixed.items())
             raise TypeError(f"the operands of type {letter} must have one dtype, but {listed}")
         widest = max(_kind(a[0]) if isinstance(a, tuple) else _KINDS.index(a) for a in own.values())
-        types[letter] = next(
-            iter(fixed.values()), jax.dtypes.canonicalize_dtype(_KINDS[widest])
-        ).name
+        default = jax.dtypes.canonicalize_dtype(_KINDS[widest])
+        types[letter] = min(fixed.values(), key=lambda a: a.itemsize, default=default).name
     return types
 
 
@@ -78,20 +67,20 @@ def stored_dtype(item: Item, found: Found) -> str:
     """The dtype in which an operand reaches the op, which then converts it to the declared one."""
     wanted = DTYPES[item.type]
     own, is_weak = found if isinstance(found, tuple) else (wanted, False)
-    if not _widens(own, wanted) and not (is_weak and _kind(own) <= _kind(wanted)):
-        raise TypeError(
-            f"{item.name} must have dtype {wanted}, or one that it holds exactly, not {own}"
-        )
-    return str(own.name) if jax.dtypes.canonicalize_dtype(own) == own else WORDS
+    for dtype in own, jax.dtypes.canonicalize_dtype(own):
+        if _widens(dtype, wanted) or (is_weak and _kind(dtype) <= _kind(wanted)):
+            return str(dtype.name)
+    raise TypeError(
+        f"{item.name} must have dtype {wanted}, or one that it holds exactly, not {own}"
+    )
 
 
-def as_stored(item: Item, stored: str, value: Any) -> Array | HostWords:
+def as_stored(item: Item, stored: str, value: Any) -> Array:
     if type(value) in _KINDS:
-        value = scalar_of(item.name, value, DTYPES[item.type])
-    if stored != WORDS or isinstance(value, jax.Array):
+        return scalar_of(item.name, value, DTYPES[item.type])
+    if value.dtype == DTYPES[stored]:
         return value  # type: ignore[no-any-return]
-    words = np.ascontiguousarray(value[..., None]).view(np.uint32)
-    return words if value.ndim else HostWords(words)
+    return value.astype(device_dtype(item.name, value))  # type: ignore[no-any-return]
 
 
 def scalar_of(name: str, value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
@@ -132,17 +121,6 @@ def static_value(kind: str, bits: int) -> bool | int | float:
     if kind == "float":
         return float(struct.unpack("=d", struct.pack("=q", bits))[0])
     return bool(bits) if kind == "bool" else bits
-
-
-def as_declared(item: Item, stored: str, array: jax.Array) -> jax.Array:
-    """The inverse of `as_stored`, to be traced with x64 on."""
-    dtype = DTYPES[item.type]
-    if stored != WORDS:
-        return jax.lax.convert_element_type(array, dtype)
-    if dtype != np.complex128:
-        return jax.lax.bitcast_convert_type(array, dtype)
-    parts = (array[..., :2], array[..., 2:])
-    return jax.lax.complex(*(jax.lax.bitcast_convert_type(part, np.float64) for part in parts))
 
 
 @functools.cache

@@ -78,6 +78,30 @@ def _allowed(trial: Trial) -> int:
     return max(sizes, default=0)
 
 
+def _largest_part(shape: Sequence[int], ways: Sequence[int], trades: bool) -> int:
+    """The elements of a shard. An op that `trades` slices may round them up to equal shares."""
+    local = [-(-extent // own) for extent, own in zip(shape, ways, strict=True)]
+    parts = [math.prod(local)]
+    for extent, own_extent, own_ways in zip(shape, local, ways, strict=True):
+        if trades and extent > 1:
+            group = math.prod(ways) // own_ways
+            parts.append(parts[0] // own_extent * -(-own_extent // group) * group)
+    return max(parts)
+
+
+def _check_compiled(
+    trial: Trial, compiled: Any, shapes: Any, shardings: Any, local: bool, least: int = 0
+) -> None:
+    """With `local`, each device has whole arguments of the op, so only `least` may cross."""
+    trades, parts = trial.trades_slices and not local, []
+    for shape, sharding in zip(shapes, shardings, strict=True):
+        whole = (jax.device_count(),) * len(shape)
+        ways = np.divide(whole, sharding.shard_shape(whole)).astype(int).tolist()
+        parts.append(_largest_part(shape, ways, trades))
+    exchanged = max(0 if local else _allowed(trial), least)
+    assert_never_gathered(compiled, max(*parts, _allowed(trial)), exchanged, trades)
+
+
 def _check_gathers_nothing(
     trial: Trial,
     function: Callable[..., Any],
@@ -85,16 +109,9 @@ def _check_gathers_nothing(
     expected: Any,
     local: bool,
 ) -> None:
-    """With `local`, each device has whole arguments of the op, so nothing at all may cross."""
     compiled = jax.jit(function).lower(*arrays).compile()
     trial.check(compiled(*arrays), expected)
-    lead, exchanged = arrays[trial.lead], 0 if local else _allowed(trial)
-    shard = max(math.prod(array.sharding.shard_shape(array.shape)) for array in arrays)
-    # Slices that cannot be dealt out evenly give some device more than a shard.
-    if not local and any(extent % jax.device_count() for extent in trial.arrays[trial.lead].shape):
-        shard = max(shard, lead.size - 1)
-    largest = max(shard, _allowed(trial))
-    assert_never_gathered(compiled, largest, exchanged, trial.trades_slices and not local)
+    _check_compiled(trial, compiled, [a.shape for a in arrays], [a.sharding for a in arrays], local)
 
 
 @contextlib.contextmanager
@@ -157,15 +174,22 @@ def _uneven_shards(trial: Trial) -> None:
     mesh, count = plane("auto"), jax.device_count() + 1
     data, expected = trial.batch(count)
     shape = trial.arrays[trial.lead].shape
-    _check_uneven(trial, jax.vmap(trial.op), data, [PartitionSpec(_BOTH)] * len(data), expected)
+    _check_uneven(
+        trial, jax.vmap(trial.op), data, [PartitionSpec(_BOTH)] * len(data), expected, True
+    )
     for dimension, extent in enumerate(shape):
         if extent > 1 and extent % mesh.size:
             specs = _specs(trial, tuple(_BOTH * (i == dimension) for i in range(len(shape))))
-            _check_uneven(trial, trial.op, trial.arrays, specs, trial.expected)
+            _check_uneven(trial, trial.op, trial.arrays, specs, trial.expected, False)
 
 
 def _check_uneven(
-    trial: Trial, function: Callable[..., Any], data: Arrays, specs: Sequence[Any], expected: Any
+    trial: Trial,
+    function: Callable[..., Any],
+    data: Arrays,
+    specs: Sequence[Any],
+    expected: Any,
+    local: bool,
 ) -> None:
     """An uneven array exists only inside a jit. Cut from a longer one, it keeps that one's end."""
     mesh = plane("auto")
@@ -180,11 +204,17 @@ def _check_uneven(
         ]
         return function(*arrays)
 
+    def summarized(*longer: jax.Array) -> Any:
+        """Whole results could leave only by a gather."""
+        return jax.tree.map(lambda leaf: leaf.astype(bool).any(), cut_and_call(*longer))
+
     longer = [_with_poison(array, spec, mesh.size) for array, spec in zip(data, specs, strict=True)]
+    arrays = _put(longer, mesh, specs)
     with _described(specs):
-        trial.check(
-            jax.jit(cut_and_call, out_shardings=replicated)(*_put(longer, mesh, specs)), expected
-        )
+        trial.check(jax.jit(cut_and_call, out_shardings=replicated)(*arrays), expected)
+        compiled = jax.jit(summarized).lower(*arrays).compile()
+        shardings = [array.sharding for array in arrays]
+        _check_compiled(trial, compiled, [array.shape for array in data], shardings, local, least=1)
 
 
 def _with_poison(array: NDArray[Any], spec: PartitionSpec, devices: int) -> NDArray[Any]:

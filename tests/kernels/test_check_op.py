@@ -1,5 +1,7 @@
 """testing.check_op finds what is wrong with an op, and says where."""
 
+from types import SimpleNamespace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,8 +9,10 @@ import pytest
 
 import ranks
 import samples
-from cases import each_context
-from jax_gpuops import kernels, testing
+from cases import CASES, DEVICES, SHAPE, each_context
+from jax_gpuops import kernels, notnear_center, testing
+from jax_gpuops._testing import programs
+from jax_gpuops._testing.meshes import plane
 from user_kernels import between
 
 X = samples.normal((16, 24))
@@ -75,6 +79,86 @@ def test_a_gather(context):
     )
     with pytest.raises(AssertionError, match=rf"'{context}': sharded as .*, it gathers"):
         testing.check_op(lambda x: whole(x), lambda x: x, X, contexts=[context])
+
+
+def resharded(x, *spec):
+    return jax.lax.with_sharding_constraint(x, jax.NamedSharding(plane("auto"), jax.P(*spec)))
+
+
+@pytest.mark.sharded
+@pytest.mark.parametrize("dtype", [np.float32, *samples.FLOAT8])
+@pytest.mark.parametrize(("context", "rows"), [("Auto mesh", 16), ("uneven shards", 17)])
+def test_a_gather_with_no_kernel(context, rows, dtype):
+    x = samples.normal((rows, 24), dtype)
+    with pytest.raises(AssertionError, match=r"it gathers, since too much is exchanged"):
+        testing.check_op(resharded, lambda x: x, x, contexts=[context])
+
+
+@pytest.mark.sharded
+@pytest.mark.parametrize("dtype", [np.float32, *samples.FLOAT8])
+@pytest.mark.parametrize(
+    ("context", "shape"), [("Auto mesh", (16, 25)), ("uneven shards", (17, 25))]
+)
+def test_a_kernel_that_sees_half_the_array(context, shape, dtype):
+    """However much may be exchanged, and though one extent does not divide."""
+
+    def on_halves(x):
+        return resharded(notnear_center(resharded(x, "a"), 0, 1), "a")
+
+    x, options = samples.normal(shape, dtype), {"contexts": [context], "exchanged": shape[1]}
+    with pytest.raises(AssertionError, match="it gathers, since a kernel sees too much"):
+        testing.check_op(on_halves, lambda x: abs(x.astype(float)) > 1, x, **options)
+
+
+@pytest.mark.sharded
+def test_an_all_to_all_that_is_not_allowed():
+    def traded(x):
+        return resharded(resharded(x, ("a", "b")) + 1, None, ("a", "b")) - 1
+
+    options = {"contexts": ["Auto mesh"], "atol": 1e-6}
+    with pytest.raises(AssertionError, match="an all-to-all gives a device"):
+        testing.check_op(traded, lambda x: x, X, trades_slices=False, **options)
+
+
+@pytest.mark.sharded
+def test_a_result_on_another_device():
+    def astray(x):
+        return jax.device_put(x, jax.local_devices(backend="cpu")[0])
+
+    with pytest.raises(AssertionError, match=r"the arguments are on .*, but a result is not"):
+        testing.check_op(astray, lambda x: x, X, contexts=["threads"])
+
+
+def as_compiled(text):
+    return SimpleNamespace(as_text=lambda: text)
+
+
+def test_the_types_of_collectives_are_read():
+    text = "  %a = (f8e4m3fn[4,3]{1,0}, pred[], s4[2]{0}, bf16[5]{0}) all-gather-done(%b)"
+    sizes = [(12, 1), (1, 1), (2, 1), (5, 2)]
+    assert programs.collective_results(as_compiled(text), ["all-gather"]) == [("all-gather", sizes)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    ['custom_call_target="jax_gpuops_mask", operands={f32[9]}', "%a = f32<9> all-gather(%b)"],
+)
+def test_a_call_that_cannot_be_read_is_no_pass(text):
+    with pytest.raises(AssertionError, match="the check cannot read"):
+        programs.kernel_inputs(as_compiled(text)), programs.collective_sizes(as_compiled(text))
+
+
+@pytest.mark.sharded
+def test_a_pattern_that_finds_nothing_is_no_pass(monkeypatch):
+    as_text = jax.stages.Compiled.as_text
+    monkeypatch.setattr(jax.stages.Compiled, "as_text", lambda own: as_text(own).replace("-", "_"))
+    programs.check_that_gathers_show.cache_clear()
+    with pytest.raises(AssertionError, match="the check cannot read a gather"):
+        testing.check_op(resharded, lambda x: x, X, contexts=["Auto mesh"])
+
+
+def test_no_case_of_the_contract_may_exchange_as_much_as_a_shard():
+    assert max(case.exchanged for case in CASES) < np.prod([*SHAPE.values()]) // max(DEVICES, 8)
 
 
 @pytest.mark.parametrize(

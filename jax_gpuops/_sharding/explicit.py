@@ -69,8 +69,6 @@ def _entries(aval: ShapedArray) -> tuple[Any, ...]:
 
 
 def _loop_entries(call: Call, operands: Sequence[ShapedArray]) -> tuple[Any, ...]:
-    if any(a.sharding.spec.unreduced or a.manual_axis_type.unreduced for a in operands):
-        raise ValueError("the arguments must not be unreduced; sum them over the mesh first")
     entries = [_entries(aval) for aval in operands]
     choices = [{own[axis] for own in entries} - {None} for axis in range(len(call.loop))]
     names = [name for choice in choices for axes in choice for name in axes]

@@ -3,9 +3,10 @@
 XLA propagates shardings through the call by its rule, and then asks `_partition` what to run.
 """
 
+import contextvars
 import functools
 import itertools
-import warnings
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -32,6 +33,8 @@ _ANCHOR = ShapedArray((), np.bool_)
 # Shard and the arguments on it to the results.
 Resolver = Callable[[Any], tuple[Signature, Callable[..., dict[str, Any]]]]
 _ops: dict[str, Resolver] = {}
+# JAX lowers a per-shard program as if it were for one device.
+_lowers_a_shard = contextvars.ContextVar("lowers_a_shard", default=False)
 
 
 def register(name: str, resolver: Resolver) -> None:
@@ -46,15 +49,20 @@ def takes(ctx: mlir.LoweringRuleContext, name: str, call: Call) -> bool:
     is_empty = 0 in call.loop or all(0 in result.shape for result in call.results)
     if is_empty or all(n == 1 for axis, n in enumerate(shape) if axis not in manual):
         return False
+    problem = f"jax_gpuops ({name}) cannot take sharded arguments"
     if _missing_hook:
-        warnings.warn(
-            f"jax_gpuops ({name}) gathers its sharded arguments on every device, since JAX "
-            f"{jax.__version__} lacks a hook that it needs ({_missing_hook}). Upgrade jax_gpuops, "
-            "go back to an earlier JAX, or make the call inside jax.shard_map.",
-            RuntimeWarning,
-            stacklevel=1,
-        )
-    return not _missing_hook
+        raise RuntimeError(
+            f"{problem}, since JAX {jax.__version__} lacks a hook that it needs. Upgrade "
+            "jax_gpuops, go back to an earlier JAX, or make the call inside jax.shard_map."
+        ) from _missing_hook
+    if not jax.config.jax_use_shardy_partitioner:  # type: ignore[attr-defined, unused-ignore]
+        raise RuntimeError(f"{problem} with Shardy off. Leave jax_use_shardy_partitioner on.")
+    return True
+
+
+def has_peers(ctx: mlir.LoweringRuleContext) -> bool:
+    """Whether the program runs on several devices, which may then wait for each other."""
+    return _lowers_a_shard.get() or math.prod(_mesh(ctx)[0]) > 1
 
 
 def lower(
@@ -88,11 +96,10 @@ def _mesh(ctx: mlir.LoweringRuleContext) -> tuple[list[int], list[int]]:
 
 def _rule_attributes(call: Call) -> dict[str, Any]:
     rule = _sharding_rule(call)
-    uses_shardy = jax.config.jax_use_shardy_partitioner  # type: ignore[attr-defined, unused-ignore]
     sizes = (n for each in (*call.operands, *call.results) for n in each.shape)
-    if uses_shardy and all(isinstance(n, int) for n in sizes):
+    if all(isinstance(n, int) for n in sizes):
         return {"sdy.sharding_rule": ir.Attribute.parse(rule)}
-    # Shardy refuses a rule on symbolic shapes, and GSPMD any. As text, it reaches XLA anyway.
+    # Shardy refuses a rule on symbolic shapes. As text, it reaches XLA anyway.
     return {"mhlo.frontend_attributes": mlir.ir_attribute({"xla.sdy.sharding_rule": rule})}
 
 
@@ -158,32 +165,9 @@ def _partition(
         for sharding, old, new in zip(proposed, given, chosen, strict=True)
     ]
     program = _program(text, tuple(call.operands), call.parameters, loop, tuple(chosen))
-    return program, shardings[:count], _as_tuple(result_shape, shardings[count:])
-
-
-def _infer_sharding(
-    operand_shapes: Sequence[Any],
-    operand_shardings: Sequence[Any],
-    result_shape: Any,
-    text: str | bytes,
-) -> Any:
-    """With Shardy off, this stands in for the rule."""
-    call = _decoded(text, operand_shapes, result_shape)
-    if configuration.decode(text).manual_axes:
-        return None
-    given = [
-        layout.from_hlo(sharding, len(buffer.shape)) if sharding else (None,) * len(buffer.shape)
-        for buffer, sharding in itertools.zip_longest(
-            [*call.operands, *call.results], operand_shardings
-        )
-    ]
-    results = layout.choose(call, given)[1][len(call.operands) :]
-    return _as_tuple(result_shape, [layout.to_hlo(each) for each in results])
-
-
-def _as_tuple(result_shape: Any, results: Sequence[Any]) -> Any:
-    sharding, _ = jax_internals.sharding_classes()
-    return sharding.tuple_sharding(result_shape, [sharding.replicate(), *results])
+    hlo, _ = jax_internals.sharding_classes()
+    results = hlo.tuple_sharding(result_shape, [hlo.replicate(), *shardings[count:]])
+    return program, shardings[:count], results
 
 
 @functools.lru_cache(256)
@@ -212,6 +196,7 @@ def _program(
         return [False, *results]
 
     def lowered() -> bytes:
+        _lowers_a_shard.set(True)
         arguments = itertools.starmap(jax.ShapeDtypeStruct, local[: len(operands)])
         traced = jax.jit(program, keep_unused=True).trace(*arguments)
         module: Any = traced.lower(lowering_platforms=(own.platform,)).compiler_ir()
@@ -224,9 +209,9 @@ def _program(
     return in_isolation(lowered, x64=True)
 
 
-_missing_hook = ""
+_missing_hook: Exception | None = None
 try:
     jax_internals.sharding_classes()
-    jax_internals.register_partitioner(PARTITIONED_TARGET, _partition, _infer_sharding)
+    jax_internals.register_partitioner(PARTITIONED_TARGET, _partition)
 except (ImportError, AttributeError, TypeError) as error:
-    _missing_hook = str(error)
+    _missing_hook = error

@@ -90,14 +90,12 @@ def test_a_symbolic_size_of_a_list():
 
 
 EVERY_OP = """
-import warnings, jax, cases, meshes, checks
+import jax, cases, meshes
 from jax_gpuops._testing.meshes import plane
 for case in cases.CASES:
     data = case.arguments(**cases.SHAPE)
     arguments = [meshes.put(a, plane("auto"), jax.P("a", "b")) for a in data]
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        compiled = jax.jit(case.op).lower(*arguments).compile()
+    compiled = jax.jit(case.op).lower(*arguments).compile()
     case.assert_matches(compiled(*arguments), case.oracle(*data))
 """
 
@@ -108,11 +106,22 @@ def run_on_four_devices(script, **environment):
     )
 
 
-def test_with_shardy_off():
-    check = """
-    checks.assert_never_gathered(compiled, data[0].size // 4, case.exchanged, case.trades_slices)
+REFUSED = """
+import jax, meshes, pytest, jax_gpuops
+x = jax.numpy.arange(8.0)
+with pytest.raises(RuntimeError) as caught:
+    jax_gpuops.median(meshes.put(x, meshes.line("auto"), jax.P("a")))
+print(caught.value)
+assert jax_gpuops.median(x) == 3.5
+mapped = jax.shard_map(lambda x: jax_gpuops.median(x, keepdims=True), mesh=meshes.line("auto"),
+                       in_specs=jax.P("a"), out_specs=jax.P("a"))
+assert mapped(x).tolist() == [0.5, 2.5, 4.5, 6.5]
 """
-    run_on_four_devices(EVERY_OP + check, JAX_USE_SHARDY_PARTITIONER="0")
+
+
+def test_with_shardy_off_a_sharded_call_is_refused():
+    process = run_on_four_devices(REFUSED, JAX_USE_SHARDY_PARTITIONER="0")
+    assert "cannot take sharded arguments with Shardy off" in process.stdout
 
 
 def test_under_strict_settings_for_the_whole_process():
@@ -120,22 +129,12 @@ def test_under_strict_settings_for_the_whole_process():
     run_on_four_devices(EVERY_OP, **settings)
 
 
-def test_without_the_hook_results_are_right_and_a_warning_names_the_cure():
+def test_without_the_hook_a_sharded_call_is_refused():
     remove = """
 import jax.experimental.custom_partitioning, jaxlib.xla_client
 del jaxlib.xla_client.register_custom_call_partitioner
 """
-    check = """
-    assert any("inside jax.shard_map" in str(each.message) for each in caught)
-warnings.simplefilter("error")
-import jax_gpuops
-x = jax.numpy.arange(8.0)
-assert jax_gpuops.median(x) == 3.5
-mapped = jax.shard_map(lambda x: jax_gpuops.median(x, keepdims=True), mesh=meshes.line("auto"),
-                       in_specs=jax.P("a"), out_specs=jax.P("a"))
-assert mapped(x).tolist() == [0.5, 2.5, 4.5, 6.5]
-"""
-    run_on_four_devices(remove + EVERY_OP + check)
+    assert "make the call inside jax.shard_map" in run_on_four_devices(remove + REFUSED).stdout
 
 
 def test_the_hook_works_after_the_back_end_has_started():

@@ -104,15 +104,16 @@ def draw_from(key: jax.Array, logits: jax.Array, least: jax.Array) -> jax.Array:
 
 def least_in_nucleus(logits: jax.Array) -> jax.Array:
     weights = jax.nn.softmax(logits)
-    return jax_gpuops.quantile(
-        logits, 1 - TOP_P, -1, method="inverted_cdf", weights=weights, keepdims=True
+    # Negated, the most likely come first.
+    return -jax_gpuops.quantile(
+        -logits, TOP_P, -1, method="inverted_cdf", weights=weights, keepdims=True
     )
 
 
 def least_in_nucleus_plainly(logits: jax.Array) -> jax.Array:
-    rising = jnp.sort(logits)
-    is_inside = jax.nn.softmax(rising).cumsum(-1) >= 1 - TOP_P
-    return jnp.where(is_inside, rising, np.inf).min(-1, keepdims=True)
+    falling = jnp.sort(logits, descending=True)
+    is_enough = jax.nn.softmax(falling).cumsum(-1) >= TOP_P
+    return jnp.where(is_enough, falling, -np.inf).max(-1, keepdims=True)
 
 
 def measured(function: Callable[..., Any], *arguments: Any) -> tuple[Any, str]:

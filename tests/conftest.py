@@ -1,6 +1,7 @@
 """Sets up the devices before JAX starts, and decides which tests run in this process."""
 
 import gc
+import importlib.util
 import os
 import tempfile
 
@@ -40,6 +41,7 @@ ranks.join()
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="turn every skip into a failure")
     parser.addoption("--no-astropy", action="store_true", help="for machines that lack astropy")
+    parser.addoption("--no-polars", action="store_true", help="for machines that lack polars")
     parser.addoption("--no-mpi", action="store_true", help="for machines that lack MPI launchers")
     parser.addoption("--large", action="store_true", help="also run tests that need 16 GiB")
 
@@ -54,6 +56,8 @@ def pytest_collection_modifyitems(config, items):
         "sharded": jax.device_count() % 4 != 0,
         "large": not config.getoption("large"),
         "astropy": config.getoption("no_astropy"),
+        "polars": config.getoption("no_polars"),
+        "torch": not importlib.util.find_spec("torch"),
         "mpi": config.getoption("no_mpi"),
         "gpu": jax.default_backend() != "gpu",
         "two_gpus": config.getoption("no_skips") and len(driver.get().gpus()) < 2,

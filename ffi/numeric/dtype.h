@@ -13,6 +13,12 @@ struct DType {
   uint8_t bytes;
   uint8_t mantissa_bits = 0;
 
+  // From its three bytes (type_word in _core/scalars.py).
+  GPUOPS_HOST_DEVICE static DType of_word(uint32_t word) {
+    return {static_cast<Kind>(word % 4), static_cast<uint8_t>(word >> 8),
+            static_cast<uint8_t>(word >> 16)};
+  }
+
   GPUOPS_HOST_DEVICE constexpr bool is_float() const { return kind == Kind::kFloat; }
   constexpr bool fits_double() const { return is_float() || bytes < 8; }
   constexpr bool operator==(const DType&) const = default;

@@ -65,24 +65,31 @@ GPUOPS_HOST_DEVICE Interval<Bits> interval_between(Format<Bits> format, Number l
                                : integers_between(format, lower.to_integer(), upper.to_integer());
 }
 
-// The elements within center ± radius.
+// The elements within center ± radius. With `flag_nan`, nothing lies within a NaN bound.
 template <class Bits>
-GPUOPS_HOST_DEVICE Interval<Bits> interval_around(Format<Bits> format, Number center,
-                                                  Number radius) {
+GPUOPS_HOST_DEVICE Interval<Bits> interval_around(Format<Bits> format, double center, double radius,
+                                                  bool flag_nan) {
+  const double lower = center - radius;
+  const double upper = center + radius;
+  const Interval<Bits> keys = format.is_float() ? floats_between(format, lower, upper)
+                                                : integers_between(format, lower, upper);
+  return flag_nan & ((lower != lower) | (upper != upper)) ? Interval<Bits>::empty() : keys;
+}
+
+template <class Bits>
+GPUOPS_HOST_DEVICE Interval<Bits> interval_around(Format<Bits> format, Number center, Number radius,
+                                                  bool flag_nan) {
   if (!format.is_float() && !center.type.is_float() && !radius.type.is_float()) {
     const WideInt middle = center.to_integer();
     const WideInt reach = radius.to_integer();
     return integers_between(format, middle - reach, middle + reach);
   }
-  const double middle = center.to_double();
-  const double reach = radius.to_double();
-  return format.is_float() ? floats_between(format, middle - reach, middle + reach)
-                           : integers_between(format, middle - reach, middle + reach);
+  return interval_around(format, center.to_double(), radius.to_double(), flag_nan);
 }
 
 template <class Float>
 GPUOPS_HOST_DEVICE bool is_beyond(Float x, Float lower, Float upper, bool flag_nan) {
-  return (x < lower) | (x > upper) | (flag_nan & (x != x));
+  return (x < lower) | (x > upper) | (flag_nan & !((x >= lower) & (x <= upper)));
 }
 
 // The definition itself, for bounds that serve one element only. It is exact if a double holds x

@@ -34,12 +34,9 @@ struct Number {
             })};
   }
 
-  // From its low half, its high half, and the bytes of its DType (_core/scalars.py).
+  // From its low half, its high half, and its DType (_core/scalars.py).
   GPUOPS_HOST_DEVICE static Number of_words(const uint32_t* words) {
-    const uint32_t tag = words[2];
-    const DType type{static_cast<Kind>(tag % 4), static_cast<uint8_t>(tag >> 8),
-                     static_cast<uint8_t>(tag >> 16)};
-    return {type, words[0] | uint64_t{words[1]} << 32};
+    return {DType::of_word(words[2]), words[0] | uint64_t{words[1]} << 32};
   }
 
   GPUOPS_HOST_DEVICE double to_double() const {

@@ -1,8 +1,7 @@
-"""Checks what users pass, before anything is traced."""
+"""Checks dtypes, shapes and options, before anything is traced. inputs.py reads the arrays."""
 
-import contextlib
 import operator
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 import jax
@@ -20,32 +19,15 @@ INTEGER_DTYPES = frozenset(np.dtype(f"{kind}{size}") for kind in "iu" for size i
 NUMBER_DTYPES = FLOAT_DTYPES | INTEGER_DTYPES
 COMPLEX_DTYPES = frozenset(map(np.dtype, (np.complex64, np.complex128)))
 WITH_BOOL = NUMBER_DTYPES | {np.dtype(np.bool_)}
+WHOLE_DTYPES = WITH_BOOL - FLOAT_DTYPES
 
 
-def as_array(name: str, value: Any, dtypes: Container[Any] = NUMBER_DTYPES) -> Array:
-    """Returns `value` as an array of a supported dtype that `jax.jit` takes without loss."""
-    if isinstance(value, jax.Array):
-        check_dtype(name, value.dtype, dtypes)
-        return value
-    check_unmasked(name, value)
-    if isinstance(value, np.ndarray | np.generic | int | float | complex):
-        return _from_host(name, np.asarray(value), dtypes)
-    if isinstance(value, jax.Ref):
-        raise TypeError(f"{name} must be an array, not a jax.Ref; pass {name}[...] instead")
-    if hasattr(value, "__jax_array__"):
-        return as_array(name, value.__jax_array__(), dtypes)
-    raise TypeError(f"{name} must be an array or a scalar, not {type(value).__name__}")
-
-
-def check_unmasked(name: str, value: Any) -> None:
-    """Refuses NumPy's and astropy's masked arrays, and their like. In pandas, mask is a method."""
-    mask = getattr(value, "mask", None)
-    if mask is not None and not callable(mask):
-        raise TypeError(
-            f"{name} must not be a masked array, since its mask would be lost. Only the data of "
-            "the statistics and histogram may be one of NumPy's or astropy's. Pass "
-            f"{name}.astype(float).filled(np.nan): notnear_center leaves NaN out."
-        )
+def attribute(value: Any, name: str, default: Any = None) -> Any:
+    """`getattr`, but it does not take a column, a label or a coordinate for an attribute."""
+    try:
+        return object.__getattribute__(value, name)
+    except AttributeError:
+        return default
 
 
 def check_dtype(name: str, dtype: Any, dtypes: Container[Any] = NUMBER_DTYPES) -> None:
@@ -74,26 +56,43 @@ def limits(dtype: Any) -> Any:
     return describe(dtype)
 
 
+def saturated(array: jax.Array, dtype: np.dtype[Any]) -> jax.Array:
+    """Converts to `dtype`, and stops at the ends of its range. Among integers, NaN becomes 0."""
+    if array.dtype == dtype or np.bool_ in (array.dtype, dtype):
+        return array.astype(dtype)
+    low, high = limits(dtype).min, limits(dtype).max
+    if jnp.issubdtype(array.dtype, jnp.integer) and jnp.issubdtype(dtype, jnp.integer):
+        own = limits(array.dtype)
+        ends = np.array([max(low, own.min), min(high, own.max)], array.dtype)
+        return jnp.clip(array, *ends).astype(dtype)
+    wide = array.astype(wide_float(array.dtype, dtype))
+    clipped = jnp.clip(wide, float(low), float(high))
+    if jnp.issubdtype(dtype, jnp.integer):
+        return jnp.nan_to_num(clipped).astype(dtype)
+    if np.isinf(np.asarray(np.inf).astype(dtype)):
+        clipped = jnp.where(jnp.isinf(wide), wide, clipped)
+    return clipped.astype(dtype)
+
+
 def native_dtype(array: NDArray[Any] | np.generic) -> np.dtype[Any]:
     return array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
 
 
-def _from_host(name: str, array: NDArray[Any], dtypes: Container[Any]) -> NDArray[Any]:
-    check_dtype(name, native_dtype(array), dtypes)
-    return array.astype(device_dtype(name, array), copy=False)
+def fits(array: NDArray[Any], dtype: Any) -> bool:
+    """Whether an integer dtype holds all of these integers."""
+    held = np.iinfo(dtype)
+    return not array.size or (held.min <= int(array.min()) and int(array.max()) <= held.max)
 
 
 def device_dtype(name: str, array: NDArray[Any]) -> np.dtype[Any]:
     """The dtype that JAX gives a host array, provided that no integer would wrap."""
     native = native_dtype(array)
     dtype = jax.dtypes.canonicalize_dtype(native)
-    if dtype != native and dtype in INTEGER_DTYPES and array.size:
-        held = np.iinfo(dtype)
-        if int(array.min()) < held.min or int(array.max()) > held.max:
-            raise ValueError(
-                f"{name} holds {native} values that do not fit in {dtype}; turn on "
-                "jax_enable_x64 to keep all 64 bits"
-            )
+    if dtype != native and dtype in INTEGER_DTYPES and not fits(array, dtype):
+        raise ValueError(
+            f"{name} holds {native} values that do not fit in {dtype}; turn on jax_enable_x64 to "
+            "keep all 64 bits"
+        )
     return np.dtype(dtype)
 
 
@@ -105,9 +104,13 @@ def as_flag(name: str, value: Any) -> bool:
     return bool(value)
 
 
+def broadcasts(own: Sequence[Any], shape: Sequence[Any]) -> bool:
+    trailing = zip(reversed(own), reversed(shape), strict=False)
+    return len(own) <= len(shape) and all(each in (1, extent) for each, extent in trailing)
+
+
 def check_broadcasts(name: str, array: Array, owner: str, shape: tuple[int, ...]) -> None:
-    trailing = zip(reversed(array.shape), reversed(shape), strict=False)
-    if array.ndim > len(shape) or any(own not in (1, extent) for own, extent in trailing):
+    if not broadcasts(array.shape, shape):
         raise ValueError(
             f"{name} must broadcast to {owner}'s shape {shape}, but has shape {array.shape}"
         )
@@ -125,7 +128,8 @@ def as_choice(name: str, value: Any, choices: Sequence[str]) -> str:
 
 
 def as_integer(name: str, value: Any, expected: str = "an integer") -> int:
-    check_unmasked(name, value)
+    if isinstance(value, np.ndarray) and np.any(attribute(value, "mask")):
+        raise TypeError(f"{name} must be {expected}, but is masked")
     if not isinstance(value, bool | np.bool_):
         try:
             return operator.index(value)
@@ -135,16 +139,13 @@ def as_integer(name: str, value: Any, expected: str = "an integer") -> int:
     raise TypeError(f"{name} must be {expected}, known while tracing, not {found}")
 
 
-def known_integer(name: str, value: Any) -> int:
-    """The default of a size that the caller has left out, which depends on the data."""
-    try:
-        with jax.transfer_guard_device_to_host("allow"):
-            return int(value)
-    except jax.errors.ConcretizationTypeError:
+def check_known(name: str, data: Any) -> None:
+    """For a size that the caller has left out, and whose default depends on the data."""
+    if isinstance(data, jax.core.Tracer):
         raise TypeError(
             f"{name} must be given under jit, vmap and shard_map, where the number of results is "
             "not known while tracing"
-        ) from None
+        )
 
 
 def as_axis_tuple(axis: Any, name: str = "axis") -> tuple[int, ...]:
@@ -159,31 +160,13 @@ def as_axes(axis: Any, rank: int, name: str = "axis") -> tuple[int, ...]:
         return tuple(range(-rank, 0))
     axes = as_axis_tuple(axis, name)
     if not all(-rank <= each < rank for each in axes):
-        raise ValueError(f"{name} {axis} is out of range for an array with {rank} dimensions")
+        raise np.exceptions.AxisError(
+            f"{name} {axis} is out of range for an array with {rank} dimensions"
+        )
     distinct = {each % rank - rank for each in axes}
     if len(distinct) < len(axes):
         raise ValueError(f"{name} {axis} names a dimension twice")
     return tuple(sorted(distinct))
-
-
-def index_dtype(name: str, elements: Any) -> np.dtype[Any]:
-    """JAX's default integer type, provided that it can count this many elements of `name`."""
-    dtype = np.dtype(jax.dtypes.canonicalize_dtype(np.int64))
-    # A symbolic size is checked by the handler.
-    if isinstance(elements, int) and elements > np.iinfo(dtype).max:
-        raise ValueError(
-            f"{dtype} cannot count the {elements} elements of {name}; turn on jax_enable_x64"
-        )
-    return dtype
-
-
-def count_dtype(name: str, elements: Any, dtype: np.dtype[Any] | None) -> np.dtype[Any]:
-    """Checks the `dtype` that is to count this many elements of `name`."""
-    if dtype is None:
-        return index_dtype(name, elements)
-    if isinstance(elements, int) and elements > float(limits(dtype).max):
-        raise ValueError(f"{dtype} cannot count the {elements} elements of {name}")
-    return dtype
 
 
 def as_dtype(value: Any) -> np.dtype[Any] | None:
@@ -192,27 +175,14 @@ def as_dtype(value: Any) -> np.dtype[Any] | None:
     dtype = np.dtype(value)
     if dtype not in NUMBER_DTYPES:
         raise TypeError(f"dtype must be a float or an integer of 8 to 64 bits, not {dtype}")
-    canonical = np.dtype(jax.dtypes.canonicalize_dtype(dtype))
-    if canonical != dtype and value is not int and value is not float:
-        raise ValueError(f"dtype={dtype} needs jax_enable_x64; float32 can count without it")
-    return canonical
+    is_default = value is int or value is float
+    return np.dtype(jax.dtypes.canonicalize_dtype(dtype)) if is_default else dtype
 
 
-@contextlib.contextmanager
-def writing_to(out: Any, shape: tuple[int, ...], dtype: Any) -> Iterator[None]:
-    """Checks an `out` argument, around the code that writes to it."""
+def check_out(out: Any, shape: tuple[int, ...], dtype: Any) -> None:
     if not isinstance(out, jax.Ref):
         raise TypeError(f"out must be a jax.Ref, from jax.new_ref, not {type(out).__name__}")
     if out.dtype != dtype:
         raise TypeError(f"out must have dtype {np.dtype(dtype)}, not {out.dtype}")
     if out.shape != shape:
         raise ValueError(f"out must have x's shape {shape}, not {out.shape}")
-    try:
-        yield
-    except Exception as error:
-        # Only JAX can tell that the Ref is not mapped, and it raises a bare Exception.
-        if "unbatched array reference" in str(error):
-            raise ValueError(
-                "out must be mapped by every vmap that maps another argument"
-            ) from error
-        raise

@@ -31,9 +31,7 @@ def cluster_types() -> list[Any]:
     return [each for each in ClusterEnv._cluster_types if not each.opt_in_only_method]
 
 
-def register_partitioner(
-    target: str, partition: Callable[..., Any], infer_sharding: Callable[..., Any]
-) -> None:
+def register_partitioner(target: str, partition: Callable[..., Any]) -> None:
     """Has XLA ask us for the per-shard program of a custom call, on the CPU and in every plugin.
 
     `custom_partitioning` stands on the same two hooks. But it puts a Python object's address in
@@ -47,7 +45,8 @@ def register_partitioner(
         name=target,
         prop_user_sharding=lambda sharding, *_: sharding,
         partition=partition,
-        infer_sharding_from_operands=infer_sharding,
+        # Shardy goes by the call's rule instead.
+        infer_sharding_from_operands=lambda *_: None,
         can_side_effecting_have_replicated_sharding=False,
     )
     register()

@@ -11,7 +11,7 @@ from jax.core import ShapedArray
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir, partial_eval
 
-from jax_gpuops._core import extension, kernel_call
+from jax_gpuops._core import extension, kernel_call, widths
 from jax_gpuops._core.call import Call
 from jax_gpuops._core.signature import Parameters, Signature
 from jax_gpuops._sharding import exchange, explicit, partitioner
@@ -113,12 +113,13 @@ class Op:
             known = [None if ad.is_undefined_primal(each) else each for each in operands]
             types = [a.aval if ad.is_undefined_primal(a) else jax.typeof(a) for a in operands]
             call = Call(self.signature, operands=types, **params)
-            named = call.named_results([*map(ad.instantiate_zeros, cotangents)])
-            pulled = rule(call, **named, **call.named_operands(known))
-            return [
-                _fitted_to(pulled[own.name], aval) if array is None and own.name in pulled else None
-                for own, array, aval in zip(call.operands, known, types, strict=True)
-            ]
+            with _x64_for(call):
+                named = call.named_results([*map(ad.instantiate_zeros, cotangents)])
+                pulled = rule(call, **named, **call.named_operands(known))
+                return [
+                    _fitted_to(pulled[own.name], aval) if a is None and own.name in pulled else None
+                    for own, a, aval in zip(call.operands, known, types, strict=True)
+                ]
 
         ad.primitive_transposes[self._primitive] = transposed
 
@@ -178,9 +179,12 @@ class Op:
         if not has_floats or all(own is None for own in given):
             results, pushed = self._bind(call, primals), call.flat_results({})
         elif self._jvp_rule:
-            named = self._jvp_rule(
-                call.named_operands(primals), call.named_operands(given), **dict(call.parameters)
-            )
+            with _x64_for(call):
+                named = self._jvp_rule(
+                    call.named_operands(primals),
+                    call.named_operands(given),
+                    **dict(call.parameters),
+                )
             results, pushed = map(call.flat_results, named)
         else:
             raise NotImplementedError(
@@ -224,7 +228,7 @@ class Op:
 
             results = kernel_call.lower_program(ctx, flat, operands)
         else:
-            results = kernel_call.lower(ctx, self.name, call, operands)
+            results = kernel_call.lower(ctx, self.name, call, operands, partitioner.has_peers(ctx))
         return explicit.constrained(ctx, results, ctx.avals_out)
 
     def _on_shard(self, shard: Shard, **arguments: Any) -> Arrays:
@@ -240,6 +244,11 @@ def tangent_or_zeros(primal: Any, tangent: Any, dtype: Any = None) -> Any:
     if tangent is None:
         return jnp.zeros_like(primal, dtype)
     return tangent if dtype is None else tangent.astype(dtype)
+
+
+def _x64_for(call: Call) -> Any:
+    """A rule may run after the public function has returned, and has turned x64 off again."""
+    return widths.x64_for([*call.operands, *call.results])
 
 
 def _is_inexact(array: Any) -> bool:

@@ -9,19 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_gpuops import _native
-from jax_gpuops._core.arguments import (
-    Array,
-    as_array,
-    check_broadcasts,
-    check_dtype,
-    check_unmasked,
-    limits,
-    native_dtype,
-    unsigned,
-    wide_float,
-)
+from jax_gpuops._core.arguments import Array, check_broadcasts, limits, unsigned
+from jax_gpuops._core.inputs import as_array
+from jax_gpuops._core.isolation import are_known
 from jax_gpuops._core.signature import Operand
-from jax_gpuops._core.units import in_unit, unit_of
+from jax_gpuops._core.widths import settled
 
 
 class HostWords(NamedTuple):
@@ -35,7 +27,7 @@ Floats = HostWords | jax.Array
 
 
 @functools.cache
-def _type_word(dtype: Any) -> int:
+def type_word(dtype: Any) -> int:
     """The bytes of a DType (ffi/numeric/dtype.h)."""
     kind, mantissa_bits = _native.unsigned_kind, 0
     if jnp.issubdtype(dtype, jnp.floating):
@@ -48,11 +40,11 @@ def _type_word(dtype: Any) -> int:
 def scalar_words(name: str, value: int | float) -> Array:
     """The number's two halves, and its dtype."""
     if isinstance(value, float):
-        packed = struct.pack("=dI", value, _type_word(np.float64))
+        packed = struct.pack("=dI", value, type_word(np.float64))
     elif -(2**63) <= value < 0:
-        packed = struct.pack("=qI", value, _type_word(np.int64))
+        packed = struct.pack("=qI", value, type_word(np.int64))
     elif 0 <= value < 2**64:
-        packed = struct.pack("=QI", value, _type_word(np.uint64))
+        packed = struct.pack("=QI", value, type_word(np.uint64))
     else:
         raise ValueError(f"{name} must fit in 64 bits if it is an integer; pass float({name})")
     return np.frombuffer(packed, np.uint32)
@@ -62,7 +54,7 @@ def traced_words(scalar: jax.Array) -> jax.Array:
     """The same for a scalar that is not on the host."""
     bits = jax.lax.bitcast_convert_type(scalar, unsigned(scalar.dtype))
     high = bits >> 32 if bits.dtype.itemsize == 8 else jnp.zeros_like(bits)
-    tag = jnp.full_like(bits, _type_word(scalar.dtype), np.uint32)
+    tag = jnp.full_like(bits, type_word(scalar.dtype), np.uint32)
     return jnp.stack([bits.astype(np.uint32), high.astype(np.uint32), tag])
 
 
@@ -70,44 +62,36 @@ def as_bound(name: str, value: Any, shape: tuple[int, ...], unit: Any = None) ->
     """Checks a center or a radius for an `x` of the given shape and unit."""
     if isinstance(value, int | float) and not isinstance(value, bool):
         return HostWords(scalar_words(name, value))
-    value = in_unit(name, value, unit)
-    if isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
-        check_unmasked(name, value)
-        check_dtype(name, native_dtype(value))
-        return as_bound(name, np.asarray(value).item(), shape)
-    array = as_array(name, value)
+    array = as_array(name, value, units=[unit])
+    if isinstance(array, np.ndarray) and array.ndim == 0:
+        return as_bound(name, array.item(), shape)
     check_broadcasts(name, array, "x", shape)
     return array
 
 
-def as_predicate(x: Any, center: Any, radius: Any) -> tuple[Array, Bound, Bound]:
-    x, unit = as_array("x", x), unit_of(x)
-    return x, as_bound("center", center, x.shape, unit), as_bound("radius", radius, x.shape, unit)
-
-
 def as_floats(name: str, value: Any, unit: Any = None) -> Array:
     """Returns float64 on the host for known numbers, and float32 or float64 for traced ones."""
-    value = _plain(name, value, unit)
-    if traced := [leaf for leaf in jax.tree.leaves(value) if isinstance(leaf, jax.core.Tracer)]:
-        return jnp.asarray(value, wide_float(*(leaf.dtype for leaf in traced)))
-    return np.asarray(value, np.float64)
-
-
-def _plain(name: str, value: Any, unit: Any) -> Any:
-    if isinstance(value, float):
-        return value
-    if isinstance(value, list | tuple):
-        return [_plain(name, each, unit) for each in value]
-    if isinstance(value, jax.core.Tracer):
-        return as_array(name, value)
-    check_unmasked(name, value)
-    value = in_unit(name, value, unit)
-    array = np.asarray(jax.device_get(value) if isinstance(value, jax.Array) else value)
-    check_dtype(name, native_dtype(array))
-    if array.dtype.itemsize < 8:
-        # A kernel reads a traced float32 in this way, and `jit` must change nothing.
-        return np.reshape([*map(_native.as_decimal, array.astype(float).flat)], array.shape)
-    return array
+    if type(value) is float:
+        return np.asarray(value)
+    if isinstance(value, list | tuple) and are_known(*jax.tree.leaves(value)):
+        # Each item's own dtype says how to read it.
+        return as_array(
+            name, [each if type(each) is float else as_floats(name, each, unit) for each in value]
+        )
+    array = as_array(name, value, units=[unit])
+    is_integer = array.dtype.kind in "iu"
+    if isinstance(array, jax.core.Tracer):
+        is_long = array.dtype.itemsize >= (4 if is_integer else 8)
+        if not is_long:
+            return array.astype(np.float32)
+        array = settled(array)
+        with jax.enable_x64(True):
+            return array.astype(np.float64)
+    floats = np.asarray(jax.device_get(array), np.float64)
+    if is_integer or array.dtype.itemsize == 8:
+        return floats
+    # A kernel reads a traced float32 in this way, and `jit` must change nothing.
+    return np.reshape([*map(_native.as_decimal, floats.flat)], floats.shape)
 
 
 def packed_floats(floats: Array) -> Floats:

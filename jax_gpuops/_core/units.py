@@ -1,36 +1,28 @@
 """Converts arguments that carry a unit, such as astropy's quantities, without importing astropy."""
 
+from collections.abc import Sequence
 from typing import Any
 
-import jax
 import numpy as np
+from numpy.typing import NDArray
 
-from jax_gpuops._core.arguments import check_unmasked
+from jax_gpuops._core.arguments import attribute
 
 
 def unit_of(value: Any) -> Any:
     """None if there is none. astropy calls it `unit`, and unyt and pint `units`."""
-    if isinstance(value, int | float | jax.Array):
-        return None
-    unit = getattr(value, "unit", None)
-    return getattr(value, "units", None) if unit is None else unit
+    unit = attribute(value, "unit")
+    return attribute(value, "units") if unit is None else unit
 
 
-def in_unit(name: str, value: Any, *units: Any) -> Any:
-    """Returns `value` as plain numbers, in the first of `units` that it converts to.
-
-    None stands for no unit. A value that has none is taken to be in the right one already.
-    """
-    own = unit_of(value)
-    if own is None:
-        return value
-    check_unmasked(name, value)
+def scaled(name: str, array: NDArray[Any], own: Any, units: Sequence[Any]) -> NDArray[Any]:
+    """Converts from the unit `own` to the first of `units` that it can. None stands for no unit."""
     targets = ["" if unit is None else unit for unit in units]
     for target in targets:
         if own == target:
-            return np.asarray(value)
+            return array
         if factor := _factor(own, target):
-            return np.asarray(value, np.float64) * factor
+            return np.asarray(array.astype(np.float64) * factor)
     wanted = " or ".join(f"'{target}'" if str(target) else "no unit" for target in targets)
     raise ValueError(
         f"{name} has the unit '{own}', which does not scale to {wanted}; convert it, and pass "

@@ -1,8 +1,7 @@
 """How many elements lie in each bin?"""
 
-import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,27 +11,37 @@ from jax.typing import ArrayLike
 from jax_gpuops import _native
 from jax_gpuops._core import dispatch
 from jax_gpuops._core.arguments import (
-    INTEGER_DTYPES,
+    WHOLE_DTYPES,
     Array,
-    as_array,
     as_axes,
     as_flag,
     as_integer,
-    index_dtype,
-    known_integer,
+    check_known,
     wide_float,
 )
 from jax_gpuops._core.call import Call
 from jax_gpuops._core.indexing import replicated
+from jax_gpuops._core.inputs import as_array, as_data, with_rank
+from jax_gpuops._core.isolation import are_known, evaluate_now
 from jax_gpuops._core.op import Arrays, Op
-from jax_gpuops._core.scalars import as_floats, floats_operand, packed_floats
+from jax_gpuops._core.scalars import as_floats, floats_operand, packed_floats, type_word
 from jax_gpuops._core.signature import Operand, Result, Signature
-from jax_gpuops._core.units import in_unit, unit_of
-from jax_gpuops._ops.order.statistics import DATA, as_data, with_rank
+from jax_gpuops._core.widths import can_widen, count_dtype, is_wide
+from jax_gpuops._ops.order.statistics import DATA
 from jax_gpuops._sharding.shard import Shard
 
 _MOST_BINS = _native.constants["most_bins"]
-_COUNTABLE = INTEGER_DTYPES | {np.dtype(bool)}
+
+
+class _EvenBins(NamedTuple):
+    """NumPy spaces the edges in one dtype, and rounds them to another. `dtype` is the result's."""
+
+    spacing_type: int
+    edge_type: int
+    dtype: Any
+
+
+_NO_EDGES = _EvenBins(0, 0, np.dtype(np.float32))
 
 
 def _workspace_bytes(call: Call) -> Any:
@@ -57,18 +66,18 @@ _histogram: Op = Op(
             Operand("extremes", core=(2,), optional=True),
         ],
         [
-            Result("counts", "index_dtype", ("bins",), reduced=True),
-            Result(
-                "edges", "edge_dtype", (lambda call: call["bins"] + 1,), True, when="makes_edges"
-            ),
+            Result("counts", "count_dtype", ("bins",), reduced=True),
+            Result("edges", "dtype", (lambda call: call["bins"] + 1,), True, when="makes_edges"),
         ],
         {
             "axes": tuple,
             "bins": int,
             "absolute": bool,
             "makes_edges": bool,
-            "index_dtype": np.dtype,
-            "edge_dtype": np.dtype,
+            "count_dtype": np.dtype,
+            "spacing_type": int,
+            "edge_type": int,
+            "dtype": np.dtype,
         },
         workspace=_workspace_bytes,
         skips_padding=True,
@@ -94,53 +103,47 @@ _extremes: Op = Op(
 )
 
 
-def _edge_dtype(a: Array) -> np.dtype[Any]:
-    if jnp.issubdtype(a.dtype, jnp.floating):
-        return wide_float(a.dtype)
-    return np.dtype(jax.dtypes.canonicalize_dtype(np.float64))
-
-
-def _counted(name: str, x: jax.Array, bins: Any, absolute: bool = False, **operands: Any) -> Any:
+def _counted(x: jax.Array, where: Any, types: _EvenBins, **others: Any) -> Any:
     results = _histogram(
         x=x,
-        **operands,
+        where=with_rank(where, x.ndim),
         axes=as_axes(None, x.ndim),
-        bins=bins,
-        absolute=absolute,
-        makes_edges="range" in operands or "extremes" in operands,
-        index_dtype=index_dtype(name, x.size),
-        edge_dtype=_edge_dtype(x),
+        makes_edges="range" in others or "extremes" in others,
+        **types._asdict(),
+        **others,
     )
     return jax.tree.map(lambda result: result.squeeze(tuple(range(x.ndim))), results)
 
 
-@dispatch.jit(3, 4)
-def _in_even_bins(a: jax.Array, where: Any, ends: Any, bins: Any, absolute: bool) -> Any:
-    where = with_rank(where, a.ndim)
+@dispatch.jit(3, 4, 5, 6)
+def _in_even_bins(
+    a: jax.Array, where: Any, ends: Any, bins: Any, types: _EvenBins, absolute: bool, dtype: Any
+) -> Any:
     if ends is None:
-        spacing = _extremes(x=a, where=where, axes=as_axes(None, a.ndim), absolute=absolute)
+        axes = as_axes(None, a.ndim)
+        spacing = _extremes(x=a, where=with_rank(where, a.ndim), axes=axes, absolute=absolute)
     else:
         spacing = {"range": floats_operand(ends, a.ndim)}
-    results = _counted("a", a, bins, absolute, where=where, **spacing)
+    results = _counted(a, where, types, bins=bins, absolute=absolute, count_dtype=dtype, **spacing)
     return results["counts"], results["edges"]
 
 
-@dispatch.jit(3, 4)
+@dispatch.jit(3, 4, 5)
 def _between_edges(
-    a: jax.Array, where: Any, edges: jax.Array, absolute: bool, is_checked: bool
+    a: jax.Array, where: Any, edges: jax.Array, is_checked: bool, absolute: bool, dtype: Any
 ) -> Any:
-    edges = jax.lax.stop_gradient(replicated(edges))
+    edges = compared = jax.lax.stop_gradient(replicated(edges))
     if jnp.issubdtype(a.dtype, jnp.floating) and edges.dtype.itemsize == 8:
         # Floats are compared with float64s, which do not hold every integer.
-        edges = edges.astype(np.float64)
-    operands = {"where": with_rank(where, a.ndim), "given_edges": with_rank(edges, a.ndim + 1)}
-    counts = _counted("a", a, edges.shape[0] - 1, absolute, **operands)["counts"]
+        compared = edges.astype(np.float64)
+    bins = {"given_edges": with_rank(compared, a.ndim + 1), "bins": edges.shape[0] - 1}
+    counts = _counted(a, where, _NO_EDGES, absolute=absolute, count_dtype=dtype, **bins)["counts"]
     return counts if is_checked else jnp.where((edges[:-1] <= edges[1:]).all(), counts, 0), edges
 
 
-@dispatch.jit(1)
-def _bincount(x: jax.Array, length: Any) -> Any:
-    return _counted("x", x, length)["counts"]
+@dispatch.jit(2, 3)
+def _bincount(x: jax.Array, where: Any, length: Any, dtype: Any) -> Any:
+    return _counted(x, where, _NO_EDGES, bins=length, absolute=False, count_dtype=dtype)["counts"]
 
 
 def _as_bin_count(name: str, value: Any, least: int, expected: str = "an integer") -> Any:
@@ -152,27 +155,44 @@ def _as_bin_count(name: str, value: Any, least: int, expected: str = "an integer
     return count
 
 
-def _as_range(value: Any, a: Array, unit: Any) -> Any:
-    if value is None:
-        return None
+def _as_range(value: Any, unit: Any) -> Array:
     ends = as_floats("range", value, unit)
     if ends.shape != (2,):
         raise ValueError(f"range must be a lower and an upper end, but has shape {ends.shape}")
-    if isinstance(ends, np.ndarray):
-        if not (abs(ends) <= float(np.finfo(_edge_dtype(a)).max)).all():
-            raise ValueError(f"range must be finite in {_edge_dtype(a)}, but is {ends}")
-        if ends[0] > ends[1]:
-            raise ValueError(f"range must not start above its end, but is {ends}")
-    return packed_floats(ends)
+    if isinstance(ends, np.ndarray) and ends[0] > ends[1]:
+        raise ValueError(f"range must not start above its end, but is {ends}")
+    return ends
+
+
+def _even_bins(a: Array, range: Any) -> _EvenBins:
+    """Asks NumPy, with zeros of the ends' types. A Python number has none, even under `jit`."""
+
+    def zero_like(end: Any) -> Any:
+        is_weak = type(end) in (int, float) or getattr(end, "weak_type", False)
+        return 0 if is_weak else as_array("range", end).dtype.type(0)
+
+    given = range if isinstance(range, list | tuple) else [range] * 2
+    ends = [a.dtype.type(0)] * 2 if range is None else [*map(zero_like, given)]
+    # NumPy cannot promote every pair of the narrow floats that JAX adds.
+    try:
+        spacing, edge = np.linspace(ends[0], ends[1], 2).dtype, np.result_type(*ends, a.dtype)
+    except TypeError:
+        spacing, edge = np.dtype(np.float64), wide_float(a.dtype)
+    if edge.kind in "iu":
+        edge = np.dtype(np.float64)
+    is_kept = is_wide(edge) and (can_widen(a) or any(map(is_wide, ends)))
+    return _EvenBins(type_word(spacing), type_word(edge), edge if is_kept else np.dtype(np.float32))
+
+
+def _check_finite(ends: Array, types: _EvenBins) -> None:
+    if isinstance(ends, np.ndarray) and not (abs(ends) <= float(np.finfo(types.dtype).max)).all():
+        raise ValueError(f"range must be finite in {types.dtype}, but is {ends}")
 
 
 def _as_edges(value: Any, unit: Any) -> tuple[Array, bool]:
     """Also returns whether they are known, and so have been checked."""
-    is_known = not any(isinstance(own, jax.core.Tracer) for own in jax.tree.leaves(value))
-    if isinstance(value, list | tuple | range):
-        plain = [in_unit("bins", own, unit) for own in value]
-        value = np.asarray(plain) if is_known else jnp.asarray(plain)
-    edges = as_array("bins", in_unit("bins", value, unit))
+    edges = as_array("bins", value, units=[unit])
+    is_known = are_known(edges)
     if edges.ndim != 1 or edges.shape[0] in (0, 1):
         raise ValueError(
             f"bins must be a count, or at least two edges, but has shape {edges.shape}"
@@ -191,7 +211,7 @@ def histogram(
     where: ArrayLike | None = None,
     absolute: bool = False,
 ) -> tuple[jax.Array, jax.Array]:
-    """`numpy.histogram`. It compares each element exactly with the edges that it returns.
+    """`numpy.histogram`, with its bins. It compares each element exactly with the edges.
 
     A bin holds its lower edge, and the last one its upper edge too. NaN is not counted. No gradient
     flows through the result.
@@ -201,38 +221,65 @@ def histogram(
       bins: the number of equal bins, up to 2^30, or their edges in rising order.
       range: the first and last edge of equal bins, by default the least and greatest finite
         element. It may be traced. If a traced range or edges are invalid, all counts are 0.
-      where: bools that broadcast to a, and are True for the elements that count.
+      where: bools or integers that broadcast to a, and are true for the elements that count.
       absolute: whether to count `abs(a)`.
 
     Returns:
       The counts, in JAX's default integer type, and the edges.
+
+    Example:
+      >>> print(*jax_gpuops.histogram([0, 1, 2, 2, 4], bins=2))
+      [2 3] [0. 2. 4.]
     """
-    unit, (a, where) = unit_of(a), as_data("a", a, where)
-    ends, absolute = _as_range(range, a, unit), as_flag("absolute", absolute)
-    is_array = getattr(bins, "ndim", 0) > 0
-    if is_array or (isinstance(bins, Sequence) and not isinstance(bins, str)):
-        given, is_checked = _as_edges(bins, unit)
-        counts, edges = _between_edges(a, where, given, absolute, is_checked)
-    else:
-        count = _as_bin_count("bins", bins, 1, "an integer or an array of edges")
-        counts, edges = _in_even_bins(a, where, ends, count, absolute)
+    a, where, unit = as_data("a", a, where)
+    ends = None if range is None else _as_range(range, unit)
+    options = as_flag("absolute", absolute), count_dtype("a", a.size)
+    if getattr(bins, "shape", ()) or (isinstance(bins, Sequence) and not isinstance(bins, str)):
+        counts, edges = _between_edges(a, where, *_as_edges(bins, unit), *options)
+        return counts, edges
+    count, types = (
+        _as_bin_count("bins", bins, 1, "an integer or an array of edges"),
+        _even_bins(a, range),
+    )
+    if ends is not None:
+        _check_finite(ends, types)
+    counts, edges = _in_even_bins(
+        a, where, ends if ends is None else packed_floats(ends), count, types, *options
+    )
     return counts, edges
 
 
+def _least_and_greatest(x: Any) -> tuple[Any, Any]:
+    return x.min(), x.max()
+
+
 def bincount(x: ArrayLike, *, length: int | None = None) -> jax.Array:
-    """Counts how often each integer from 0 to `length - 1` occurs. Other values are ignored.
+    """Counts how often each integer from 0 to `length - 1` occurs.
 
     Args:
-      x: an array of integers or bools, with any shape and sharding.
-      length: up to 2^30. Outside a trace it defaults to one more than the largest element.
+      x: an array of integers or bools, with any shape and sharding. It may be a masked array.
+      length: up to 2^30. Values outside the range are ignored. If x is not traced, it defaults to
+        one more than the largest element, and a negative one raises.
 
     Returns:
       The counts, in JAX's default integer type.
+
+    Example:
+      >>> print(jax_gpuops.bincount([0, 2, 2]))
+      [1 0 2]
     """
-    x, name = as_array("x", x, _COUNTABLE), "length"
+    (x, where, _), name = as_data("x", x, dtypes=WHOLE_DTYPES), "length"
     if length is None:
         name, length = "one more than x's largest element", 0
-        if math.prod(x.shape) != 0:
-            length = max(known_integer("length", x.max()) + 1, 0)
-    counts: jax.Array = _bincount(x, _as_bin_count(name, length, 0))
+        if 0 not in (counted := x if where is None else x[where]).shape:
+            check_known("length", counted)
+            least, greatest = map(int, evaluate_now(_least_and_greatest, counted))
+            if least < 0:
+                raise ValueError(
+                    f"x must not be negative, but holds {least}; give a length to ignore that"
+                )
+            length = greatest + 1
+    counts: jax.Array = _bincount(
+        x, where, _as_bin_count(name, length, 0), count_dtype("x", x.size)
+    )
     return counts

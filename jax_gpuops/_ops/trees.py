@@ -1,7 +1,6 @@
 """What the ops on pytrees have in common. ffi/runtime/leaves.h reads their operands."""
 
 import math
-import numbers
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_gpuops import _native
-from jax_gpuops._core.arguments import Array, as_array
 from jax_gpuops._core.call import Call
+from jax_gpuops._core.inputs import Data
+from jax_gpuops._core.leaves import unmasked_elements
 from jax_gpuops._core.op import Arrays
 from jax_gpuops._core.signature import Operand
-from jax_gpuops._core.units import unit_of
 from jax_gpuops._sharding.shard import Shard
 
 # The loop has only mapped dimensions. The last two are for a per-shard program's own calls.
@@ -25,38 +24,13 @@ LEAVES = (
 )
 
 
-def _is_numeric(leaf: Any) -> bool:
-    """Numbers that the kernels do not take are numeric too, so that they raise."""
-    if isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.extended):
-        return False
-    if isinstance(dtype := getattr(leaf, "dtype", None), np.dtype):
-        # NumPy's kind for the floats and integers of ml_dtypes is "V".
-        return dtype.kind not in "bSUMm" and dtype != jax.dtypes.float0
-    is_number = isinstance(leaf, numbers.Number) and not isinstance(leaf, bool)
-    return is_number or hasattr(leaf, "__jax_array__")
+def has_elements(leaf: Data) -> bool:
+    return 0 not in leaf.array.shape and (leaf.where is None or bool(leaf.where.any()))
 
 
-def as_leaves(tree: Any) -> list[Array | None]:
-    """Its leaves as arrays, with None for bools, PRNG keys and whatever else is not a number."""
-    try:
-        return [as_array("a leaf", a) if _is_numeric(a) else None for a in jax.tree.leaves(tree)]
-    except (TypeError, ValueError):
-        # Spelling out every path would slow each call down.
-        for path, leaf in jax.tree.leaves_with_path(tree):
-            if _is_numeric(leaf):
-                as_array(f"tree{jax.tree_util.keystr(path)}", leaf)
-        raise
-
-
-def shared_unit(tree: Any, problem: str) -> Any:
-    units = [unit_of(leaf) for leaf in jax.tree.leaves(tree) if _is_numeric(leaf)]
-    if any(unit != units[0] for unit in units):
-        raise ValueError(f"{problem}, so all the leaves must have one and the same unit")
-    return units[0] if units else None
-
-
-def has_elements(leaf: Any) -> bool:
-    return leaf is not None and 0 not in leaf.shape
+def elements_of(leaves: Sequence[Data | None]) -> list[Any]:
+    """The arrays of those that have any, without what is masked."""
+    return [unmasked_elements(leaf) for leaf in leaves if leaf and has_elements(leaf)]
 
 
 def compared_dtype(leaves: Sequence[Any]) -> np.dtype[Any]:

@@ -10,6 +10,8 @@ def test_context(case, context):
     splits_slices = any(word in context for word in ("mesh", "partly manual", "sharded export"))
     # Odd sizes leave the slices of a scan unaligned.
     shape = SHAPE if splits_slices else {"rows": 7, "columns": 9}
+    if context == "uneven shards":
+        shape = {name: extent - 1 for name, extent in SHAPE.items()}
     first, *more = (case.arguments(seed=seed, **shape) for seed in range(4))
     ran = testing.check_op(
         case.op,

@@ -52,13 +52,6 @@ def test_host_bounds(center):
     assert_matches(notnear_center(X, center, 3), oracles.notnear_center(X, center, 3))
 
 
-def test_float64_data_is_rounded_with_x64_off():
-    x = np.array([1 + 2.0**-40])
-    assert not notnear_center(x, 0, 1)[0]
-    with jax.enable_x64(True):
-        assert notnear_center(x, 0, 1)[0]
-
-
 @pytest.mark.parametrize("scalar", [float, np.float64, np.array])
 @pytest.mark.parametrize("wrap", [lambda f: f, jax.jit], ids=["eager", "jit"])
 def test_host_scalars_keep_64_bits_with_x64_off(scalar, wrap):
@@ -86,11 +79,10 @@ def test_new_scalars_compile_nothing(caplog):
         ({"x": X.astype(jnp.float8_e4m3)}, TypeError, "x must have dtype .* not float8_e4m3(?!fn)"),
         ({"x": np.zeros(3, jnp.int4)}, TypeError, "x must have dtype .* not int4"),
         ({"x": np.array(["a"])}, TypeError, "x must have dtype"),
-        ({"x": [1.0, 2.0]}, TypeError, "x must be an array or a scalar, not list"),
-        ({"x": np.ma.masked_less(X, 0)}, TypeError, "x must not be a masked array"),
-        ({"x": np.array([2**31])}, ValueError, "x holds int64 .* jax_enable_x64"),
-        ({"x": np.array([-(2**31) - 1], ">i8")}, ValueError, "x holds int64 .* jax_enable_x64"),
-        ({"center": np.full(8, 2**32, np.uint64)}, ValueError, "center holds .* jax_enable_x64"),
+        ({"x": {1.0, 2.0}}, TypeError, "x must be an array or a scalar of numbers, not set"),
+        ({"x": [[1], [2, 3]]}, ValueError, r"x must have items of one shape, but has \[\(1,\), "),
+        ({"x": [2**64]}, ValueError, "x must fit in 64 bits"),
+        ({"x": np.ma.masked_less(X, 0)}, TypeError, "x has masked or missing elements"),
         ({"center": 1j}, TypeError, "center must have dtype .* not complex128"),
         ({"center": None}, TypeError, "center must be an array or a scalar, not NoneType"),
         ({"center": np.zeros(6)}, ValueError, r"center must broadcast to x's shape \(6, 8\)"),

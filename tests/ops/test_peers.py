@@ -108,12 +108,14 @@ def test_sigma_clipped_stats_beside_astropy(dtype, axis):
         (data, {"mask_value": -999, "sigma": 9, "cenfunc": "mean"}),
         (np.ma.array(data, mask=mask), {"mask": mask[::-1], "mask_value": -999, "maxiters": None}),
         (data, {"sigma_lower": 2, "sigma_upper": 4, "stdfunc": "mad_std", "maxiters": 2}),
+        (data, {"sigma_lower": 0, "sigma": 2}),
+        (data, {"sigma_upper": 0.0, "sigma_lower": 1}),
         (returning, {"sigma": 2, "stdfunc": "mad_std"}),
     ):
         ours = jax_gpuops.sigma_clipped_stats(own, axis=axis, **options)
         # Along an axis, astropy would sum integers as float32.
         theirs = sigma_clipped_stats(own.astype(float), axis=axis, **options)
-        np.testing.assert_allclose(ours, theirs, 2e-7 if dtype == np.int32 else 1e-12, 1e-12)
+        np.testing.assert_allclose(ours, theirs, 1e-12, 1e-12)
 
 
 @pytest.mark.parametrize("method", samples.METHODS)

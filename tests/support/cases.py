@@ -215,14 +215,14 @@ CASES = [
         of_both(
             "top_k",
             lambda op, x: op(x, few(x), axis=-1, largest=False),
-            exchanged=SHAPE["rows"] * CANDIDATES,
+            exchanged=SHAPE["rows"] * LISTED,
             trades_slices=True,
         ),
         name="top_k-axis=-1",
     ),
     of_both(
         "top_k_mask",
-        lambda op, x, k: op(coarse(x), (20 + 9 * abs(k.reshape(()))).astype(int)),
+        lambda op, x, k: op(coarse(x), (20 + 9 * abs(k.reshape(()))).astype(int), axis=None),
         spans=("rc", ""),
         elementwise=True,
         exchanged=HISTOGRAMS,

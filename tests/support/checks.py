@@ -15,6 +15,11 @@ def assert_matches(actual, expected, compare=np.testing.assert_array_equal):
     assert len(actual) == len(expected)
     for array, wanted in zip(actual, map(np.asarray, expected), strict=True):
         assert array.shape == wanted.shape
+        if isinstance(array, np.ndarray):
+            # Only what JAX could not hold comes back in this way.
+            assert array.dtype == wanted.dtype != jax.dtypes.canonicalize_dtype(array.dtype)
+            compare(array, wanted)
+            continue
         assert array.dtype == jax.dtypes.canonicalize_dtype(wanted.dtype)
         # JAX 0.10.2 misreports the shards of an empty array.
         for shard in array.addressable_shards if array.size else ():

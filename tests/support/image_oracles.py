@@ -6,6 +6,8 @@ import math
 import numpy as np
 from scipy.linalg import solve_circulant
 
+from order_oracles import nanmedian
+
 _IN_NUMPY = {"nearest": "edge", "mirror": "reflect", "reflect": "symmetric"}
 
 
@@ -49,8 +51,11 @@ def percentile_filter(x, percentile, size, **options):
     return _filtered(x, size, rank, **options)
 
 
-def median_filter(x, size, **options):
-    return _filtered(x, size, lambda count: count // 2, **options)
+def median_filter(x, size, ignore_nan=False, **options):
+    x = np.asarray(x)
+    if not ignore_nan or x.dtype.kind in "biu":
+        return _filtered(x, size, lambda count: count // 2, **options)
+    return nanmedian(windows(x, size, **options), -1).astype(x.dtype)
 
 
 def _cubic(distance):

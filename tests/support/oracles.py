@@ -30,7 +30,8 @@ def notnear_center(x, center, radius, flag_nan=False):
         center, radius = (np.asarray(bound).astype(arithmetic) for bound in (center, radius))
         lower, upper = (np.asarray(b, arithmetic) for b in (center - radius, center + radius))
         lower, upper = lower.astype(exact.dtype), upper.astype(exact.dtype)
-        return np.asarray((exact < lower) | (exact > upper) | ((exact != exact) & flag_nan), bool)
+        has_nan = (exact != exact) | (lower != lower) | (upper != upper)
+        return np.asarray((exact < lower) | (exact > upper) | (has_nan & flag_nan), bool)
 
 
 def add_vectors(a, b):

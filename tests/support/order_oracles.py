@@ -32,9 +32,14 @@ def magnitudes(a):
     return np.asarray(abs(a)).view(f"u{a.itemsize}") if a.dtype.kind == "i" else np.asarray(abs(a))
 
 
+def _needs_float64(dtype):
+    """As with x64 on, or on the host."""
+    return dtype.itemsize == 8 or (dtype.itemsize == 4 and dtype.kind in "iu")
+
+
 def _inexact(dtype):
     is_kept = dtype.kind not in "iu" and dtype.itemsize > 1
-    return dtype if is_kept else np.dtype("f8" if dtype.itemsize == 8 else "f4")
+    return dtype if is_kept else np.dtype("f8" if _needs_float64(dtype) else "f4")
 
 
 def _rounded(values, dtype):
@@ -126,7 +131,7 @@ def joined(leaves):
 def tree_quantile(leaves, q, **options):
     values = quantile(joined(leaves), q, **options)
     dtypes = {leaf.dtype for leaf in leaves if leaf.size}
-    is_wide = any(dtype.itemsize == 8 for dtype in dtypes)
+    is_wide = any(map(_needs_float64, dtypes))
     return values if len(dtypes) == 1 or is_wide else values.astype(np.float32)
 
 
@@ -183,10 +188,9 @@ def _clip_row(row, below, above, maxiters, cenfunc, stdfunc):
     return mask, (lower, upper, *_describe(np.sort(row[~mask])))
 
 
-def _lower_bounds_in_float32(values, dtype):
+def _lower_bounds_in_float32(values):
     single = values.astype(np.float32)
-    moves_up = (single < values) & ((dtype.kind not in "iu") | (abs(values) <= 2**24))
-    return np.where(moves_up, np.nextafter(single, np.float32(np.inf)), single)
+    return np.where(single < values, np.nextafter(single, np.float32(np.inf)), single)
 
 
 @np.errstate(all="ignore")
@@ -207,9 +211,9 @@ def sigma_clip(
     clipped = [_clip_row(row, *sides, maxiters, cenfunc, stdfunc) for row in rows]
     mask = np.array([mask for mask, _ in clipped], bool).reshape(rows.shape)
     lower, upper, *others = np.reshape([numbers for _, numbers in clipped], (-1, 5)).T
-    if x.dtype.itemsize < 8:
-        lower = _lower_bounds_in_float32(lower, x.dtype)
-        upper = -_lower_bounds_in_float32(-upper, x.dtype)
+    if not _needs_float64(x.dtype):
+        lower = _lower_bounds_in_float32(lower)
+        upper = -_lower_bounds_in_float32(-upper)
         others = [each.astype(np.float32) for each in others]
     fields = lower, upper, *others, (~mask).sum(1)
     return restore(mask), *(field.reshape(shape) for field in fields)

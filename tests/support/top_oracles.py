@@ -53,10 +53,8 @@ def counts_between(a, edges):
 
 def histogram(a, bins, where=True):
     a = a[np.broadcast_to(where, a.shape)]
-    if a.dtype.itemsize >= 4:
-        return np.histogram(a, bins)
-    edges = np.histogram_bin_edges(a.astype(float), bins).astype(np.float32)
-    return counts_between(a, edges), edges
+    counts, edges = np.histogram(a, bins)
+    return counts, edges.astype(np.float32) if a.dtype.itemsize < 8 else edges
 
 
 def bincount(x, length):

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "ops/filter/planes.h"
+#include "ops/order/interpolate.h"
 #include "ops/order/key_codec.h"
 #include "runtime/backends.h"
 #include "runtime/call.h"
@@ -26,6 +27,8 @@ struct RankFilter {
   Workspace workspace;
   double percentile;
   bool ignores_nan;
+  // Whether the median of an even count is the mean of the two middle elements.
+  bool averages;
   // In a window with no NaN.
   int rank;
 
@@ -36,8 +39,11 @@ struct RankFilter {
         workspace(call),
         percentile(call.parameters().real("percentile")),
         ignores_nan(call.parameters().flag("ignore_nan") && codec.type().is_float()),
+        averages(call.parameters().flag("averages")),
         rank(static_cast<int>(call.parameters().integer("rank"))) {
     require(percentile >= 0 && percentile <= 100, "the percentile is out of range");
+    require(!averages || (ignores_nan && rank < 0 && percentile == 50),
+            "only the median of floats that ignores NaN can average");
     if (rank < 0) rank = percentile_rank(percentile, input.planes.area());
     require(rank < input.planes.area(), "the rank is out of range");
   }
@@ -54,8 +60,23 @@ struct RankFilter {
     return ignores_nan && nans < area ? percentile_rank(percentile, area - nans) : area - 1;
   }
 
+  // Whether the element before that rank's is averaged with it.
+  GPUOPS_HOST_DEVICE bool averages_beside(int nans) const {
+    const int numbers = input.planes.area() - nans;
+    return averages && numbers > 0 && numbers % 2 == 0;
+  }
+
+  // The key of the mean of two keys' floats.
+  GPUOPS_OUTLINED uint64_t mean(uint64_t lower, uint64_t upper) const {
+    const double middle = interpolate(codec.value(lower), codec.value(upper), 0.5);
+    return with_width(codec.type(), [&]<class Bits>(Bits) -> uint64_t {
+      const Format<Bits> format(codec.type());
+      return middle != middle ? codec.last_key() : format.to_key(format.nearest(middle));
+    });
+  }
+
   // If so in a full window, then so beside any number of ignored NaNs.
-  bool is_extreme() const { return rank == 0 || rank == input.planes.area() - 1; }
+  bool is_extreme() const { return !averages && (rank == 0 || rank == input.planes.area() - 1); }
 
   void run(const ThreadPool& pool) const;
   void run(CudaStream stream) const;

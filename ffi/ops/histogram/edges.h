@@ -13,7 +13,8 @@
 namespace gpuops {
 
 // The edges of each slice's bins. They are given, or evenly spaced over a `range`, or over the
-// data's `extremes`.
+// data's `extremes`. Even ones are NumPy's, which spaces them in one dtype and rounds them to
+// another. The result that reports them may be narrower still.
 class Edges {
  public:
   Edges(const Call& call, const KeyCodec& codec, int64_t bins)
@@ -24,6 +25,8 @@ class Edges {
     }
     if (call.results("edges").empty()) return;
     made_ = Output(call, "edges", bins + 1);
+    precision_ = {DType::of_word(call.parameters().integer("spacing_type")),
+                  DType::of_word(call.parameters().integer("edge_type"))};
     if (!extremes_.exists) range_ = SliceNumbers(call, "range");
     require(extremes_.exists ? call.operand("extremes").core_size() == 2 : range_.count() == 2,
             "a range has two ends");
@@ -44,8 +47,16 @@ class Edges {
   }
 
  private:
-  GPUOPS_HOST_DEVICE double rounded(double value) const {
-    return made_.type.bytes == 4 ? static_cast<float>(value) : value;
+  struct Precision {
+    DType spacing;
+    DType edge;
+  };
+
+  GPUOPS_OUTLINED static double rounded(double value, DType type) {
+    return with_width(type, [&]<class Bits>(Bits) {
+      const Format<Bits> format(type);
+      return format.float_value(format.nearest(value));
+    });
   }
 
   // Of what the op Extremes gives.
@@ -55,53 +66,73 @@ class Edges {
     return {codec_.type(), codec_.bits(i == 0 ? ~word : word)};
   }
 
-  // Integers may need more digits than an edge has, and must not end up outside.
-  GPUOPS_HOST_DEVICE double rounded_outward(Number extreme, bool up) const {
-    const double edge = rounded(extreme.to_double());
-    if (extreme.type.is_float()) return edge;
-    const Format<uint64_t> format({extreme.type.kind, 8});
+  // Integers of 64 bits may need more digits than an edge has, and must not end up outside.
+  GPUOPS_HOST_DEVICE static double rounded_outward(Number extreme, bool up) {
+    const double edge = extreme.to_double();
+    if (extreme.type.fits_double()) return edge;
+    const Format<uint64_t> format(extreme.type);
     const Interval<uint64_t> held =
         integers_between(format, up ? -kInfinity : edge, up ? edge : kInfinity);
-    const uint64_t key = format.to_key(extreme.to_integer().low);
+    const uint64_t key = format.to_key(extreme.bits);
     if (held.low <= key && key <= held.high) return edge;
-    const double toward = up ? kInfinity : -kInfinity;
-    return made_.type.bytes == 4
-               ? std::nextafter(static_cast<float>(edge), static_cast<float>(toward))
-               : std::nextafter(edge, toward);
+    return std::nextafter(edge, up ? kInfinity : -kInfinity);
   }
 
-  // As numpy.linspace has it, or not finite where that would overflow or underflow.
-  template <class Real>
-  GPUOPS_HOST_DEVICE double linspace(Real first, Real last, int64_t index) const {
-    const Real step = (last - first) / static_cast<Real>(bins_);
-    return step > 0 ? static_cast<Real>(index) * step + first : kNaN;
+  // As numpy.linspace has it, or not finite where that would overflow or underflow. An operation
+  // in float64 that is then rounded gives what the narrower type's own would.
+  GPUOPS_HOST_DEVICE double linspace(double first, double last, int64_t index, DType type) const {
+    const auto own = [type](double value) { return rounded(value, type); };
+    const double step = own(own(last - first) / own(static_cast<double>(bins_)));
+    return step > 0 ? own(own(own(static_cast<double>(index)) * step) + first) : kNaN;
+  }
+
+  GPUOPS_OUTLINED static double edge_at(const Edges& self, double first, double last, int64_t index,
+                                        Precision precision) {
+    const double widening = first == last ? 0.5 : 0;
+    first = rounded(first - widening, precision.spacing);
+    last = rounded(last + widening, precision.spacing);
+    if (index == 0 || index == self.bins_)
+      return rounded(index == 0 ? first : last, precision.edge);
+    double edge = self.linspace(first, last, index, precision.spacing);
+    if (!is_finite(edge)) edge = self.linspace(first, last, index, kFloat64);
+    const double share = static_cast<double>(index) / static_cast<double>(self.bins_);
+    if (!is_finite(edge))
+      edge = is_finite(last - first) ? first + share * (last - first)
+                                     : first * (1 - share) + last * share;
+    return rounded(std::min(edge, last), precision.edge);
+  }
+
+  // Floats are sparsest at one end of a range. NumPy refuses edges that do not rise.
+  GPUOPS_HOST_DEVICE bool rise_at_both_ends(double first, double last) const {
+    constexpr int64_t kChecked = 3;
+    double before = -kInfinity;
+    GPUOPS_ROLLED
+    for (int64_t index = 0; index <= bins_; ++index) {
+      if (index == kChecked) index = std::max(index, bins_ - kChecked);
+      const double edge = edge_at(*this, first, last, index, precision_);
+      if (!(before < edge && is_finite(edge))) return false;
+      before = edge;
+    }
+    return true;
   }
 
   GPUOPS_OUTLINED static double spaced(const Edges& self, int64_t slice, int64_t index) {
     double ends[2];
     GPUOPS_UNROLLED
     for (int i = 0; i < 2; ++i) {
-      ends[i] = self.extremes_.exists ? self.rounded_outward(self.extreme(slice, i), i == 1)
+      ends[i] = self.extremes_.exists ? rounded_outward(self.extreme(slice, i), i == 1)
                                       : self.range_.at(slice, i);
     }
     auto [first, last] = ends;
+    Precision precision = self.precision_;
     // The extremes of no elements are in the wrong order.
-    if (self.extremes_.exists && !(first <= last)) first = 0, last = 1;
-    if (!(first <= last) || !is_finite(self.rounded(first)) || !is_finite(self.rounded(last)))
-      return kNaN;
-    // NumPy computes in the dtype of the range.
-    const bool is_float32 = self.extremes_.exists && self.codec_.is_float32();
-    if (first == last) first -= 0.5, last += 0.5;
-    if (index == 0 || index == self.bins_) return self.rounded(index == 0 ? first : last);
-    double edge = is_float32 ? self.linspace<float>(static_cast<float>(first),
-                                                    static_cast<float>(last), index)
-                             : kNaN;
-    if (!is_finite(edge)) edge = self.linspace<double>(first, last, index);
-    const double share = static_cast<double>(index) / static_cast<double>(self.bins_);
-    if (!is_finite(edge))
-      edge = is_finite(last - first) ? first + share * (last - first)
-                                     : first * (1 - share) + last * share;
-    return self.rounded(std::min(edge, last));
+    if (self.extremes_.exists && !(first <= last))
+      first = 0, last = 1, precision.spacing = kFloat64;
+    if (precision.edge.bytes < 4 && !self.rise_at_both_ends(first, last))
+      precision = {kFloat64, kFloat32};
+    const auto is_held = [&](double end) { return is_finite(rounded(end, precision.edge)); };
+    if (!(first <= last) || !is_held(first) || !is_held(last)) return kNaN;
+    return edge_at(self, first, last, index, precision);
   }
 
   KeyCodec codec_;
@@ -110,6 +141,7 @@ class Edges {
   SlicedOperand extremes_;
   SliceNumbers range_;
   Output made_;
+  Precision precision_ = {kFloat64, kFloat64};
 };
 
 }  // namespace gpuops

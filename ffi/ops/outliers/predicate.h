@@ -32,8 +32,8 @@ struct Predicate {
 
   template <class Bits>
   GPUOPS_HOST_DEVICE Interval<Bits> interval(int64_t run_index) const {
-    return interval_around(Format<Bits>(x.type), center.number(run_index),
-                           radius.number(run_index));
+    return interval_around(Format<Bits>(x.type), center.number(run_index), radius.number(run_index),
+                           flag_nan);
   }
 
  private:

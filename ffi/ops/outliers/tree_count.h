@@ -54,7 +54,7 @@ struct TreeQuery {
   template <class Bits>
   GPUOPS_HOST_DEVICE Interval<Bits> interval(DType type, int index, int64_t batch_index) const {
     return interval_around(Format<Bits>(type), center.number(batch_index, index),
-                           radius.number(batch_index, index));
+                           radius.number(batch_index, index), flag_nan);
   }
 
   // The elements of one chunk.

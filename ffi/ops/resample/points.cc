@@ -48,6 +48,9 @@ Points::Points(const Call& call, const Buffer& image, const Shape& extents)
   how.order = static_cast<int>(call.parameters().integer("order"));
   how.margin = static_cast<int>(call.parameters().integer("margin"));
   how.mode = call.parameters().choice("mode", kModes);
+  how.is_cropped = call.parameters().flag("is_cropped");
+  require(!how.is_cropped || (how.mode == Mode::kConstant && how.order == 3 && how.margin == 0),
+          "only a cubic spline with no margin can be cropped, in the constant mode");
   require(how.order == 0 || how.order == 1 || how.order == 3, "the order must be 0, 1 or 3");
   require(image.core.size() == kMostImageAxes, "an image must be given three dimensions");
   for (int axis = 0; axis < how.rank; ++axis) {

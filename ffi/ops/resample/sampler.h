@@ -23,6 +23,9 @@ struct Interpolation {
   // The prefilter may have put this many pixels before and after the image, on each axis.
   int margin = 0;
   Mode mode{};
+  // SciPy's constant mode: a point beyond the outermost pixels is the fill value, and any other
+  // sees a mirrored image.
+  bool is_cropped = false;
   int sides[kMostImageAxes] = {};
   // How often the interpolant is differentiated along each axis.
   int derivatives[kMostImageAxes] = {};
@@ -53,7 +56,9 @@ class SplineAxis {
         shift_(how.margin - how.order / 2),
         low_(static_cast<Real>(-shift_)),
         high_(static_cast<Real>(side - std::max(how.order, 1) - shift_)),
-        far_high_(std::nextafter(static_cast<Real>(side + 1 - shift_), Real{INFINITY})) {
+        far_low_(how.is_cropped ? 0 : low_ - kMostTaps),
+        far_high_(std::nextafter(static_cast<Real>(how.is_cropped ? side - 1 : side + 1 - shift_),
+                                 Real{INFINITY})) {
     for (int later = axis + 1; later < how.rank; ++later) stride *= how.sides[later];
     // Each tap's B-spline weight, as a polynomial in the fraction from the constant term up.
     constexpr double kLinear[kMostTaps][kMostTaps] = {{1, -1}, {0, 1}};
@@ -75,7 +80,7 @@ class SplineAxis {
 
   // Whether they all lie outside.
   GPUOPS_HOST_DEVICE bool is_far(Real coordinate) const {
-    return (coordinate < low_ - kMostTaps) | (coordinate > far_high_);
+    return (coordinate < far_low_) | (coordinate > far_high_);
   }
 
   struct Start {
@@ -122,6 +127,7 @@ class SplineAxis {
   int shift_ = 0;
   Real low_ = 0;
   Real high_ = 0;
+  Real far_low_ = 0;
   Real far_high_ = 0;
   Real terms_[kMostTaps][kMostTaps] = {};
 };
@@ -142,6 +148,7 @@ struct Sampler {
   int rank;
   int order;
   Mode mode;
+  bool is_cropped;
   bool is_derivative;
   SplineAxis<Real> axes[kMostImageAxes];
 
@@ -149,6 +156,7 @@ struct Sampler {
       : rank(how.rank),
         order(how.order),
         mode(how.mode),
+        is_cropped(how.is_cropped),
         is_derivative(std::ranges::max(how.derivatives) > 0) {
     for (int axis = 0; axis < rank; ++axis) axes[axis] = {how, axis};
   }
@@ -176,19 +184,25 @@ struct Sampler {
     Tap<Real> taps[kMostImageAxes][kMostTaps];
     const int missing = kMostImageAxes - rank;
     taps[0][0] = taps[1][0] = {0, 1, false};
+    bool is_cropped_off = false;
     GPUOPS_ROLLED
     for (int axis = 0; axis < rank; ++axis) {
       const SplineAxis<Real>& own = axes[axis];
       const double near = own.brought_near(coordinate(axis), mode);
       if (near != near) return false;
+      is_cropped_off |= is_cropped && (near < 0 || near > own.side - 1);
       const auto [first, fraction] = own.start(near, order);
       GPUOPS_ROLLED
       for (int tap = 0; tap <= order; ++tap) {
-        const int index = fold(first + tap, own.side, mode);
+        const int index = fold(first + tap, own.side, is_cropped ? Mode::kMirror : mode);
         taps[missing + axis][tap] = {
             index == kBeyond ? kBeyond : index * own.stride, own.weight(tap, fraction, order),
             order > 0 && ((tap == 0 && fraction == 1) || (tap == order && fraction == 0))};
       }
+    }
+    if (is_cropped_off) {
+      visit(Tap<Real>{kBeyond, is_derivative ? Real{0} : Real{1}, false});
+      return true;
     }
     const auto both = [](const Tap<Real>& a, const Tap<Real>& b) -> Tap<Real> {
       return {(a.offset | b.offset) < 0 ? kBeyond : a.offset + b.offset, a.weight * b.weight,

@@ -1,3 +1,4 @@
+#include "ops/top/fraction.h"
 #include "ops/top/threshold.h"
 #include "ops/top/top_k.h"
 #include "runtime/registry.h"
@@ -15,6 +16,7 @@ void add_to(Registry& registry) {
   registry.add_op<TopKAs<true>>("top_k_flags");
   registry.add_op<Tally>("top_k_tally");
   registry.add_op<Take>("top_k_take");
+  registry.add_op<FractionToCount>("top_k_fraction");
   registry.constants["searched_bytes"] = int64_t{TopK::kSearchedBytes};
   registry.constants["sorted_bytes"] = int64_t{TopK::kSortedBytes};
   registry.constants["most_levels"] = int64_t{TopK::kMostLevels};

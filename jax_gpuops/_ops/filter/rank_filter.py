@@ -11,23 +11,26 @@ from jax.typing import ArrayLike
 from jax_gpuops import _native
 from jax_gpuops._core import dispatch
 from jax_gpuops._core.arguments import (
+    FLOAT_DTYPES,
     WITH_BOOL,
-    as_array,
     as_axes,
     as_axis_tuple,
     as_flag,
     as_integer,
+    saturated,
 )
-from jax_gpuops._core.boundary import as_fill, as_mode, saturated
+from jax_gpuops._core.boundary import as_fill, as_mode
 from jax_gpuops._core.call import Call
+from jax_gpuops._core.inputs import read, unmasked
 from jax_gpuops._core.op import Arrays
 from jax_gpuops._core.scalars import as_floats
 from jax_gpuops._core.signature import Result
-from jax_gpuops._core.units import unit_of
 from jax_gpuops._ops.filter.ties import filtered_tangent
 from jax_gpuops._ops.filter.windows import window_op
 
 _LARGEST_WINDOW = _native.constants["largest_window"]
+# The percentiles of the lower and the upper middle element, in a window of any size.
+_MIDDLES = 50 - 1 / _LARGEST_WINDOW, 50.0
 
 
 def _workspace_bytes(call: Call) -> Any:
@@ -44,7 +47,7 @@ _filter = window_op(
     "rank_filter",
     [],
     Result("filtered", "T"),
-    {"rank": int, "percentile": float, "ignore_nan": bool},
+    {"rank": int, "percentile": float, "ignore_nan": bool, "averages": bool},
     with_halos=["input"],
     workspace=_workspace_bytes,
 )
@@ -53,7 +56,14 @@ _filter = window_op(
 def _jvp(primals: Arrays, tangents: Arrays, **parameters: Any) -> tuple[Arrays, Arrays]:
     results = _filter(**primals, **parameters)
     window = {name: parameters[name] for name in ("axes", "sizes", "mode", "split_lengths")}
-    return results, {"filtered": filtered_tangent(primals, tangents, **results, **window)}
+    if not parameters["averages"]:
+        return results, {"filtered": filtered_tangent(primals, tangents, **results, **window)}
+    middles = (parameters | {"percentile": own, "averages": False} for own in _MIDDLES)
+    lower, upper = (
+        filtered_tangent(primals, tangents, **_filter(**primals, **own), **window)
+        for own in middles
+    )
+    return results, {"filtered": lower / 2 + upper / 2}
 
 
 _filter.define_jvp(_jvp)
@@ -70,6 +80,8 @@ class _Choice(NamedTuple):
     rank: int = -1
     percentile: float = 50.0
     ignore_nan: bool = False
+    # Whether the median of an even count is the mean of the two middle elements.
+    averages: bool = False
 
 
 def _as_window(size: Any, axes: Any, ndim: int) -> _Window:
@@ -120,14 +132,16 @@ def _rank_filter(x: jax.Array, fill: jax.Array, window: _Window, mode: str, choi
 
 
 def _filtered(input: Any, size: Any, mode: Any, cval: Any, axes: Any, **choice: Any) -> jax.Array:
-    x, mode = as_array("input", input, WITH_BOOL), as_mode(mode)
+    data, mode = read("input", input, WITH_BOOL), as_mode(mode)
+    x = unmasked("input", data)
+    choice["averages"] = choice.get("averages", False) and x.dtype in FLOAT_DTYPES
     window = _as_window(size, axes, x.ndim)
     if "rank" in choice:
         rank, area = as_integer("rank", choice["rank"]), math.prod(window.sizes)
         if not -area <= rank < area:
             raise ValueError(f"rank {rank} is out of range for a window of {area} elements")
         choice["rank"] = rank % area
-    fill = as_fill(cval, x.dtype, unit_of(input), is_used=mode == "constant")
+    fill = as_fill(cval, x.dtype, data.unit, is_used=mode == "constant")
     result: jax.Array = _rank_filter(x, fill, window, mode, _Choice(**choice))
     return result
 
@@ -150,12 +164,18 @@ def median_filter(
       mode: "reflect", "constant", "nearest", "mirror" or "wrap", with SciPy's meanings.
       cval: what lies beyond the edge in the constant mode.
       axes: those along which the window extends, or None for all.
-      ignore_nan: whether to take the median of a window's other elements. If not, NaN gives NaN.
+      ignore_nan: whether a window of floats gives `numpy.nanmedian`, which is the mean of the two
+        middle elements if their number is even. If not, NaN gives NaN.
 
     Returns:
       An array with input's shape, dtype and sharding. Elements that tie share its gradient equally.
+
+    Example:
+      >>> print(jax_gpuops.median_filter([1, 9, 2, 8, 3], 3))
+      [1 2 8 3 3]
     """
-    return _filtered(input, size, mode, cval, axes, ignore_nan=as_flag("ignore_nan", ignore_nan))
+    ignore_nan = as_flag("ignore_nan", ignore_nan)
+    return _filtered(input, size, mode, cval, axes, ignore_nan=ignore_nan, averages=ignore_nan)
 
 
 def rank_filter(
@@ -167,7 +187,12 @@ def rank_filter(
     cval: ArrayLike = 0.0,
     axes: int | Sequence[int] | None = None,
 ) -> jax.Array:
-    """Like `median_filter`, for the element of this rank. 0 is the least, and -1 the greatest."""
+    """Like `median_filter`, for the element of this rank. 0 is the least, and -1 the greatest.
+
+    Example:
+      >>> print(jax_gpuops.rank_filter([1, 9, 2, 8, 3], -1, 2, mode="wrap"))
+      [3 9 9 8 8]
+    """
     return _filtered(input, size, mode, cval, axes, rank=rank)
 
 
@@ -183,7 +208,11 @@ def percentile_filter(
 ) -> jax.Array:
     """Like `median_filter`, for the rank `int(count * percentile / 100)`, or the greatest at 100.
 
-    As in SciPy, a negative percentile counts from 100.
+    As in SciPy, a negative percentile counts from 100. The result is always an element.
+
+    Example:
+      >>> print(jax_gpuops.percentile_filter([1, np.nan, 2, 8, 3], 10, 3, ignore_nan=True))
+      [1. 1. 2. 2. 3.]
     """
     known = as_floats("percentile", percentile, "percent")
     if isinstance(known, jax.Array) or known.shape:

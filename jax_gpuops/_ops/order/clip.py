@@ -10,26 +10,14 @@ from jax.typing import ArrayLike
 
 from jax_gpuops import _native
 from jax_gpuops._core import dispatch
-from jax_gpuops._core.arguments import (
-    as_axes,
-    as_choice,
-    as_flag,
-    as_integer,
-    check_scalar,
-    index_dtype,
-)
+from jax_gpuops._core.arguments import Array, as_axes, as_choice, as_flag, as_integer, check_scalar
+from jax_gpuops._core.inputs import as_data, with_rank
 from jax_gpuops._core.op import Arrays
 from jax_gpuops._core.scalars import Floats, as_floats, floats_operand, packed_floats
 from jax_gpuops._core.signature import Operand, Result, Signature
+from jax_gpuops._core.widths import count_dtype, real_dtype
 from jax_gpuops._ops.order.distributed import Effort, Steps, statistic_op
-from jax_gpuops._ops.order.statistics import (
-    DATA,
-    Axis,
-    as_data,
-    wide,
-    with_rank,
-    workspace_bytes,
-)
+from jax_gpuops._ops.order.statistics import DATA, Axis, workspace_bytes
 
 
 class SigmaClip(NamedTuple):
@@ -58,8 +46,8 @@ _SIGNATURE = Signature(
     ],
     [
         Result("mask", bool, when="with_mask"),
-        *(Result(n, wide, reduced=True) for n in ("lower", "upper", "mean", "median", "std")),
-        Result("count", "index_dtype", reduced=True),
+        *(Result(n, "dtype", reduced=True) for n in ("lower", "upper", "mean", "median", "std")),
+        Result("count", "count_dtype", reduced=True),
     ],
     {
         "axes": tuple,
@@ -68,7 +56,8 @@ _SIGNATURE = Signature(
         "stdfunc": _native.choices["stdfunc"],
         "readmits": bool,
         "std_ddof": int,
-        "index_dtype": np.dtype,
+        "dtype": np.dtype,
+        "count_dtype": np.dtype,
         "with_mask": bool,
     },
     # Both tails are candidates too.
@@ -85,6 +74,8 @@ class _Rule(NamedTuple):
     cenfunc: str
     stdfunc: str
     std_ddof: int
+    dtype: Any
+    count_dtype: Any
     readmits: bool = True
     with_mask: bool = True
 
@@ -96,7 +87,6 @@ def clipped(x: jax.Array, where: Any, sigmas: list[Floats], rule: _Rule, keepdim
         where=with_rank(where, x.ndim),
         sigma_lower=floats_operand(sigmas[0], x.ndim),
         sigma_upper=floats_operand(sigmas[1], x.ndim),
-        index_dtype=index_dtype("x", math.prod(x.shape[axis] for axis in rule.axes)),
         **rule._asdict(),
     )
     return {
@@ -105,15 +95,15 @@ def clipped(x: jax.Array, where: Any, sigmas: list[Floats], rule: _Rule, keepdim
     }
 
 
-def _as_sigma(name: str, value: Any) -> Floats:
+def _as_sigma(name: str, value: Any) -> Array:
     sigma = as_floats(name, value)
     check_scalar(name, sigma)
     if isinstance(sigma, np.ndarray) and not sigma >= 0:
         raise ValueError(f"{name} must not be negative or NaN, but is {sigma}")
-    return packed_floats(sigma)
+    return sigma
 
 
-def as_sigmas(sigma: Any, lower: Any, upper: Any) -> list[Floats]:
+def as_sigmas(sigma: Any, lower: Any, upper: Any) -> list[Array]:
     default, sides = _as_sigma("sigma", sigma), {"sigma_lower": lower, "sigma_upper": upper}
     return [default if own is None else _as_sigma(name, own) for name, own in sides.items()]
 
@@ -128,15 +118,18 @@ def _as_rounds(maxiters: Any) -> int:
     return min(rounds, 2**63 - 1)
 
 
-def as_rule(rank: int, axis: Axis, maxiters: Any, cenfunc: str, stdfunc: str, ddof: Any) -> _Rule:
+def as_rule(x: Array, axis: Axis, maxiters: Any, cenfunc: str, stdfunc: str, ddof: Any) -> _Rule:
     if (ddof := as_integer("std_ddof", ddof)) < 0:
         raise ValueError(f"std_ddof must not be negative, but is {ddof}")
+    axes = as_axes(axis, x.ndim)
     return _Rule(
-        as_axes(axis, rank),
+        axes,
         _as_rounds(maxiters),
         as_choice("cenfunc", cenfunc, _native.choices["cenfunc"]),
         as_choice("stdfunc", stdfunc, _native.choices["stdfunc"]),
         ddof,
+        real_dtype(x),
+        count_dtype("x", math.prod(x.shape[own] for own in axes)),
     )
 
 
@@ -168,13 +161,18 @@ def sigma_clip(
       cenfunc: "median" or "mean".
       stdfunc: "std" or "mad_std".
       axis: the dimensions along which to clip. None means all.
-      where: bools that broadcast to x, and are True for the elements that count. The others are
-        masked.
+      where: bools or integers that broadcast to x, and are true for the elements that count. The
+        others are masked.
       std_ddof: the result's `std` divides by the count less this. As in astropy, the bounds do not
         depend on it.
       keepdims: whether the reduced dimensions stay with extent 1, so that fields broadcast to x.
+
+    Example:
+      >>> clip = jax_gpuops.sigma_clip([1, 2, 3, 2, 50], sigma=2)
+      >>> print(clip.mask, clip.mean, clip.count)
+      [False False False False  True] 2.0 4
     """
-    x, where = as_data("x", x, where)
-    sigmas = as_sigmas(sigma, sigma_lower, sigma_upper)
-    rule = as_rule(x.ndim, axis, maxiters, cenfunc, stdfunc, std_ddof)
+    x, where, _ = as_data("x", x, where)
+    sigmas = [*map(packed_floats, as_sigmas(sigma, sigma_lower, sigma_upper))]
+    rule = as_rule(x, axis, maxiters, cenfunc, stdfunc, std_ddof)
     return SigmaClip(**clipped(x, where, sigmas, rule, as_flag("keepdims", keepdims)))

@@ -7,33 +7,48 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jax_gpuops._core.arguments import (
-    Array,
-    check_scalar,
-)
-from jax_gpuops._core.scalars import as_floats
-from jax_gpuops._core.units import in_unit, unit_of
+from jax_gpuops._core import dispatch
+from jax_gpuops._core.arguments import Array, check_scalar
+from jax_gpuops._core.inputs import as_array, as_data, as_flags, both
+from jax_gpuops._core.scalars import as_floats, packed_floats
 from jax_gpuops._ops.order.clip import as_rule, as_sigmas, clipped
-from jax_gpuops._ops.order.statistics import (
-    Axis,
-    as_data,
-    as_mask,
-    both,
-)
+from jax_gpuops._ops.order.statistics import Axis
 from jax_gpuops._ops.outliers.mask import notnear_center
 
 
-def _differs(data: Array, value: Any) -> Any:
+def _marker_and_tolerance(value: Any, dtype: Any, xp: Any = jnp) -> tuple[Any, Any]:
+    """The marker was rounded when it was stored among the data."""
+    marker = value.astype(dtype).astype(value.dtype)
+    return marker, xp.where(xp.isfinite(marker), 1e-8 + 1e-5 * abs(marker), 0)
+
+
+def _differs(data: Array, value: Any, unit: Any) -> Any:
     """The opposite of `numpy.ma.masked_values`, with its tolerances."""
-    check_scalar("mask_value", value)
-    if not jnp.issubdtype(data.dtype, jnp.floating):
-        radius: Any = 0
-    elif isinstance(value := as_floats("mask_value", value), np.ndarray):
-        radius = 1e-8 + 1e-5 * abs(value) if np.isfinite(value) else 0
-    else:
-        radius = jnp.where(jnp.isfinite(value), 1e-8 + 1e-5 * abs(value), 0)
-    # A clip leaves NaN out anyway, and nothing lies outside a NaN.
-    return notnear_center(data, value, radius) | (value != value)
+    marker, tolerance = as_array("mask_value", value, units=[unit]), 0
+    check_scalar("mask_value", marker)
+    if jnp.issubdtype(data.dtype, jnp.floating):
+        if isinstance(marker := as_floats("mask_value", marker), np.ndarray):
+            with np.errstate(all="ignore"):
+                marker, tolerance = _marker_and_tolerance(marker, data.dtype, np)
+        else:
+            marker, tolerance = _traced_marker_and_tolerance(marker, data.dtype)
+    # A clip leaves NaN out anyway, and a NaN marker nothing more.
+    return notnear_center(data, marker, tolerance, flag_nan=True)
+
+
+_traced_marker_and_tolerance = dispatch.jit(1)(_marker_and_tolerance)
+
+
+def _or_sigma(side: Any, sigma: Any) -> Any:
+    """astropy takes a side of 0 for one that is not given."""
+    if isinstance(side, np.ndarray):
+        return side if side else sigma
+    return _nonzero_or(side, sigma)
+
+
+@dispatch.jit()
+def _nonzero_or(side: jax.Array, sigma: jax.Array) -> jax.Array:
+    return jnp.where(side == 0, sigma.astype(side.dtype), side)
 
 
 def sigma_clipped_stats(
@@ -54,22 +69,30 @@ def sigma_clipped_stats(
 
     Args:
       data: an array of floats or integers, with any shape and sharding. It may be a masked array.
-      mask: bools that broadcast to the data, and are True for the elements to leave out.
+      mask: bools or integers that broadcast to the data, and are true for the elements to leave
+        out.
       mask_value: a scalar. It leaves out the integers that equal it, or the floats that are close
-        to it, as `numpy.ma.masked_values` does.
+        to it once it is rounded to their dtype, as `numpy.ma.masked_values` does.
+      sigma_lower: replaces sigma below the center, unless it is 0.
+      sigma_upper: likewise above.
       grow: not supported. It is here so that astropy's default can be passed.
 
     The other arguments are those of `sigma_clip`.
+
+    Example:
+      >>> print(*jax_gpuops.sigma_clipped_stats([1, 3, -999], mask_value=-999))
+      2.0 2.0 1.0
     """
     if grow:
         raise NotImplementedError("grow is not supported; dilate the mask of sigma_clip instead")
-    unit, (data, where) = unit_of(data), as_data("data", data, None)
+    data, where, unit = as_data("data", data)
     if mask is not None:
-        where = both(where, ~as_mask("mask", mask, "data", data))
+        where = both(where, as_flags("mask", mask, "data", data, leaves_out=True))
     if mask_value is not None:
-        where = both(where, _differs(data, in_unit("mask_value", mask_value, unit)))
-    sigmas = as_sigmas(sigma, sigma_lower, sigma_upper)
-    rule = as_rule(data.ndim, axis, maxiters, cenfunc, stdfunc, std_ddof)
+        where = both(where, _differs(data, mask_value, unit))
+    sides, default = as_sigmas(sigma, sigma_lower, sigma_upper), as_floats("sigma", sigma)
+    sigmas = [packed_floats(_or_sigma(side, default)) for side in sides]
+    rule = as_rule(data, axis, maxiters, cenfunc, stdfunc, std_ddof)
     # Without an axis, astropy describes the survivors, and so no rejected value returns.
     rule = rule._replace(readmits=axis is not None, with_mask=False)
     results = clipped(data, where, sigmas, rule, False)

@@ -19,6 +19,18 @@ def largest_number(dtype: Any) -> Any:
     return infinity if np.isinf(infinity) else np.array(limits(dtype).max, dtype)
 
 
+def worst_bits(dtype: Any, largest: bool, absolute: bool) -> Any:
+    """Those of an element that top-k chooses last."""
+    if absolute and largest:
+        worst: Any = 0
+    elif jnp.issubdtype(dtype, jnp.floating):
+        worst = -float(largest_number(dtype)) if largest else np.nan
+    else:
+        ends = limits(dtype)
+        worst = ends.min if largest or (absolute and ends.min) else ends.max
+    return np.array(worst, dtype).view(unsigned(dtype))
+
+
 def to_keys(x: jax.Array, absolute: bool) -> jax.Array:
     bits, last = x.view(unsigned(x.dtype)), last_key(x.dtype)
     low_bits = last >> 1

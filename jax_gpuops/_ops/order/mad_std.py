@@ -4,32 +4,23 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 
 from jax_gpuops import _native
 from jax_gpuops._core import dispatch
-from jax_gpuops._core.arguments import (
-    as_axes,
-    as_flag,
-    wide_float,
-)
+from jax_gpuops._core.arguments import as_axes, as_flag, wide_float
+from jax_gpuops._core.inputs import as_data, with_rank
 from jax_gpuops._core.op import Arrays
 from jax_gpuops._core.signature import Result, Signature
 from jax_gpuops._ops.order.distributed import Effort, Steps, statistic_op
 from jax_gpuops._ops.order.quantile import nanmedian
-from jax_gpuops._ops.order.statistics import (
-    DATA,
-    Axis,
-    as_data,
-    inexact,
-    with_rank,
-    workspace_bytes,
-)
+from jax_gpuops._ops.order.statistics import DATA, Axis, median_dtype, workspace_bytes
 
 _SIGNATURE = Signature(
     DATA,
-    [Result("std", lambda call: inexact(call["T"]), reduced=True)],
-    {"axes": tuple, "ignore_nan": bool},
+    [Result("std", "dtype", reduced=True)],
+    {"axes": tuple, "ignore_nan": bool, "dtype": np.dtype},
     workspace=workspace_bytes,
 )
 _spread = statistic_op(Steps("mad_std", _SIGNATURE), lambda call: Effort(ranks=4, usual_steps=11))
@@ -50,11 +41,12 @@ def _spread_jvp(primals: Arrays, tangents: Arrays, **parameters: Any) -> tuple[A
 _spread.define_jvp(_spread_jvp)
 
 
-@dispatch.jit(2, 3, 4)
+@dispatch.jit(2, 3, 4, 5)
 def _mad_std(
-    a: jax.Array, where: Any, axes: tuple[int, ...], ignore_nan: bool, keepdims: bool
+    a: jax.Array, where: Any, axes: tuple[int, ...], dtype: Any, ignore_nan: bool, keepdims: bool
 ) -> Any:
-    spread = _spread(x=a, where=with_rank(where, a.ndim), axes=axes, ignore_nan=ignore_nan)["std"]
+    where = with_rank(where, a.ndim)
+    spread = _spread(x=a, where=where, axes=axes, ignore_nan=ignore_nan, dtype=dtype)["std"]
     return spread if keepdims else spread.squeeze(axes)
 
 
@@ -75,9 +67,13 @@ def mad_std(
       axis: the dimensions to reduce. None means all.
       ignore_nan: whether to leave NaNs out. If not, a slice that has one gives NaN.
       keepdims: whether the reduced dimensions stay, with extent 1.
-      where: bools that broadcast to a, and are True for the elements that count.
+      where: bools or integers that broadcast to a, and are true for the elements that count.
+
+    Example:
+      >>> print(jax_gpuops.mad_std([1, 2, 3, 4, 500]))
+      1.482602218505602
     """
-    a, where = as_data("a", a, where)
+    a, where, _ = as_data("a", a, where)
     flags = as_flag("ignore_nan", ignore_nan), as_flag("keepdims", keepdims)
-    spread: jax.Array = _mad_std(a, where, as_axes(axis, a.ndim), *flags)
+    spread: jax.Array = _mad_std(a, where, as_axes(axis, a.ndim), median_dtype(a), *flags)
     return spread

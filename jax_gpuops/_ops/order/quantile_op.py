@@ -10,13 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_gpuops import _native
-from jax_gpuops._core.arguments import unsigned
+from jax_gpuops._core.arguments import unsigned, wide_float
 from jax_gpuops._core.call import Call
+from jax_gpuops._core.inputs import both
 from jax_gpuops._core.op import Arrays, Op
 from jax_gpuops._core.signature import Operand, Result, Rule, Signature
 from jax_gpuops._ops.order import many_quantiles
 from jax_gpuops._ops.order.distributed import Effort, Steps, statistic_op
-from jax_gpuops._ops.order.statistics import DATA, both, inexact, wide, workspace_bytes
+from jax_gpuops._ops.order.statistics import DATA, median_dtype, workspace_bytes
 from jax_gpuops._ops.order.ties import tie_totals
 
 Q = Operand("q", core=("quantiles", "q_words"))
@@ -27,16 +28,20 @@ PARAMETERS = {
     "absolute": bool,
     "q_divisor": float,
     "with_neighbors": bool,
+    "dtype": np.dtype,
 }
 
 
-def value_dtype(dtype: Any, method: str, absolute: bool) -> np.dtype[Any]:
-    if method not in _native.choices["discrete_method"]:
-        return inexact(dtype)
+def element_dtype(dtype: Any, absolute: bool) -> np.dtype[Any]:
     return unsigned(dtype) if absolute and jnp.issubdtype(dtype, jnp.integer) else np.dtype(dtype)
 
 
-def kth_options(largest: bool, absolute: bool) -> dict[str, Any]:
+def value_dtype(array: Any, method: str, absolute: bool) -> np.dtype[Any]:
+    is_element = method in _native.choices["discrete_method"]
+    return element_dtype(array.dtype, absolute) if is_element else median_dtype(array)
+
+
+def kth_options(dtype: Any, largest: bool, absolute: bool) -> dict[str, Any]:
     """The parameters with which q is a k, and the result the k-th largest or smallest element."""
     return {
         "method": "kth_largest" if largest else "kth_smallest",
@@ -44,6 +49,7 @@ def kth_options(largest: bool, absolute: bool) -> dict[str, Any]:
         "absolute": absolute,
         "q_divisor": 1.0,
         "with_neighbors": False,
+        "dtype": element_dtype(dtype, absolute),
     }
 
 
@@ -52,24 +58,20 @@ def _workspace_bytes(call: Call) -> Any:
     return workspace_bytes(call, 200) if is_many else workspace_bytes(call)
 
 
-def results_in(values: Rule, bits: Rule, real: Rule) -> list[Result]:
-    """Takes the dtypes of the quantiles, of the elements' bits, and of the weights and slopes."""
+def results_in(bits: Rule, real: Rule) -> list[Result]:
+    """Takes the dtypes of the elements' bits, and of the weights and slopes."""
     extras = {"lower_bits": bits, "upper_bits": bits}
     extras |= dict.fromkeys(["weight", "slope", "weight_slope"], real)
     result = functools.partial(Result, core=("quantiles",), reduced=True)
     return [
-        result("values", values),
+        result("values", "dtype"),
         *(result(*own, when="with_neighbors") for own in extras.items()),
     ]
 
 
 _SIGNATURE = Signature(
     [*DATA, Operand("weights", optional=True), Q],
-    results_in(
-        lambda call: value_dtype(call["T"], call["method"], call["absolute"]),
-        lambda call: unsigned(call["T"]),
-        wide,
-    ),
+    results_in(lambda call: unsigned(call["T"]), lambda call: wide_float(call["T"], call["dtype"])),
     PARAMETERS,
     workspace=_workspace_bytes,
 )

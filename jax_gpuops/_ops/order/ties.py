@@ -4,15 +4,17 @@ Elements are compared as bits, since XLA may flush subnormals.
 """
 
 import functools
+import math
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jax_gpuops._core.inputs import both
 from jax_gpuops._core.op import Arrays, Op
 from jax_gpuops._core.signature import Operand, Result, Signature
-from jax_gpuops._ops.order.statistics import as_rows, both
+from jax_gpuops._ops.order.statistics import as_rows
 from jax_gpuops._sharding.shard import Shard
 
 # So few are compared with each element in one fused pass. More are searched for.
@@ -118,7 +120,10 @@ def tie_totals(
         bits = bits << 1 >> 1
     # The two zeros tie.
     bits, ties = (jnp.where(each << 1 == 0, 0, each) for each in (bits, ties))
-    one = jnp.ones((1,) * bits.ndim, int)
+    length = math.prod(bits.shape[axis] for axis in groups["axes"])
+    # The counts end up as floats, and need not be exact beyond what int32 holds.
+    is_long = isinstance(length, int) and length > np.iinfo(np.int32).max
+    one = jnp.ones((1,) * bits.ndim, dtype if is_long else int)
     counts = _tie_sums(moves=one, bits=bits, ties=ties, **groups)["sums"].astype(dtype)
     if tangent is None:
         return None, counts

@@ -11,9 +11,11 @@ from jax_gpuops import _native
 from jax_gpuops._core import dispatch
 from jax_gpuops._core.arguments import as_choice, as_flag, unsigned, wide_float
 from jax_gpuops._core.call import Call
+from jax_gpuops._core.leaves import read_leaves, shared_unit
 from jax_gpuops._core.op import Arrays, Op
 from jax_gpuops._core.scalars import Floats, floats_operand, packed_floats
 from jax_gpuops._core.signature import Operand, Signature
+from jax_gpuops._core.widths import real_dtype
 from jax_gpuops._ops import trees
 from jax_gpuops._ops.order import quantile_op
 from jax_gpuops._ops.order.distributed import Steps
@@ -38,11 +40,10 @@ def _workspace_bytes(call: Call) -> Any:
 _SIGNATURE = Signature(
     [*trees.LEAVES, quantile_op.Q, Operand("weights", optional=True)],
     quantile_op.results_in(
-        "dtype",
         lambda call: unsigned(_element_dtype(call)),
-        lambda call: wide_float(_element_dtype(call)),
+        lambda call: wide_float(_element_dtype(call), call["dtype"]),
     ),
-    quantile_op.PARAMETERS | {"widening": _native.choices["widening"], "dtype": np.dtype},
+    quantile_op.PARAMETERS | {"widening": _native.choices["widening"]},
     workspace=_workspace_bytes,
 )
 _steps = Steps("tree_quantile", _SIGNATURE)
@@ -92,21 +93,19 @@ tree_quantiles: Op = Op(
 tree_quantiles.define_jvp(_jvp)
 
 
-@dispatch.jit(2, 3, 4, 5)
+@dispatch.jit(2, 3, 4, 5, 6)
 def _tree_quantile(
     leaves: list[jax.Array],
     q: Floats,
-    has_q_axis: bool,
+    q_shape: tuple[int, ...],
     method: str,
     absolute: bool,
     ignore_nan: bool,
+    dtype: Any,
 ) -> Any:
     rows, widening = floats_operand(q, 0), trees.widening(leaves)
     if not leaves:
-        return jnp.full(rows.shape[:has_q_axis], np.nan, np.float32)
-    dtype = wide_float(*(leaf.dtype for leaf in leaves))
-    if widening == "none":
-        dtype = quantile_op.value_dtype(leaves[0].dtype, method, absolute)
+        return jnp.full(q_shape, np.nan, np.float32)
     values = tree_quantiles(
         leaves=leaves,
         q=rows,
@@ -119,7 +118,7 @@ def _tree_quantile(
         widening=widening,
         dtype=dtype,
     )["values"]
-    return values if has_q_axis else values.squeeze(0)
+    return values.reshape(q_shape)
 
 
 def tree_quantile(
@@ -133,25 +132,34 @@ def tree_quantile(
     """Returns `quantile` of all the elements of all the leaves, without concatenating them.
 
     Args:
-      tree: a pytree of arrays, which may differ in dtype, shape and sharding. Bools, PRNG keys and
-        other leaves that are not numbers count as empty.
+      tree: as for `tree_notnear_count`.
       q: as for `quantile`.
       method: as for `quantile`.
       absolute: whether to take the quantiles of the magnitudes.
       ignore_nan: whether to leave NaNs out. If not, any makes the result NaN.
 
     Returns:
-      An array of q's shape. If the leaves differ in dtype it is float32, or float64 if any has 64
-      bits. A tree with no elements gives NaN.
+      An array of q's shape. If the leaves differ in dtype it is float32, or float64 if the median
+      of any is. A tree with no elements gives NaN.
+
+    Example:
+      >>> model = {"bias": np.float32([1, -4]), "weights": np.float16([[2, 9, -3]])}
+      >>> print(jax_gpuops.tree_quantile(model, 0.5, absolute=True))
+      3.0
     """
-    leaves, fractions = list(filter(trees.has_elements, trees.as_leaves(tree))), as_fractions(q)
-    trees.shared_unit(tree, "a quantile compares their elements")
+    given, fractions = read_leaves(tree, ranks=True), as_fractions(q)
+    shared_unit(given, "a quantile compares their elements")
+    leaves, absolute = trees.elements_of(given), as_flag("absolute", absolute)
+    method, dtype = as_choice("method", method, _native.choices["method"]), real_dtype(*leaves)
+    if leaves and trees.widening(leaves) == "none":
+        dtype = quantile_op.value_dtype(leaves[0], method, absolute)
     values: jax.Array = _tree_quantile(
         leaves,
         packed_floats(fractions),
-        fractions.ndim == 1,
-        as_choice("method", method, _native.choices["method"]),
-        as_flag("absolute", absolute),
+        fractions.shape,
+        method,
+        absolute,
         as_flag("ignore_nan", ignore_nan),
+        dtype,
     )
     return values

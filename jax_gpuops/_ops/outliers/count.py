@@ -10,15 +10,18 @@ import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
 from jax_gpuops._core import dispatch
-from jax_gpuops._core.arguments import as_axes, as_dtype, as_flag, count_dtype
+from jax_gpuops._core.arguments import as_axes, as_dtype, as_flag
+from jax_gpuops._core.inputs import read
 from jax_gpuops._core.op import Arrays, Op
-from jax_gpuops._core.scalars import Bound, as_predicate
+from jax_gpuops._core.scalars import Bound
 from jax_gpuops._core.signature import Result, Signature
+from jax_gpuops._core.widths import count_dtype
 from jax_gpuops._ops.outliers import predicate
+from jax_gpuops._ops.outliers.mask import without_masked
 from jax_gpuops._sharding.shard import Shard
 
 # What the kernels count in.
-_NATIVE = np.dtype(np.int32), np.dtype(np.int64)
+_NATIVE = np.dtype(np.int32), np.dtype(np.uint32), np.dtype(np.int64)
 
 _SIGNATURE = Signature(
     predicate.OPERANDS,
@@ -60,10 +63,9 @@ def count_outside(
     radius: Bound,
     flag_nan: bool,
     axes: tuple[int, ...],
-    keepdims: bool = False,
-    dtype: Any = None,
+    keepdims: bool,
+    dtype: Any,
 ) -> jax.Array:
-    dtype = count_dtype("x", math.prod(x.shape[axis] for axis in axes), dtype)
     bounds = predicate.bounds(center, radius, x.ndim)
     counts: jax.Array = count_op(x=x, **bounds, axes=axes, dtype=dtype, flag_nan=flag_nan)["counts"]
     return counts if keepdims else counts.squeeze(axes)
@@ -82,23 +84,29 @@ def notnear_count(
     """Returns `notnear_center(x, center, radius).sum(axis)` in one read, with no mask.
 
     Args:
-      x: as for `notnear_center`.
+      x: as for `notnear_center`. It may be a masked array.
       center: as for `notnear_center`.
       radius: as for `notnear_center`.
       axis: the dimensions to count along. None means all.
       keepdims: whether those stay in the result, with extent 1.
-      flag_nan: whether NaN elements count as outside.
+      flag_nan: as for `notnear_center`.
       dtype: that of the counts, by default JAX's default integer type. A float is rounded once.
 
     Returns:
       The counts. Only counts cross between devices.
+
+    Example:
+      >>> print(jax_gpuops.notnear_count([[1, 9, 2], [8, 3, 7]], 2, 1.5, axis=1))
+      [1 2]
     """
-    operands = as_predicate(x, center, radius)
+    data, flag_nan = read("x", x), as_flag("flag_nan", flag_nan)
+    bounds, axes = predicate.as_bounds(data, center, radius), as_axes(axis, data.array.ndim)
+    length = math.prod(data.array.shape[own] for own in axes)
     counts: jax.Array = count_outside(
-        *operands,
-        as_flag("flag_nan", flag_nan),
-        as_axes(axis, operands[0].ndim),
+        *without_masked(data.array, data.where, *bounds, flag_nan),
+        flag_nan,
+        axes,
         as_flag("keepdims", keepdims),
-        as_dtype(dtype),
+        count_dtype("x", length, as_dtype(dtype)),
     )
     return counts

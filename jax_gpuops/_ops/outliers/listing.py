@@ -27,7 +27,7 @@ def _progress_bytes(call: Call) -> Any:
 _SIGNATURE = Signature(
     predicate.OPERANDS,
     [
-        Result("count", "index_dtype", reduced=True),
+        Result("count", "count_dtype", reduced=True),
         Result(
             "indices",
             "index_dtype",
@@ -40,6 +40,7 @@ _SIGNATURE = Signature(
     {
         "axes": tuple,
         "size": int,
+        "count_dtype": np.dtype,
         "index_dtype": np.dtype,
         "flat": bool,
         "with_values": bool,
@@ -54,6 +55,9 @@ def _merge_shards(shard: Shard, *, size: int, flat: bool, **arguments: Any) -> A
     """Each shard lists its own first `size`, among which are the first of all."""
     call = shard.call
     listed = min(size, math.prod(shard.shape[axis] for axis in call.axes))
+    # A position in the whole array may need more bits than its index along each dimension.
+    if call.slice_length > np.iinfo(np.int32).max:
+        arguments["index_dtype"] = np.int64
     own = select_op(**arguments | shard.padding, size=listed, flat=True)
     # As integers, the values pass through XLA unchanged.
     lists = [_positions(shard, own["indices"][0], own["count"])]
@@ -72,7 +76,10 @@ def _merge_shards(shard: Shard, *, size: int, flat: bool, **arguments: Any) -> A
         jnp.where(positions < call.slice_length, index, extent * call["with_values"])
         for index, extent in zip(unraveled(positions, extents), extents, strict=True)
     ]
-    results = {"count": shard.sum(own["count"]), "indices": indices}
+    results = {
+        "count": shard.sum(own["count"]),
+        "indices": [index.astype(call["index_dtype"]) for index in indices],
+    }
     return results | ({"values": first(values[0], 0).view(call["T"])} if values else {})
 
 

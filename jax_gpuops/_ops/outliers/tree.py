@@ -8,10 +8,12 @@ import numpy as np
 from jax.typing import DTypeLike
 
 from jax_gpuops._core import dispatch
-from jax_gpuops._core.arguments import as_dtype, as_flag, check_scalar, count_dtype
+from jax_gpuops._core.arguments import as_dtype, as_flag, check_scalar
+from jax_gpuops._core.inputs import Data, read, unmasked
+from jax_gpuops._core.leaves import read_leaves, shared_unit, unmasked_elements
 from jax_gpuops._core.scalars import Bound, HostWords, as_bound, traced_words
 from jax_gpuops._core.signature import Operand, Result, Signature
-from jax_gpuops._core.units import unit_of
+from jax_gpuops._core.widths import count_dtype
 from jax_gpuops._ops import trees
 from jax_gpuops._ops.outliers.count import counting_op
 
@@ -49,8 +51,6 @@ def _bound_argument(name: str, bounds: Any) -> dict[str, jax.Array]:
 @dispatch.jit(3, 4)
 def _tree_count(leaves: list[Any], center: Any, radius: Any, flag_nan: bool, dtype: Any) -> Any:
     arrays = [jnp.zeros(0, np.uint8) if leaf is None else leaf for leaf in leaves]
-    known_sizes = (leaf.size for leaf in arrays if not jax.export.is_symbolic_dim(leaf.size))
-    dtype = count_dtype("a leaf", max(known_sizes, default=0), dtype)
     if not arrays:
         return jnp.zeros(0, dtype)
     bounds = _bound_argument("center", center) | _bound_argument("radius", radius)
@@ -69,22 +69,27 @@ def _of_each_leaf(name: str, value: Any, tree: Any) -> list[Any]:
     return values
 
 
-def _as_bounds(name: str, value: Any, tree: Any, count: int) -> _LeafBounds:
+def _as_bounds(name: str, value: Any, tree: Any, leaves: list[Data | None]) -> _LeafBounds:
+    if type(value) in (int, float):
+        return as_bound(name, value, ())
     if not jax.tree_util.all_leaves([value]):
         bounds = []
-        for own, leaf in zip(_of_each_leaf(name, value, tree), jax.tree.leaves(tree), strict=True):
+        for own, leaf in zip(_of_each_leaf(name, value, tree), leaves, strict=True):
             check_scalar(f"each {name}", own)
-            bounds.append(as_bound(name, own, (), unit_of(leaf)))
+            bounds.append(as_bound(name, own, (), leaf and leaf.unit))
         return _joined(bounds)
-    if (shape := getattr(value, "shape", ())) not in ((), (count,)):
+    data = read(name, value)
+    if data.unit is not None:
+        data = read(name, value, units=[shared_unit(leaves, f"{name} has a unit")])
+    array = unmasked(name, data)
+    if array.shape not in ((), (len(leaves),)):
         raise ValueError(
-            f"{name} must be a scalar, or have a value for each of {count} leaves, but has shape "
-            f"{shape}"
+            f"{name} must be a scalar, or have a value for each of {len(leaves)} leaves, but has "
+            f"shape {array.shape}"
         )
-    unit = None if unit_of(value) is None else trees.shared_unit(tree, f"{name} has a unit")
-    if shape and isinstance(value, np.ndarray):
-        return _joined([as_bound(name, own, (), unit) for own in value])
-    return as_bound(name, value, shape, unit)
+    if array.shape and isinstance(array, np.ndarray):
+        return _joined([as_bound(name, own, ()) for own in array])
+    return as_bound(name, array, array.shape)
 
 
 def _joined(bounds: list[Bound]) -> _LeafBounds:
@@ -104,20 +109,28 @@ def tree_notnear_count(
     """Returns `notnear_count` of each leaf, as one array in the order of `jax.tree.leaves`.
 
     Args:
-      tree: a pytree of arrays, which may differ in dtype, shape and sharding. Bools, PRNG keys and
-        other leaves that are not numbers count as empty.
+      tree: a pytree of arrays, which may differ in dtype, shape and sharding, and may be masked.
+        Bools, PRNG keys, functions, text, and Python scalars beside arrays count as empty.
       center: a scalar, a 1-D array with a value for each leaf, or a tree of scalars that is a
         prefix of `tree`.
       radius: as center.
-      flag_nan: whether NaN elements count as outside.
+      flag_nan: as for `notnear_center`.
       dtype: as for `notnear_count`.
+
+    Example:
+      >>> model = {"bias": np.float32([1, -4]), "weights": np.float16([[2, 9, -3]])}
+      >>> print(jax_gpuops.tree_notnear_count(model, 0, 2))
+      [1 2]
     """
-    leaves = trees.as_leaves(tree)
+    leaves = read_leaves(tree)
+    arrays = [leaf and unmasked_elements(leaf) for leaf in leaves]
+    sizes = (array.size for array in arrays if array is not None)
+    largest = max((size for size in sizes if isinstance(size, int)), default=0)
     counts: jax.Array = _tree_count(
-        leaves,
-        _as_bounds("center", center, tree, len(leaves)),
-        _as_bounds("radius", radius, tree, len(leaves)),
+        arrays,
+        _as_bounds("center", center, tree, leaves),
+        _as_bounds("radius", radius, tree, leaves),
         as_flag("flag_nan", flag_nan),
-        as_dtype(dtype),
+        count_dtype("a leaf", largest, as_dtype(dtype)),
     )
     return counts

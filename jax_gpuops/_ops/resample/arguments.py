@@ -2,19 +2,17 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jax_gpuops import _native
-from jax_gpuops._core.arguments import Array, as_array, check_unmasked
-from jax_gpuops._core.units import in_unit
+from jax_gpuops._core.arguments import Array
+from jax_gpuops._core.inputs import as_array
 
 _LONGEST_SIDE = _native.constants["longest_image_side"]
 
 
-def as_image(value: Any) -> Array:
-    image = as_array("input", value)
+def check_image(image: Array) -> None:
     if not 1 <= image.ndim <= 3:
         raise ValueError(
             f"input must have 1 to 3 dimensions, not {image.ndim}. Use jax.vmap for a stack of "
@@ -24,17 +22,10 @@ def as_image(value: Any) -> Array:
         raise ValueError(
             f"input must have 1 to {_LONGEST_SIDE} pixels on each side, not {image.shape}"
         )
-    return image
 
 
 def _as_pixels(value: Any) -> Array:
-    def plain(leaf: Any) -> Any:
-        check_unmasked("coordinates", leaf)
-        return in_unit("coordinates", leaf, "pix", None)
-
-    if isinstance(value, list | tuple):
-        return as_array("coordinates", jnp.asarray(jax.tree.map(plain, value)))
-    return as_array("coordinates", plain(value))
+    return as_array("coordinates", value, units=["pix", None])
 
 
 def as_coordinates(value: Any, rank: int) -> Array | list[Array]:

@@ -29,6 +29,7 @@ _SPLINE = {
     "coordinate_axis": int,
     "order": int,
     "mode": list(MODES),
+    "is_cropped": bool,
     "margin": int,
     "derivatives": tuple,
 }

@@ -49,7 +49,7 @@ def top_k(
         indices = jax.lax.broadcasted_iota(index_dtype, keys.shape, x.ndim)
     else:
         q = jnp.full((1,) * (x.ndim + 2), k, jax.dtypes.canonicalize_dtype(np.uint64))
-        kth = quantiles(x=x, q=q, axes=axes, **kth_options(largest, absolute))["values"]
+        kth = quantiles(x=x, q=q, axes=axes, **kth_options(x.dtype, largest, absolute))["values"]
         ranking = {"axes": axes, "largest": largest, "absolute": absolute, "widening": "none"}
         tally = Tally(False, leaves=[x], threshold=kth.squeeze(-1), **ranking)
         keys, indices = tally.listed(k, index_dtype)

@@ -2,38 +2,30 @@
 
 import functools
 import math
+from types import EllipsisType
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
 from jax_gpuops._core import dispatch
-from jax_gpuops._core.arguments import (
-    INTEGER_DTYPES,
-    WITH_BOOL,
-    Array,
-    as_array,
-    as_axes,
-    as_flag,
-    as_integer,
-)
+from jax_gpuops._core.arguments import WITH_BOOL, Array, as_axes, as_flag, broadcasts
 from jax_gpuops._core.call import Call
+from jax_gpuops._core.inputs import read, with_rank
 from jax_gpuops._core.op import Arrays, Op
-from jax_gpuops._core.scalars import HostWords, floats_operand
 from jax_gpuops._core.signature import Operand, Result, Signature
 from jax_gpuops._ops.order import quantile_op
 from jax_gpuops._ops.order.distributed import has_short_parts, part_bytes
-from jax_gpuops._ops.order.statistics import Axis, with_rank
+from jax_gpuops._ops.order.statistics import Axis
+from jax_gpuops._ops.top.amount import K, as_amount, k_operand, read_amount
 from jax_gpuops._ops.top.levels import most_searched
+from jax_gpuops._ops.top.masked import MaskedLast
 from jax_gpuops._ops.top.quota import own_quota
 from jax_gpuops._ops.top.threshold import Tally, as_count
-from jax_gpuops._ops.top.top_k import check_k
 from jax_gpuops._sharding.exchange import on_whole_slices
 from jax_gpuops._sharding.shard import Shard
 
-K = Operand("k", core=(1, "k_words"))
 _SIGNATURE = Signature(
     [Operand("x", "T"), K],
     [Result("mask", bool)],
@@ -49,7 +41,7 @@ _kernel = Op("top_k_flags", _SIGNATURE)
 def _by_threshold(
     shard: Shard | None, *, x: jax.Array, k: Any, axes: Any, **ranking: bool
 ) -> Arrays:
-    search = {"x": x, "axes": axes, **quantile_op.kth_options(**ranking)}
+    search = {"x": x, "axes": axes, **quantile_op.kth_options(x.dtype, **ranking)}
     if shard:
         # The devices must agree on when to stop, in the slices that are padding too.
         search["q"] = k = shard.without_padding(k, "k")
@@ -106,68 +98,71 @@ _mask: Op = Op("top_k_mask", _SIGNATURE, _on_shard)
 _mask.define_program(lambda call: functools.partial(_on_one_device, call))
 
 
-def as_k(value: Any, length: Any, owner: str) -> HostWords | Array:
-    """A host integer is checked, and keeps all its bits. The kernels clamp any other."""
-    if jax.export.is_symbolic_dim(value):
-        return jnp.asarray(value)
-    if isinstance(value, jax.Array) or np.ndim(value):
-        return as_array(
-            "k", np.asarray(value) if isinstance(value, list | tuple) else value, INTEGER_DTYPES
-        )
-    k = as_integer("k", value)
-    check_k(k, length, owner)
-    return HostWords(np.array([[k]], np.uint64).view(np.uint32))
-
-
-def k_operand(k: Any, rank: int) -> jax.Array:
-    """An array must have the loop's rank."""
-    if isinstance(k, HostWords):
-        return floats_operand(k, rank)
-    counts = jnp.maximum(k, 0).astype(np.uint64 if k.dtype.itemsize == 8 else np.uint32)
-    return jax.lax.expand_dims(counts, (rank, rank + 1))
-
-
 @dispatch.jit(2, 3, 4)
 def _top_k_mask(x: jax.Array, k: Any, axes: tuple[int, ...], largest: bool, absolute: bool) -> Any:
     x = x.astype(np.uint8) if x.dtype == bool else x
-    if not isinstance(k, HostWords) and k.ndim < x.ndim:
-        k = jax.lax.expand_dims(with_rank(k, x.ndim - len(axes)), axes)
     return _mask(x=x, k=k_operand(k, x.ndim), axes=axes, largest=largest, absolute=absolute)["mask"]
 
 
-def _check_one_for_each_slice(k: Array, x: Array, axes: tuple[int, ...]) -> None:
-    kept = [None if axis - x.ndim in axes else n for axis, n in enumerate(x.shape)]
-    slices = tuple(n for n in kept if n is not None)
-    wanted = kept if k.ndim == x.ndim else slices
-    pairs = zip(reversed(k.shape), reversed(wanted), strict=False)
-    if k.ndim > len(wanted) or any(own not in (1, extent) for own, extent in pairs):
+def _for_each_slice(name: str, value: Any, x: Array, axes: tuple[int, ...]) -> Any:
+    """Gives an array x's rank, whether or not it has the reduced dimensions already."""
+    kept = tuple(1 if axis - x.ndim in axes else n for axis, n in enumerate(x.shape))
+    slices = tuple(n for axis, n in enumerate(x.shape) if axis - x.ndim not in axes)
+    if not broadcasts(value.shape, kept if value.ndim == x.ndim else slices):
+        wanted = f"have one for each slice, in the shape {slices} or {kept}"
         raise ValueError(
-            f"k must be a scalar, or broadcast to the shape {slices} of x's slices, but has shape "
-            f"{k.shape}"
+            f"{name} must be a scalar{f', or {wanted}' if slices else ', since x is one slice'}, "
+            f"but has shape {value.shape}"
         )
+    if value.ndim in (0, x.ndim):
+        return value
+    extents = iter(with_rank(value, len(slices)).shape)
+    return value.reshape([1 if axis in axes else next(extents) for axis in range(-x.ndim, 0)])
 
 
 def top_k_mask(
-    x: ArrayLike, k: ArrayLike, *, axis: Axis = None, largest: bool = True, absolute: bool = False
+    x: ArrayLike,
+    k: ArrayLike | None = None,
+    *,
+    fraction: ArrayLike | None = None,
+    axis: Axis | EllipsisType = ...,
+    largest: bool = True,
+    absolute: bool = False,
 ) -> jax.Array:
     """Marks exactly k elements of each slice: those that `top_k` lists.
 
     Args:
-      x: an array of floats, integers or bools, with any shape and sharding.
-      k: an integer from 0 to a slice's length. It may also be traced, or an array with one for each
-        slice, and is then clamped to that range.
-      axis: the dimensions to choose along. None means all. Ties go by row-major order.
+      x: an array of floats, integers or bools, with any shape and sharding. It may be masked.
+      k: an integer from 0 to a slice's length, or an array with one for each slice. A traced one
+        is clamped to that range.
+      fraction: in k's place, a share of the length from 0 to 1. k is `round(fraction * length)`.
+      axis: the dimensions to choose along, or None for all. Ties go by row-major order. It is
+        required if x has more than one dimension.
       largest: if False, it marks the k smallest.
       absolute: whether to compare magnitudes.
 
     Returns:
       A bool array with x's shape and sharding.
+
+    Example:
+      >>> print(jax_gpuops.top_k_mask([[9, 8, 1], [3, 2, 4]], 2, axis=-1))
+      [[ True  True False]
+       [ True False  True]]
     """
-    x = as_array("x", x, WITH_BOOL)
-    axes = as_axes(axis, x.ndim)
-    counts = as_k(k, math.prod(x.shape[own] for own in axes), "x" if axis is None else "a slice")
-    if not isinstance(counts, HostWords):
-        _check_one_for_each_slice(counts, x, axes)
+    x, where, _ = read("x", x, WITH_BOOL)
+    if axis is ... and x.ndim > 1:
+        raise ValueError(
+            f"axis must be given, since x has {x.ndim} dimensions: axis=-1 chooses in each row, as "
+            "top_k does, and axis=None among all elements"
+        )
+    axes = as_axes(None if axis is ... else axis, x.ndim)
+    name, value = read_amount(k, fraction)
+    length = (
+        math.prod(x.shape[own] for own in axes) if where is None else where.sum(axes, keepdims=True)
+    )
+    owner = "x" if len(axes) == x.ndim else "a slice"
+    amount = as_amount(name, _for_each_slice(name, value, x, axes), length, owner)
     flags = as_flag("largest", largest), as_flag("absolute", absolute)
-    mask: jax.Array = _top_k_mask(x, counts, axes, *flags)
-    return mask
+    moved = None if where is None else MaskedLast(x, where, axes, *flags)
+    mask: jax.Array = _top_k_mask(moved.array if moved else x, amount, axes, *flags)
+    return moved.restored(mask) if moved else mask

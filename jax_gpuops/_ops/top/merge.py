@@ -11,20 +11,9 @@ import numpy as np
 from jax_gpuops._core.arguments import unsigned
 from jax_gpuops._core.indexing import raveled, unraveled
 from jax_gpuops._core.op import Arrays
-from jax_gpuops._ops.order.keys import largest_number
+from jax_gpuops._ops.order.keys import worst_bits
 from jax_gpuops._sharding.exchange import on_whole_slices
 from jax_gpuops._sharding.shard import Shard
-
-
-def _worst_bits(dtype: Any, largest: bool, absolute: bool) -> Any:
-    if absolute and largest:
-        worst: Any = 0
-    elif jnp.issubdtype(dtype, jnp.floating):
-        worst = -float(largest_number(dtype)) if largest else np.nan
-    else:
-        limits = np.iinfo(dtype)
-        worst = limits.min if largest or (absolute and limits.min) else limits.max
-    return np.array(worst, dtype).view(unsigned(dtype))
 
 
 def _with_padding_last(shard: Shard, x: jax.Array, valid: list[Any], worst: Any) -> jax.Array:
@@ -50,7 +39,7 @@ def top_k_of_shards(
         return on_whole_slices(shard, op, x=x, k=k, axes=axes, **options)
     if shard.padding:
         valid = [shard.valid_extent(axis) for axis in call.axes]
-        worst = _worst_bits(x.dtype, options["largest"], options["absolute"])
+        worst = worst_bits(x.dtype, options["largest"], options["absolute"])
         x = _with_padding_last(shard, x, valid, worst)
     own = op(x=x, k=own_k, axes=axes, **options)
 

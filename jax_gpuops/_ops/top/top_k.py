@@ -11,19 +11,15 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jax_gpuops._core import dispatch
-from jax_gpuops._core.arguments import (
-    WITH_BOOL,
-    as_array,
-    as_axes,
-    as_flag,
-    as_integer,
-    index_dtype,
-    unsigned,
-)
+from jax_gpuops._core.arguments import WITH_BOOL, as_axes, as_flag, as_integer, unsigned
 from jax_gpuops._core.call import Call
+from jax_gpuops._core.inputs import read
 from jax_gpuops._core.op import Arrays, Op
 from jax_gpuops._core.signature import Operand, Result, Signature
+from jax_gpuops._core.widths import index_dtype
 from jax_gpuops._ops.top import by_sorting, levels
+from jax_gpuops._ops.top.amount import check_k
+from jax_gpuops._ops.top.masked import MaskedLast
 from jax_gpuops._ops.top.merge import top_k_of_shards
 from jax_gpuops._ops.top.pick import pick
 
@@ -72,13 +68,12 @@ _top_k.define_program(lambda call: functools.partial(_on_one_device, call))
 _top_k.define_jvp(_jvp)
 
 
-@dispatch.jit(1, 2, 3, 4)
-def _arranged(x: jax.Array, k: Any, axes: tuple[int, ...], largest: bool, absolute: bool) -> Any:
+@dispatch.jit(1, 2, 3, 4, 5)
+def _arranged(
+    x: jax.Array, k: Any, axes: tuple[int, ...], dtype: Any, largest: bool, absolute: bool
+) -> Any:
     numbers = jnp.atleast_1d(x.astype(np.uint8) if x.dtype == bool else x)
     axes = axes or (-1,)
-    length = math.prod(numbers.shape[axis] for axis in axes)
-    is_short = not isinstance(length, int) or length <= np.iinfo(np.int32).max
-    dtype = np.dtype(np.int32) if is_short else index_dtype("x", length)
     results = _top_k(
         x=numbers, k=k, axes=axes, largest=largest, absolute=absolute, index_dtype=dtype
     )
@@ -87,11 +82,6 @@ def _arranged(x: jax.Array, k: Any, axes: tuple[int, ...], largest: bool, absolu
         for own in (results["values"], results["indices"])
     )
     return values.astype(x.dtype), indices
-
-
-def check_k(k: int, length: Any, owner: str) -> None:
-    if k < 0 or (isinstance(length, int) and k > length):
-        raise ValueError(f"k must lie between 0 and {length}, the length of {owner}, but is {k}")
 
 
 def top_k(
@@ -103,23 +93,36 @@ def top_k(
     than infinity, and the two zeros tie. The values are differentiable.
 
     Args:
-      x: an array of floats, integers or bools, with any shape and sharding.
-      k: from 0 to the length of the axis.
+      x: an array of floats, integers or bools, with any shape and sharding. It may be masked.
+      k: from 0 to the length of the axis, less what is masked.
       axis: the dimension to choose along. With None, the indices are into the flattened array.
       largest: if False, it returns the k smallest, the smallest first.
       absolute: whether to compare magnitudes. The values keep their signs.
 
     Returns:
-      The values and their int32 indices, with extent k in the axis. An axis that is too long for
-      int32 needs x64.
+      The values and their indices, with extent k in the axis. The indices are int32 if that holds
+      them.
+
+    Example:
+      >>> print(*jax_gpuops.top_k([3, -7, 3, 5], 3, absolute=True))
+      [-7  5  3] [1 3 0]
     """
-    x = as_array("x", x, WITH_BOOL)
+    x, where, _ = read("x", x, WITH_BOOL)
     axis = None if axis is None else as_integer("axis", axis, "None or an integer")
-    axes = as_axes(axis, x.ndim)
+    axes, flags = (
+        as_axes(axis, x.ndim),
+        (as_flag("largest", largest), as_flag("absolute", absolute)),
+    )
+    length, owner = math.prod(x.shape[own] for own in axes), "x" if axis is None else f"axis {axis}"
     if not jax.export.is_symbolic_dim(k):
         k = as_integer("k", k)
-        check_k(k, math.prod(x.shape[own] for own in axes), "x" if axis is None else f"axis {axis}")
-    results: tuple[jax.Array, jax.Array] = _arranged(
-        x, k, axes, as_flag("largest", largest), as_flag("absolute", absolute)
-    )
-    return results
+        check_k(k, length if where is None else where.sum(axes), owner)
+    is_short = not isinstance(length, int) or length <= np.iinfo(np.int32).max
+    dtype = np.dtype(np.int32) if is_short else index_dtype("x", length)
+    if where is None:
+        values, indices = _arranged(x, k, axes, dtype, *flags)
+        return values, indices
+    moved = MaskedLast(x, where, axes, *flags)
+    values, indices = _arranged(moved.array, k, axes, dtype, *flags)
+    order = np.moveaxis(moved.order, -1, axis or 0).astype(dtype)
+    return values, jnp.take_along_axis(order, indices, axis or 0, mode="clip")

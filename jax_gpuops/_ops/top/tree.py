@@ -11,12 +11,14 @@ from jax.typing import ArrayLike
 
 from jax_gpuops._core import dispatch
 from jax_gpuops._core.arguments import as_flag, check_scalar
+from jax_gpuops._core.inputs import Data
+from jax_gpuops._core.leaves import read_leaves, shared_unit
 from jax_gpuops._core.op import Arrays, Op
 from jax_gpuops._core.signature import Result, Signature
 from jax_gpuops._ops import trees
-from jax_gpuops._ops.order.quantile_op import kth_options, value_dtype
+from jax_gpuops._ops.order.quantile_op import kth_options
 from jax_gpuops._ops.order.tree import on_shards, tree_quantiles
-from jax_gpuops._ops.top.mask import K, as_k, k_operand
+from jax_gpuops._ops.top.amount import K, as_amount, k_operand, read_amount
 from jax_gpuops._ops.top.quota import own_quota
 from jax_gpuops._ops.top.threshold import Tally, as_count
 from jax_gpuops._sharding.shard import Shard
@@ -24,10 +26,10 @@ from jax_gpuops._sharding.shard import Shard
 
 def _marked(shard: Shard | None, *, leaves: Any, k: Any, largest: bool, absolute: bool) -> Arrays:
     data = {"leaves": leaves, "axes": (), "widening": trees.widening(leaves)}
-    options = kth_options(largest, absolute)
-    dtype = value_dtype(trees.compared_dtype(leaves), options["method"], absolute)
+    options = kth_options(trees.compared_dtype(leaves), largest, absolute)
     # Only the kernels read the threshold. A complex64 can carry its 64 bits with x64 off.
-    options["dtype"] = np.complex64 if dtype.itemsize == 8 else dtype
+    if options["dtype"].itemsize == 8:
+        options["dtype"] = np.complex64
     if shard:
         # The devices must agree on when to stop, in the slices that are padding too.
         k = shard.without_padding(k, "k")
@@ -63,35 +65,57 @@ def _masks(leaves: list[jax.Array], k: Any, largest: bool, absolute: bool) -> An
     return _tree_op(leaves=leaves, k=k_operand(k, 0), largest=largest, absolute=absolute)["masks"]
 
 
-def _unmarked(leaf: Any) -> jax.Array:
-    if isinstance(leaf, jax.Array):
-        return leaf.astype(bool) if 0 in leaf.shape else jnp.zeros_like(leaf, bool)
-    return jnp.zeros(leaf.shape if isinstance(leaf, np.ndarray) else (), bool)
+def _unmarked(leaf: Any, data: Data | None) -> jax.Array:
+    array = data.array if data else leaf
+    if isinstance(array, jax.Array):
+        return array.astype(bool) if 0 in array.shape else jnp.zeros_like(array, bool)
+    return jnp.zeros(array.shape if isinstance(array, np.ndarray) else (), bool)
+
+
+def _in_place(mask: jax.Array, data: Data) -> jax.Array:
+    """From a mask of the elements that are not masked to one of them all."""
+    if data.where is None:
+        return mask
+    places = np.cumsum(data.where).reshape(data.where.shape) - 1
+    return jnp.take(mask, places, mode="clip") & data.where
 
 
 def tree_top_k_mask(
-    tree: Any, k: ArrayLike, *, largest: bool = True, absolute: bool = False
+    tree: Any,
+    k: ArrayLike | None = None,
+    *,
+    fraction: ArrayLike | None = None,
+    largest: bool = True,
+    absolute: bool = False,
 ) -> Any:
     """`top_k_mask` of all the elements of all the leaves, without concatenating them.
 
     Args:
-      tree: a pytree of arrays, which may differ in dtype, shape and sharding. Bools, PRNG keys and
-        other leaves that are not numbers count as empty.
+      tree: as for `tree_notnear_count`.
       k: an integer from 0 to the number of elements. A traced one is clamped to that range.
+      fraction: in k's place, a share of the elements. Unlike a traced k with x64 off, a traced
+        fraction serves a model of any size.
       largest: if False, it marks the k smallest.
       absolute: whether to compare magnitudes.
 
     Returns:
       A tree of bool arrays, each with its leaf's shape and sharding, in which exactly k elements
       are True. Ties go to the earlier leaf.
+
+    Example:
+      >>> model = {"bias": np.float32([1, -4]), "weights": np.float16([2, 9, -3])}
+      >>> print(*jax_gpuops.tree_top_k_mask(model, fraction=0.4, absolute=True).values())
+      [False  True] [False  True False]
     """
-    (given, structure), leaves = jax.tree.flatten(tree), trees.as_leaves(tree)
-    trees.shared_unit(tree, "their elements are compared")
-    filled: list[Any] = list(filter(trees.has_elements, leaves))
-    count = as_k(k, sum(math.prod(leaf.shape) for leaf in filled), "all the leaves")
-    check_scalar("k", count)
+    (given, structure), leaves = jax.tree.flatten(tree), read_leaves(tree, ranks=True)
+    shared_unit(leaves, "their elements are compared")
+    arrays, (name, value) = trees.elements_of(leaves), read_amount(k, fraction)
+    check_scalar(name, value)
+    amount = as_amount(name, value, sum(math.prod(a.shape) for a in arrays), "all the leaves")
     flags = as_flag("largest", largest), as_flag("absolute", absolute)
-    masks = iter(_masks(filled, count, *flags) if filled else ())
-    pairs = zip(given, leaves, strict=True)
-    flat = (next(masks) if trees.has_elements(leaf) else _unmarked(own) for own, leaf in pairs)
+    masks = iter(_masks(arrays, amount, *flags) if arrays else ())
+    flat = (
+        _in_place(next(masks), data) if data and trees.has_elements(data) else _unmarked(leaf, data)
+        for leaf, data in zip(given, leaves, strict=True)
+    )
     return jax.tree.unflatten(structure, flat)

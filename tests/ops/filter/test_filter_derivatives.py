@@ -54,6 +54,14 @@ def test_ties_are_exact(dtype):
     assert_matches(gradient, np.array([0.5, 0.5, 0], dtype))
 
 
+def test_the_two_middles_share_the_derivative_of_their_mean():
+    x = np.float32([1, NAN, 9, 9, 4, 7])
+    for derive in jax.jacfwd, jax.jacrev:
+        rows = derive(lambda x: median_filter(x, 4, ignore_nan=True))(x)
+        assert rows[3].tolist() == [0, 0, 0.5, 0.5, 0, 0]
+        assert rows[4].tolist() == [0, 0, 0.25, 0.25, 0, 0.5]
+
+
 def test_a_nan_keeps_to_its_windows():
     x = np.float32([NAN, 1, 2, 3, 4, 5])
     assert jax.grad(lambda x: median_filter(x, 3)[3:].sum())(x).tolist() == [0, 0, 0, 1, 1, 1]

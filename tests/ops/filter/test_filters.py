@@ -38,7 +38,7 @@ def test_known_results():
     assert rank_filter(x, -1, 3, mode="constant", cval=20).tolist() == [20, 9, 9, 8, 20]
     gap = np.float32([1, NAN, 2, NAN, NAN, NAN, 3])
     np.testing.assert_array_equal(median_filter(gap, 3), [NAN] * 7)
-    np.testing.assert_array_equal(median_filter(gap, 3, ignore_nan=True), [1, 2, 2, 2, NAN, 3, 3])
+    np.testing.assert_array_equal(median_filter(gap, 3, ignore_nan=True), [1, 1.5, 2, 2, NAN, 3, 3])
 
 
 @pytest.mark.parametrize("ours", [jax_gpuops, oracles], ids=["op", "oracle"])
@@ -101,6 +101,25 @@ def test_negative_zero_sorts_first():
     x = np.float32([0.0, -0.0, 0.0])
     assert np.signbit(np.asarray(rank_filter(x, 0, 3))).all()
     assert not np.signbit(np.asarray(median_filter(x, 3))).any()
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize("size", [(1, 2), 2, 3, (1, 32), 5, (6, 7), 13, (47, 46)], ids=str)
+def test_ignoring_nan_gives_numpys_nanmedian(size, dtype):
+    x = samples.normal((24, 70), dtype)
+    x[:12, 30:][samples.normal((12, 40), seed=1) > 0] = NAN
+    x[20, 3:5] = -np.inf, np.inf
+    expected = ndimage.generic_filter(x.astype(float), np.nanmedian, size).astype(dtype)
+    assert_matches(median_filter(x, size, ignore_nan=True), expected)
+
+
+@pytest.mark.parametrize("dtype", samples.FLOATS + samples.FLOAT8, ids=str)
+def test_the_mean_of_two_middles_is_rounded_once(dtype):
+    assert median_filter(np.array([1, NAN, 9], dtype), 3, ignore_nan=True)[1] == 5
+    x = samples.any_bits(dtype, 3000)[:: 1 + 16 * (dtype.itemsize == 2)]
+    for size in 2, 34:
+        assert_matches(*both("median_filter", x, size, ignore_nan=True))
 
 
 @pytest.mark.parametrize("name", samples.DISTRIBUTIONS)
@@ -237,7 +256,7 @@ X = np.ones((3, 4, 5), np.uint8)
         (lambda: median_filter(X[0], 3, mode="edge"), ValueError, "mode must be one of"),
         (lambda: median_filter(X[0], 3, mode="constant", cval=-1), ValueError, "holds 0 to 255"),
         (lambda: median_filter(X[0] * 1j, 3), TypeError, "input must have dtype"),
-        (lambda: median_filter(np.ma.array(X[0]), 3), TypeError, "not be a masked array"),
+        (lambda: median_filter(np.ma.array(X[0], mask=True), 3), TypeError, "has masked"),
         (lambda: median_filter(X[0], 3, ignore_nan=1), TypeError, "must be True or False"),
         (lambda: rank_filter(X[0], 9, 3), ValueError, "rank 9 is out of range for a window of 9"),
         (lambda: rank_filter(X[0], -10, 3), ValueError, "rank -10 is out of range"),

@@ -55,6 +55,41 @@ def test_it_matches_numpy(dtype):
         np.testing.assert_array_equal(histogram(a, edges)[1], expected[1])
 
 
+@pytest.mark.parametrize("dtype", samples.DTYPES, ids=str)
+def test_equal_bins_are_numpys_own_with_x64_off(dtype):
+    a = abs(samples.normal(5000, scale=30)).round(1).astype(dtype)
+    typed = (tuple(np.array([0.1, 47.3]).astype(own)) for own in (dtype, np.float32, np.float64))
+    for bins, ends in itertools.product([1, 7, 30], [None, (0.1, 47.3), (5, 5), *typed]):
+        try:
+            counts, edges = np.histogram(a, bins, ends)
+        except ValueError:
+            assert dtype.itemsize == 2
+            check(a, bins, ends)
+            continue
+        ours = histogram(a, bins, ends)
+        assert_matches(ours[0], counts)
+        np.testing.assert_array_equal(ours[1], edges.astype(np.float64))
+        if dtype.itemsize < 8:
+            assert_matches(histogram(jnp.asarray(a), bins, ends)[0], counts)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, jnp.bfloat16])
+def test_bins_that_are_too_fine_for_the_data_get_float32_edges(dtype):
+    a = samples.normal(5000, dtype)
+    for ends in None, (-3, 3), (0, 1e6):
+        edges = np.linspace(*(ends or (float(a.min()), float(a.max()))), 4097).astype(np.float32)
+        assert_matches(histogram(a, 4096, ends), (counts_between(a, edges), edges))
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, jax.jit], ids=["eager", "jit"])
+@pytest.mark.parametrize("holder", [np.asarray, jnp.asarray])
+def test_integers_that_float32_skips(holder, wrap):
+    times = holder(np.int32(1700000000 + np.arange(600)))
+    assert wrap(lambda a: histogram(a, 10)[0])(times).tolist() == [60] * 10
+    a = holder(np.int32([20000001, 20000003, 20000005]))
+    assert wrap(lambda a: histogram(a, 2, (a[0], a[-1]))[0])(a).tolist() == [1, 2]
+
+
 @given(st.data(), st.sampled_from(DTYPES), st.sampled_from(DTYPES), st.booleans())
 def test_any_values_between_any_edges(data, dtype, edge_dtype, absolute):
     a = data.draw(samples.arrays(dtype, 30))
@@ -152,7 +187,10 @@ def test_bincount_finds_its_length_outside_a_trace():
     x = np.array([[3, 0], [3, 5]])
     assert_matches(bincount(x), np.bincount(x.ravel()))
     assert bincount(x > 0).tolist() == [1, 3]
-    assert bincount(-1 - x).tolist() == bincount(x[:0]).tolist() == []
+    assert bincount(x[:0]).tolist() == bincount([]).tolist() == []
+    for negative in [0, -1], jnp.array([0, -1]):
+        with pytest.raises(ValueError, match="x must not be negative, but holds -1"):
+            jax.jit(lambda own=negative: bincount(own))()
     with pytest.raises(TypeError, match="length must be given under jit"):
         jax.jit(bincount)(x)
 
@@ -176,7 +214,7 @@ def test_bincount_finds_its_length_outside_a_trace():
 )
 def test_errors(arguments, error, message):
     with pytest.raises(error, match=message):
-        histogram(np.ones(3), *arguments)
+        histogram(np.ones(3, np.float32), *arguments)
 
 
 def test_errors_of_bincount():

@@ -62,7 +62,7 @@ def test_astropy_agrees_on_real_images(name, axis, rule):
 
 
 def test_edges():
-    assert_matches(sigma_clip(np.full(4, 7)), (np.zeros(4, bool), *np.float32([7, 7, 7, 7, 0]), 4))
+    assert_matches(sigma_clip(np.full(4, 7)), (np.zeros(4, bool), *np.float64([7, 7, 7, 7, 0]), 4))
     assert_matches(
         sigma_clip(np.float32([NAN, INF])), (np.ones(2, bool), *np.float32([NAN] * 5), 0)
     )
@@ -131,8 +131,8 @@ def test_64_bit_integers_give_float64(dtype):
         middle, reach = 1700000062.0, 3 * 2**0.5
         fields = middle - reach, middle + reach, middle, middle, 2**0.5
         assert_clips_alike(sigma_clip(x), (np.zeros(5, bool), *fields, 5))
-    # As 32-bit integers, they are finer than the float32 fields.
-    clipped = sigma_clip(x)
+    # As JAX's 32-bit integers, they are finer than the float32 fields.
+    clipped = sigma_clip(jnp.asarray(x))
     assert clipped.lower <= clipped.median == np.float32(middle) <= clipped.upper
     assert clipped.count == 5
 

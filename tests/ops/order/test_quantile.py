@@ -83,7 +83,8 @@ def test_shapes_and_dtypes_are_those_of_jnp(dtype, x64):
                 jax.eval_shape(lambda a, f=f, q=q, x=axis, k=keepdims: f(a, q, x, keepdims=k), a)
                 for f in (quantile, jnp.quantile)
             )
-            assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+            is_wider = x64 and dtype in (np.int32, np.uint32)
+            assert (ours.shape, ours.dtype) == (theirs.shape, float if is_wider else theirs.dtype)
 
 
 @st.composite
@@ -294,7 +295,6 @@ def test_export_with_symbolic_shapes():
         (lambda a: quantile(a, 1.5), ValueError, "q must lie between 0 and 1, but is 1.5"),
         (lambda a: quantile(a, jnp.array([0, NAN])), ValueError, "between 0 and 1"),
         (lambda a: percentile(a, -1), ValueError, "between 0 and 100"),
-        (lambda a: quantile(a, np.eye(2)), ValueError, "q must be a scalar or have one dimension"),
         (lambda a: quantile(a, "half"), TypeError, "q must have dtype"),
         (lambda a: quantile(a, 0, method="mean"), ValueError, "method must be one of 'linear'"),
         (lambda a: quantile(a[:0], 0, method="lower"), ValueError, "a has empty slices"),

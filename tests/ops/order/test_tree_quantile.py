@@ -34,8 +34,12 @@ def test_any_leaves(data, dtypes, method, absolute, ignore_nan):
 def test_it_is_numpys_quantile_of_the_concatenation(method):
     leaves = [samples.normal(301, jnp.bfloat16), samples.normal((7, 9), seed=1), np.int32([1, -2])]
     joined = np.concatenate([leaf.ravel().astype(float) for leaf in leaves])
-    expected = np.quantile(joined, Q, method=method).astype(np.float32)
-    assert_matches(tree_quantile(leaves, Q, method=method), expected)
+    expected = np.quantile(joined, Q, method=method)
+    np.testing.assert_allclose(
+        tree_quantile(leaves, Q, method=method), expected, 3e-16, strict=True
+    )
+    rounded = tree_quantile(jax.device_put(leaves), Q, method=method)
+    assert_matches(rounded, expected.astype(np.float32))
 
 
 @pytest.mark.parametrize("name", samples.DISTRIBUTIONS)
@@ -84,8 +88,8 @@ def test_errors():
         tree_quantile([1.0], 2)
     with pytest.raises(ValueError, match="method must be one of"):
         tree_quantile([1.0], 0.5, method="kth_largest")
-    with pytest.raises(TypeError, match=r"tree\['w'\] must not be a masked array"):
-        tree_quantile({"w": np.ma.ones(2)}, 0.5)
+    with pytest.raises(TypeError, match=r"tree\['w'\] must have dtype"):
+        tree_quantile({"w": np.ones(2, complex)}, 0.5)
 
 
 @pytest.mark.astropy

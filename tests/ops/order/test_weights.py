@@ -20,7 +20,8 @@ weighted = functools.partial(jax_gpuops.quantile, method="inverted_cdf")
 
 def repeated(a, weights, q, repeats, op=weighted):
     a, weights = (np.tile(np.float32(each), repeats) for each in (a, weights))
-    return op(a, q, weights=jnp.asarray(weights))
+    # Known weights would be refused if they are invalid.
+    return jax.jit(lambda weights: op(a, q, weights=weights))(weights)
 
 
 @each_scale
@@ -111,12 +112,43 @@ def test_one_heavy_weight_does_not_drown_many_light_ones():
     assert weighted(np.arange(len(weights)), [0.5, 0.75], weights=weights).tolist() == [0, 2**19]
 
 
+@pytest.mark.parametrize("holder", [np.asarray, jnp.asarray])
+@pytest.mark.parametrize("wrap", [lambda f: f, jax.jit], ids=["eager", "closed over"])
+def test_known_weights_are_checked_where_they_count(holder, wrap):
+    a = holder(np.float32([[1, NAN, 3], [4, 5, 6]]))
+
+    def median(weights, function=jax_gpuops.nanquantile, **options):
+        weights = holder(np.float32(weights))
+        return wrap(
+            lambda: function(a, 0.5, 1, method="inverted_cdf", weights=weights, **options)
+        )()
+
+    for weights in [[1, 1, 1], [0, 0, 0]], [[0, 1, 0], [1, 1, 1]]:
+        with pytest.raises(ValueError, match="weights must not be all zero in a slice"):
+            median(weights)
+    for bad in -1e-44, INF, NAN:
+        weights = [[1, bad, 1e-44], [0, 0, 1e-44]]
+        assert median(weights).tolist() == [1, 6]
+        assert median(weights, jax_gpuops.quantile, where=np.array([1, 0, 1])).tolist() == [1, 6]
+        with pytest.raises(ValueError, match="weights must be finite and not negative"):
+            median(weights, jax_gpuops.quantile)
+    assert np.isnan(median([[1], [0]], where=np.array([[1], [0]]))[1])
+
+
+def test_weights_broadcast_and_may_be_masked():
+    a, weights = samples.normal((4, 5, 6)), abs(samples.normal((4, 1, 6), seed=1))
+    for own, axis in (weights, 0), (weights[0], None), (weights[..., :1], (0, 2)), (2, 1):
+        expected = weighted(a, 0.3, axis, weights=np.broadcast_to(own, a.shape))
+        assert_matches(weighted(a, 0.3, axis, weights=own), expected)
+    assert weighted([1, 2, 3], 0.5, weights=np.ma.array([-9, 1, 2], mask=[1, 0, 0])) == 3
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
         ({"weights": np.ones((2, 3)), "method": "linear"}, "weights need method='inverted_cdf'"),
-        ({"weights": np.ones(3)}, r"weights must have a's shape \(2, 3\), not \(3,\)"),
-        ({"weights": np.ones(3), "axis": 0}, r"or \(2,\) for the axes alone"),
+        ({"weights": np.ones(2)}, r"broadcast to a's shape \(2, 3\), but have shape \(2,\)"),
+        ({"weights": np.ones(4), "axis": 0}, r"or have the shape \(2,\) of the axes"),
         ({"weights": -np.ones((2, 3))}, "weights must be finite and not negative"),
         ({"weights": np.full((2, 3), NAN)}, "weights must be finite and not negative"),
     ],

@@ -132,10 +132,14 @@ def test_a_bad_pixel_map_is_not_expanded():
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [
-        ({"where": np.ones(3)}, TypeError, "where must have dtype bool, not float32"),
+        (
+            {"where": np.ones(3)},
+            TypeError,
+            "where must have dtype bool or an integer .* not float64",
+        ),
         ({"where": np.ones(2, bool)}, ValueError, r"where must broadcast to a's shape \(3,\)"),
         ({"where": np.ones((1, 3), bool)}, ValueError, "where must broadcast"),
-        ({"where": [True] * 3}, TypeError, "where must be an array"),
+        ({"where": {True}}, TypeError, "where must be an array"),
         ({"absolute": 1}, TypeError, "absolute must be True or False"),
     ],
 )

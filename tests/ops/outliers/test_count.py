@@ -117,13 +117,6 @@ def test_bad_axis(axis, error, message):
         notnear_count(np.zeros((2, 2)), 0, 1, axis=axis)
 
 
-def test_int32_overflow_is_refused_while_tracing():
-    x = jax.ShapeDtypeStruct((2, 2**30), np.int8)
-    with pytest.raises(ValueError, match=r"int32 cannot count .* turn on jax_enable_x64"):
-        jax.eval_shape(above_five, x)
-    assert jax.eval_shape(lambda x: notnear_count(x, 0, 1, axis=1), x).dtype == np.int32
-
-
 @pytest.mark.large
 @pytest.mark.usefixtures("x64")
 def test_more_than_2_to_the_32_elements():

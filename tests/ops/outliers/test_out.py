@@ -81,6 +81,6 @@ def test_a_wrong_out_is_refused_and_left_alone():
     row = jax.new_ref(jnp.ones(X.shape[1], bool))
     with pytest.raises(ValueError, match=r"out must have x's shape \(256, 512\)"):
         write(row, X)
-    with pytest.raises(ValueError, match="out must be mapped"):
+    with pytest.raises(Exception, match="unbatched array reference"):
         jax.vmap(lambda x: write(row, x))(X)
     assert row[...].all()

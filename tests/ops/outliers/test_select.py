@@ -194,17 +194,12 @@ def test_flatnonzero_of_a_scalar():
         (lambda: jax.vmap(nonzero)(np.eye(2)), TypeError, "size must be given under jit"),
         (lambda: nonzero(np.eye(2), fill_value=(1,)), ValueError, "one integer or 2 of them"),
         (lambda: nonzero(np.eye(2), fill_value=0.5), TypeError, "fill_value must be an integer"),
-        (lambda: nonzero(np.eye(2), fill_value=2**40), ValueError, "fill_value .*jax_enable_x64"),
+        (lambda: nonzero(np.eye(2), fill_value=2**40), ValueError, "indices of int32 cannot hold"),
     ],
 )
 def test_bad_arguments(call, error, message):
     with pytest.raises(error, match=message):
         call()
-
-
-def test_int32_overflow_is_refused_while_tracing():
-    with pytest.raises(ValueError, match=r"int32 cannot count .* turn on jax_enable_x64"):
-        jax.eval_shape(lambda a: flatnonzero(a, size=2), jax.ShapeDtypeStruct((2**31,), bool))
 
 
 @pytest.mark.large

@@ -36,7 +36,7 @@ def test_any_leaves(leaves, center, radius, flag_nan):
 
 
 def test_counts_come_in_the_order_of_the_leaves():
-    tree = {"b": (np.arange(5), None, 7.0), "a": np.zeros((3, 0))}
+    tree = {"b": (np.arange(5), None, np.float64(7)), "a": np.zeros((3, 0))}
     assert tree_notnear_count(tree, 0, 1).tolist() == [0, 3, 1]
     assert_matches(tree_notnear_count({}, 0, 1), np.zeros(0, int))
 
@@ -170,8 +170,7 @@ def test_the_dtype_must_hold_the_count():
         assert floats.lower(huge).out_info.dtype == np.float32
         with pytest.raises(ValueError, match="int8 cannot count the 128 elements"):
             count(np.ones(128), 0, 1, dtype=np.int8)
-        with pytest.raises(ValueError, match="dtype=int64 needs jax_enable_x64"):
-            count(np.ones(2), 0, 1, dtype=np.int64)
+        assert count(np.ones(2), 0, 1, dtype=np.int64).dtype == np.int64
         with pytest.raises(TypeError, match="dtype must be a float or an integer"):
             count(np.ones(2), 0, 1, dtype=bool)
 
@@ -191,8 +190,6 @@ def test_errors_name_the_leaf():
         tree_notnear_count({"a": 1.0, "b": 2.0}, {"a": 0, "c": 0}, 1)
     with pytest.raises(ValueError, match="each radius must be a scalar"):
         tree_notnear_count([np.ones(2)], 0, [np.ones(2)])
-    with pytest.raises(ValueError, match="elements of a leaf; turn on jax_enable_x64"):
-        compile_count([jax.ShapeDtypeStruct((2**31,), np.int8)])
 
 
 @pytest.mark.large

@@ -31,11 +31,14 @@ def test_known_results():
     assert map_coordinates(step, [[2.5, 0.6]], 3, "mirror").tolist() == [255, 0]
 
 
-@pytest.mark.parametrize("mode", SCIPYS_MODES)
+@pytest.mark.parametrize("mode", [*SCIPYS_MODES, "constant"])
 @pytest.mark.parametrize("shape", [(1,), (2,), (300,), (2, 1), (37, 150), (6, 7, 9)], ids=str)
 def test_scipy_agrees(shape, mode):
     image, points = samples.normal(shape, float), around(shape)
     for order, prefilter in (0, True), (1, True), (3, True), (3, False):
+        # Below order 3, that name is JAX's.
+        if mode == "constant" and order < 3:
+            continue
         options = {"order": order, "mode": mode, "cval": 0.3, "prefilter": prefilter}
         expected = ndimage.map_coordinates(image, points, **options)
         np.testing.assert_allclose(map_coordinates(image, points, **options), expected, 0, 1e-12)
@@ -49,7 +52,7 @@ def test_the_oracle_agrees(mode):
 
 
 @pytest.mark.vectorized
-@pytest.mark.parametrize("mode", ["grid-constant", "mirror"])
+@pytest.mark.parametrize("mode", ["constant", "grid-constant", "mirror"])
 @pytest.mark.parametrize("shape", [(40_001,), (301, 263), (33, 135, 67), (4000, 2)], ids=str)
 def test_float32_is_right_to_rounding(shape, mode):
     image, points = samples.normal(shape), around(shape, 20_000, np.float32)
@@ -85,12 +88,20 @@ def test_a_nan_spreads_only_as_far_as_the_prefilter_reaches():
         assert_matches(jnp.isnan(result), abs(np.arange(200) - 100) <= reach + 1)
 
 
-def test_a_stack_with_a_cval_for_each_image():
+def test_the_constant_mode_keeps_cval_out_of_the_image():
+    np.testing.assert_allclose(map_coordinates(np.full(10, 1000.0), [[0.5]], 3), 1000, 1e-14)
+    points = np.float32([[15.5, 0, 31, -1e-6, 3], [15.5, 31, 0.5, 3, 31.00001]])
+    sampled = map_coordinates(np.ones((32, 32), np.float32), points, 3, cval=np.nan)
+    np.testing.assert_allclose(sampled, [1, 1, 1, np.nan, np.nan], 1e-6)
+
+
+@pytest.mark.parametrize("mode", ["constant", "grid-constant"])
+def test_a_stack_with_a_cval_for_each_image(mode):
     images, points = samples.normal((3, 9, 40), float), around((9, 40))
     fills = np.float64([0, 1, -5])
-    actual = jax.vmap(lambda image, fill: map_coordinates(image, points, 3, cval=fill))(
+    actual = jax.vmap(lambda image, fill: map_coordinates(image, points, 3, mode, fill))(
         images, fills
     )
     for own, image, fill in zip(actual, images, fills, strict=True):
-        expected = ndimage.map_coordinates(image, points, mode="grid-constant", cval=fill)
+        expected = ndimage.map_coordinates(image, points, mode=mode, cval=fill)
         np.testing.assert_allclose(own, expected, 0, 1e-12)

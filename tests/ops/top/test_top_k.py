@@ -155,7 +155,7 @@ def test_errors_while_tracing():
     with pytest.raises(TypeError, match="k must be an integer, known while tracing, not a traced"):
         jax.jit(top_k)(np.ones(3), 2)
     with pytest.raises(ValueError, match="turn on jax_enable_x64"):
-        jax.eval_shape(lambda x: top_k(x, 1), jax.ShapeDtypeStruct((2**31 + 1,), np.int8))
+        jax.eval_shape(lambda x: top_k(x, 1), jax.ShapeDtypeStruct((2**32 + 1,), np.int8))
 
 
 @pytest.mark.large

@@ -1,5 +1,7 @@
 """The values that top_k_mask and tree_top_k_mask give."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,14 +12,18 @@ from hypothesis import strategies as st
 import oracles
 import samples
 from checks import assert_matches, temporary_bytes
-from jax_gpuops import top_k, top_k_mask, tree_top_k_mask
+from jax_gpuops import notnear_count, top_k, top_k_mask, tree_top_k_mask
+from jax_gpuops._ops.top.amount import as_amount, k_operand, read_amount
 
 any_dtype = st.sampled_from(samples.DTYPES + samples.FLOAT8)
 any_ranking = st.fixed_dictionaries({"largest": st.booleans(), "absolute": st.booleans()})
 
 
-def check(x, k, **options):
-    assert_matches(top_k_mask(x, k, **options), oracles.top_k_mask(x, k, **options))
+def check(x, k, axis=None, **options):
+    """An array k is traced, since it may be out of range."""
+    mask = functools.partial(top_k_mask, axis=axis, **options)
+    actual = (mask if isinstance(k, int) else jax.jit(mask))(x, k)
+    assert_matches(actual, oracles.top_k_mask(x, k, axis, **options))
 
 
 def check_tree(leaves, k, **options):
@@ -108,15 +114,62 @@ def test_temporaries_are_small(axis):
         (7, ValueError, "k must lie between 0 and 6, the length of"),
         (-1, ValueError, "k must lie between 0 and 6"),
         (0.5, TypeError, "k must be an integer"),
-        (True, TypeError, "k must be an integer"),
+        (True, TypeError, "k must have an integer dtype"),
+        (None, TypeError, "give either k or fraction"),
+        (np.int8(7), ValueError, "k must lie between 0 and 6"),
         (np.ones(2), TypeError, "k must have an integer dtype"),
         (np.ones(2, int), ValueError, r"k must be a scalar.* has shape \(2,\)"),
     ],
 )
 def test_errors(k, error, message):
-    for mask in top_k_mask, tree_top_k_mask:
+    for mask in functools.partial(top_k_mask, axis=None), tree_top_k_mask:
         with pytest.raises(error, match=message):
             mask(np.ones((2, 3)), k)
+
+
+def test_axis_is_required_above_one_dimension():
+    with pytest.raises(ValueError, match=r"axis must be given.* axis=-1 .* axis=None"):
+        top_k_mask([[9, 8, 1], [3, 2, 0]], 2)
+    assert top_k_mask([9, 1, 8], 2).tolist() == [True, False, True]
+
+
+@pytest.mark.parametrize("holder", [list, np.int8, jnp.int32])
+def test_a_known_k_for_each_slice_is_checked(holder):
+    mask = jax.jit(lambda x, k: top_k_mask(x, k(), axis=1), static_argnums=1)
+    for k in map(holder, ([1, -1], [4, 1])):
+        with pytest.raises(ValueError, match="k must lie between 0 and 3, the length of a slice"):
+            mask(np.ones((2, 3)), lambda k=k: k)
+    with pytest.raises(ValueError, match=r"in the shape \(2,\) or \(2, 1\), but has shape \(3,\)"):
+        top_k_mask(np.ones((2, 3)), holder([1, 1, 1]), axis=1)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, jax.jit], ids=["known", "traced"])
+def test_a_fraction_gives_the_nearest_k(wrap):
+    x = samples.normal((3, 50))
+    by_rows = wrap(lambda share: top_k_mask(x, fraction=share, axis=1))
+    in_tree = wrap(lambda share: tree_top_k_mask(list(x), fraction=share))
+    # As float32, 0.07 lies above its half and 0.11 below.
+    for share in 0.0, 0.05, 0.07, 0.11, 0.333, 1:
+        assert_matches(by_rows(share), oracles.top_k_mask(x, round(share * 50), 1))
+        assert_matches(in_tree(share), oracles.tree_top_k_mask(list(x), round(share * 150)))
+    assert by_rows(np.float32([0.1, 0.5, 0.9])).sum(1).tolist() == [5, 25, 45]
+
+
+def test_a_bad_fraction_raises_or_is_clamped():
+    count = jax.jit(lambda share: top_k_mask(np.arange(4), fraction=share).sum())
+    for share, clamped in (-0.1, 0), (1.5, 4), (np.nan, 0):
+        assert count(share) == clamped
+        with pytest.raises(ValueError, match="fraction must lie between 0 and 1"):
+            top_k_mask(np.arange(4), fraction=share)
+    with pytest.raises(TypeError, match="give either k or fraction"):
+        top_k_mask(np.arange(4), 2, fraction=0.5)
+
+
+def test_a_traced_fraction_of_billions_is_exact():
+    def halves(share):
+        return k_operand(as_amount(*read_amount(None, share), 7_000_000_001, "x"), 0)
+
+    assert np.asarray(jax.jit(halves)(0.9)).view(np.uint64) == round(0.9 * 7_000_000_001)
 
 
 @given(st.data(), st.lists(any_dtype, min_size=1, max_size=3), any_ranking)
@@ -172,3 +225,6 @@ def test_more_than_2_to_the_32_elements_with_x64_off():
     masks = tree_top_k_mask([x, x, x, np.int8(1)], 2**32 + 6)
     assert [bool(mask.all()) for mask in masks] == [True, True, False, True]
     assert masks[2].sum(1).tolist() == [2**29, 2**29, 5]
+    del masks
+    masks = jax.jit(lambda x, share: tree_top_k_mask([x, x], fraction=share))(x, 0.9)
+    assert sum(int(notnear_count(m.view(np.int8), 0, 0)) for m in masks) == round(0.9 * 2 * x.size)

@@ -40,7 +40,7 @@ def test_ties_across_interleaved_shards(spec):
     data = tied((24, 40, 48))
     x = put(data, plane("explicit"), spec)
     assert_same_bits(top_k(x, 700, axis=None), oracles.top_k(data, 700, None))
-    compiled = jax.jit(top_k_mask).lower(x, 0).compile()
+    compiled = jax.jit(lambda x, k: top_k_mask(x, k, axis=None)).lower(x, 0).compile()
     for k in 0, 1, 5000, 23_456, 31_000, data.size:
         assert_matches(compiled(x, k), oracles.top_k_mask(data, k))
     assert_never_gathered(compiled, shard_size(x), HISTOGRAMS)
@@ -94,7 +94,10 @@ def test_padding_loses_even_to_the_worst_elements(dtype, fill, options):
     @jax.jit
     def run(x):
         x = cut(x, shape, P("a", "b"))
-        masks = top_k_mask(x, k, **options), tree_top_k_mask([x, x], real.size + k, **options)
+        masks = (
+            top_k_mask(x, k, axis=None, **options),
+            tree_top_k_mask([x, x], real.size + k, **options),
+        )
         return whole((top_k(x, k, axis=None, **options), top_k(x, 99, **options), masks))
 
     lists = oracles.top_k(real, k, None, **options), oracles.top_k(real, 99, **options)

@@ -52,7 +52,8 @@ class VectorNetwork {
   VectorNetwork(const RankFilter& op, const Tiling& tiling)
       : outputs_(static_cast<int>(std::min<int64_t>(
             {tiling.rows.size, tiling.rows.length, SelectionNetwork::kMostOutputs}))) {
-    if (op.is_extreme() || op.input.planes.area() > SelectionNetwork::kLargestArea) return;
+    if (op.is_extreme() || op.averages_beside(0)) return;
+    if (op.input.planes.area() > SelectionNetwork::kLargestArea) return;
     const auto network = std::make_unique<SelectionNetwork>(tiling.rows.size, tiling.columns.size,
                                                             op.rank, outputs_);
     // In the time that sliding takes for one output, a network does about this many steps on bytes.

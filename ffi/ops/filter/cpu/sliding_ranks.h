@@ -70,6 +70,15 @@ class SlidingRanks {
       toggle(first + way.size * way.step, side, forward ? 1 : -1);
       corner += forward ? way.step : -way.step;
     };
+    const auto key_of = [&](int wanted) {
+      while (below > wanted) below -= std::popcount(members[--cursor]);
+      while (below + std::popcount(members[cursor]) <= wanted) {
+        below += std::popcount(members[cursor++]);
+      }
+      uint64_t word = members[cursor];
+      for (int skipped = below; skipped < wanted; ++skipped) word &= word - 1;
+      return sorted_[cursor * kWordBits + std::countr_zero(word)].first;
+    };
     for (int i = 0; i < across.size; ++i) toggle(i * across.step, along, 1);
     for (int line = 0; line < across.outputs; ++line) {
       if (line > 0) move(across, along, true);
@@ -79,14 +88,9 @@ class SlidingRanks {
           outputs[corner] = sorted_.back().first;
           continue;
         }
-        const int wanted = op_.rank_beside(nans);
-        while (below > wanted) below -= std::popcount(members[--cursor]);
-        while (below + std::popcount(members[cursor]) <= wanted) {
-          below += std::popcount(members[cursor++]);
-        }
-        uint64_t word = members[cursor];
-        for (int skipped = below; skipped < wanted; ++skipped) word &= word - 1;
-        outputs[corner] = sorted_[cursor * kWordBits + std::countr_zero(word)].first;
+        const int rank = op_.rank_beside(nans);
+        const Bits key = key_of(rank);
+        outputs[corner] = op_.averages_beside(nans) ? op_.mean(key_of(rank - 1), key) : key;
       }
     }
   }

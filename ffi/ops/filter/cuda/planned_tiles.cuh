@@ -72,15 +72,26 @@ class Tile {
     const int row = shape.output_row(output);
     const int column = shape.output_column(output);
     if (row >= height_ || column >= width_) return;
-    const Planes& planes = op_.input.planes;
-    const int64_t offset = offset_ + row * planes.rows.stride + column * planes.columns.stride;
+    const int64_t offset = offset_of(output);
     const Key own = key(row * shape.pitch() + column);
     with_width_for<Key>(op_.codec.type(), [&]<class Bits>(Bits) {
       static_cast<Bits*>(op_.result)[offset] = Format<Bits>(op_.codec.type()).from_key(own);
     });
   }
 
+  // What this thread has written.
+  __device__ Key written(int output) const {
+    const Number own = Number::at(op_.result, op_.codec.type(), offset_of(output));
+    return op_.codec.key(static_cast<Key>(own.bits));
+  }
+
  private:
+  __device__ int64_t offset_of(int output) const {
+    const Planes& planes = op_.input.planes;
+    return offset_ + shape.output_row(output) * planes.rows.stride +
+           shape.output_column(output) * planes.columns.stride;
+  }
+
   const RankFilter& op_;
   Place corner_;
   int64_t offset_;

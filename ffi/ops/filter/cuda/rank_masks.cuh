@@ -153,6 +153,24 @@ struct RankMasks {
     auto* positions = reinterpret_cast<uint16_t*>(keys + count);
     const uint16_t* order = sort_positions(keys, count, op.codec.type().bytes, positions,
                                            positions + count, dynamic_shared<uint32_t>());
+    select<false>(op, tile, order, has_nan);
+    if (op.averages_beside(0) || (op.averages && has_nan)) average(op, tile, order, has_nan);
+  }
+
+ private:
+  // Out of line, so that the other filters keep their registers.
+  __device__ __noinline__ static void average(const RankFilter& op, Tile<Key> tile,
+                                              const uint16_t* order, bool has_nan) {
+    select<true>(op, tile, order, has_nan);
+  }
+
+  // Writes each window's element of the op's rank. With kAverages, it finds the lower middle one,
+  // and writes the mean of that and the first.
+  template <bool kAverages>
+  __device__ static void select(const RankFilter& op, const Tile<Key>& tile, const uint16_t* order,
+                                bool has_nan) {
+    const int count = tile.shape.keys();
+    const Key* keys = tile.keys;
     const MaskTable table(op.input.planes, tile.shape, order);
 
     // First the NaNs of each window, and then how many of its keys are still to be skipped.
@@ -169,7 +187,7 @@ struct RankMasks {
       });
     }
 #pragma unroll
-    for (int& own : wanted) own = op.rank_beside(own);
+    for (int& own : wanted) own = op.rank_beside(own) - (kAverages && op.averages_beside(own));
 
     int ranks[kOutputs];
     table.for_each_part(0, count, [&](int first, int groups) {
@@ -201,7 +219,11 @@ struct RankMasks {
     });
 #pragma unroll
     for (int i = 0; i < kOutputs; ++i) {
-      tile.write(threadIdx.x + i * blockDim.x, [&](int) { return keys[order[ranks[i]]]; });
+      const int output = threadIdx.x + i * blockDim.x;
+      tile.write(output, [&](int) {
+        const Key key = keys[order[ranks[i]]];
+        return kAverages ? static_cast<Key>(op.mean(key, tile.written(output))) : key;
+      });
     }
   }
 };

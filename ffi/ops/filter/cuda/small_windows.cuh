@@ -45,24 +45,29 @@ class SmallWindows {
     for (int output = threadIdx.x; output < tile.shape.outputs(); output += blockDim.x) {
       tile.write(output, [&](int position) {
         const Key* window = tile.keys + position;
-        const int rank = has_nan ? rank_beside_nans(op, window) : op.rank;
+        const int nans = has_nan ? count_nans(op, window) : 0;
+        const int rank = op.rank_beside(nans);
         Key keys[kSize];
 #pragma unroll
         for (int i = 0; i < kSize; ++i) keys[i] = i < area ? window[taps_[i]] : ~Key{0};
         sort_registers(keys);
-        Key chosen = 0;
+        const auto key_of = [&](int wanted) {
+          Key chosen = 0;
 #pragma unroll
-        for (int i = 0; i < kSize; ++i) chosen |= i == rank ? keys[i] : 0;
-        return chosen;
+          for (int i = 0; i < kSize; ++i) chosen |= i == wanted ? keys[i] : 0;
+          return chosen;
+        };
+        const Key key = key_of(rank);
+        return op.averages_beside(nans) ? static_cast<Key>(op.mean(key_of(rank - 1), key)) : key;
       });
     }
   }
 
-  __device__ int rank_beside_nans(const RankFilter& op, const Key* window) const {
+  __device__ int count_nans(const RankFilter& op, const Key* window) const {
     int nans = 0;
 #pragma unroll 1
     for (int i = 0; i < op.input.planes.area(); ++i) nans += op.is_nan(window[taps_[i]]);
-    return op.rank_beside(nans);
+    return nans;
   }
 
   // The position of each key of a window, from its first.

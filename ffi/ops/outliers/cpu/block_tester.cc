@@ -17,11 +17,15 @@ constexpr int64_t kBoundsBatch = 256;
 // So few intervals are found sooner one at a time.
 constexpr int64_t kFewRuns = 4;
 
-template <class Bits, class Between>
-void fill_intervals(const double* center, const double* radius, int64_t count, Bits* __restrict low,
-                    Bits* __restrict high, Between between) {
+// With `kIsFloat` known, the loop has no branch.
+template <bool kIsFloat, class Bits>
+void fill_intervals(DType type, const double* center, const double* radius, int64_t count,
+                    bool flag_nan, Bits* __restrict low, Bits* __restrict high) {
+  const Kind integer_kind = type.kind == Kind::kSigned ? Kind::kSigned : Kind::kUnsigned;
+  const Format<Bits> format(
+      {kIsFloat ? Kind::kFloat : integer_kind, type.bytes, type.mantissa_bits});
   for (int64_t i = 0; i < count; ++i) {
-    const Interval<Bits> interval = between(center[i] - radius[i], center[i] + radius[i]);
+    const Interval<Bits> interval = interval_around(format, center[i], radius[i], flag_nan);
     low[i] = interval.low;
     high[i] = interval.high;
   }
@@ -78,7 +82,6 @@ void BlockTester<Bits>::prepare(int64_t start, int64_t count) {
 
 template <class Bits>
 void BlockTester<Bits>::find_intervals() {
-  const Format<Bits> format(predicate_.x.type);
   if (runs_.count < kFewRuns || !has_double_bounds(predicate_)) {
     for (int64_t i = 0; i < runs_.count; ++i) {
       const Interval<Bits> interval = predicate_.interval<Bits>(runs_.first + i);
@@ -93,13 +96,11 @@ void BlockTester<Bits>::find_intervals() {
     const int64_t count = std::min(kBoundsBatch, runs_.count - done);
     gather_values(predicate_.center, runs_.first + done, count, center);
     gather_values(predicate_.radius, runs_.first + done, count, radius);
-    vectorized([&] {
-      if (format.is_float()) {
-        fill_intervals(center, radius, count, low_ + done, high_ + done,
-                       [format](double a, double b) { return floats_between(format, a, b); });
+    vectorized([&, type = predicate_.x.type, flag_nan = predicate_.flag_nan] {
+      if (type.is_float()) {
+        fill_intervals<true>(type, center, radius, count, flag_nan, low_ + done, high_ + done);
       } else {
-        fill_intervals(center, radius, count, low_ + done, high_ + done,
-                       [format](double a, double b) { return integers_between(format, a, b); });
+        fill_intervals<false>(type, center, radius, count, flag_nan, low_ + done, high_ + done);
       }
     });
   }

@@ -1,0 +1,70 @@
+"""Checks the weights of a quantile."""
+
+from typing import Any
+
+import numpy as np
+
+from jax_gpuops._core.arguments import (
+    FLOAT_DTYPES,
+    WITH_BOOL,
+    Array,
+    as_axis_tuple,
+    broadcasts,
+    limits,
+    unsigned,
+)
+from jax_gpuops._core.inputs import both, read, with_rank
+from jax_gpuops._core.isolation import are_known, evaluate_now
+from jax_gpuops._ops.order.statistics import Axis
+
+
+def as_weights(value: Any, a: Array, where: Any, axis: Axis) -> tuple[Array, Any]:
+    """The weights with a's rank, and a `where` that also leaves out those that are masked."""
+    weights, own_where, _ = read("weights", value, WITH_BOOL)
+    axes = None if axis is None else [each % a.ndim for each in as_axis_tuple(axis)]
+    of_axes = axes and tuple(a.shape[each] for each in axes)
+
+    def lined_up(array: Any) -> Any:
+        if not axes or array.shape != of_axes or array.shape == a.shape:
+            return with_rank(array, a.ndim)
+        shape = [n if each in axes else 1 for each, n in enumerate(a.shape)]
+        return array.transpose(np.argsort(axes).tolist()).reshape(shape)
+
+    if weights.shape != of_axes and not broadcasts(weights.shape, a.shape):
+        other = f", or have the shape {of_axes} of the axes" if axes else ""
+        raise ValueError(
+            f"weights must broadcast to a's shape {a.shape}{other}, but have shape {weights.shape}"
+        )
+    return lined_up(weights), where if own_where is None else both(where, lined_up(own_where))
+
+
+def check_weights(weights: Array, a: Array, where: Any, axes: Any, ignore_nan: bool) -> None:
+    """Raises if they are known to be invalid. An element that is left out may have any."""
+    numbers = a if ignore_nan and a.dtype in FLOAT_DTYPES else None
+    if 0 in a.shape or not are_known(weights, where, numbers):
+        return
+    is_invalid, is_zero = evaluate_now(
+        _faults, weights, with_rank(where, a.ndim), numbers, axes=axes
+    )
+    if is_invalid:
+        raise ValueError("weights must be finite and not negative")
+    if is_zero:
+        raise ValueError("weights must not be all zero in a slice")
+
+
+@np.errstate(invalid="ignore")
+def _faults(weights: Any, where: Any, numbers: Any, axes: Any) -> tuple[Any, Any]:
+    if weights.dtype in FLOAT_DTYPES:
+        # As bits, since XLA may flush subnormals.
+        bits = weights.view(unsigned(weights.dtype))
+        is_nonzero = bits << 1 != 0
+        is_invalid = (is_nonzero & (bits << 1 >> 1 != bits)) | ~(
+            abs(weights) <= limits(weights.dtype).max
+        )
+    else:
+        is_nonzero, is_invalid = weights != 0, weights < 0
+    counts = both(
+        where, np.ones((1,) * weights.ndim, bool) if numbers is None else numbers == numbers
+    )
+    is_zero = counts.any(axes) & ~(counts & is_nonzero).any(axes)
+    return (counts & is_invalid).any(), is_zero.any()

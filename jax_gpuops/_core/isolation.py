@@ -44,12 +44,18 @@ def _jitted(function: Callable[..., Any], static: tuple[str, ...]) -> Any:
     return jax.jit(accepting_reduced(function), static_argnames=static)
 
 
-def evaluate_now(function: Callable[..., Any], *arrays: Any, **static: Any) -> Any:
-    """Gives a few numbers about known arrays, also inside a trace, and gathers none of them.
+def kept_known(function: Callable[..., Any], *arrays: Any, **static: Any) -> Any:
+    """Applies it so that known arrays give known ones, also inside a trace.
 
     `function` must suit NumPy's arrays and JAX's alike.
     """
-    if not any(isinstance(array, jax.Array) for array in arrays):
+    if not are_known(*arrays) or not any(isinstance(array, jax.Array) for array in arrays):
         return function(*arrays, **static)
     jitted = _jitted(function, tuple(static))
-    return in_isolation(lambda: jax.device_get(jitted(*arrays, **static)), x64=True)
+    return in_isolation(lambda: jitted(*arrays, **static), x64=True)
+
+
+def evaluate_now(function: Callable[..., Any], *arrays: Any, **static: Any) -> Any:
+    """Gives a few numbers about known arrays, and gathers none of them."""
+    with jax.transfer_guard_device_to_host("allow"):
+        return jax.device_get(kept_known(function, *arrays, **static))

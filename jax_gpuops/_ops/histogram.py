@@ -165,17 +165,23 @@ def _as_range(value: Any, unit: Any) -> Array:
 
 
 def _even_bins(a: Array, range: Any) -> _EvenBins:
-    """Asks NumPy, with zeros of the ends' types. A Python number has none, even under `jit`."""
+    """Asks NumPy, with ends of the same types. A Python number has none, even under `jit`."""
 
-    def zero_like(end: Any) -> Any:
-        is_weak = type(end) in (int, float) or getattr(end, "weak_type", False)
-        return 0 if is_weak else as_array("range", end).dtype.type(0)
+    def stand_in(end: Any) -> Any:
+        if type(end) in (int, float):
+            return end if abs(end) < 2**53 else 0.0
+        zero = as_array("range", end).dtype.type(0)
+        return zero.item() if getattr(end, "weak_type", False) else zero
 
     given = range if isinstance(range, list | tuple) else [range] * 2
-    ends = [a.dtype.type(0)] * 2 if range is None else [*map(zero_like, given)]
-    # NumPy cannot promote every pair of the narrow floats that JAX adds.
+    ends = [a.dtype.type(0)] * 2 if range is None else [*map(stand_in, given)]
+    # NumPy moves equal ends apart by halves.
+    if all(type(end) is int for end in given) and given[0] == given[1]:
+        ends = [0.0, 0.0]
+    # It cannot promote every pair of the narrow floats that JAX adds.
     try:
-        spacing, edge = np.linspace(ends[0], ends[1], 2).dtype, np.result_type(*ends, a.dtype)
+        spacing = np.linspace(ends[0], ends[1], 2).dtype
+        edge = np.result_type(*ends, np.empty(1, a.dtype))
     except TypeError:
         spacing, edge = np.dtype(np.float64), wide_float(a.dtype)
     if edge.kind in "iu":

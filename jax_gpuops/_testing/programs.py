@@ -45,8 +45,8 @@ def _arrays(hlo_type: str) -> _Arrays:
 def kernel_inputs(compiled: Any) -> list[int]:
     """For each kernel call on a device, the size of its first operand that is not empty."""
     targets = "|".join([r"jax_gpuops_\w+", *map(re.escape, extension.foreign_targets)])
-    pattern = rf'target="(?:{targets})"(?:, operand_layout_constraints=(.*?}})}})?'
-    found = re.findall(pattern, compiled.as_text())
+    pattern = rf'target="(?:{targets})"(?:, operand_layout_constraints=(.*?[]}}])}}(?:, \w+=|$))?'
+    found = re.findall(pattern, compiled.as_text(), re.MULTILINE)
     return [next((size for size, _ in _arrays(operands) if size), 0) for operands in found]
 
 

@@ -39,7 +39,12 @@ def builds(monkeypatch, tmp_path):
     monkeypatch.setattr(cache, "_in_memory", {})
     runs = []
     for module in cxx, nvrtc:
-        monkeypatch.setattr(module, "build", lambda *a, own=module.build: runs.append(a) or own(*a))
+
+        def build(*arguments, own=module.build, **keywords):
+            runs.append(arguments)
+            return own(*arguments, **keywords)
+
+        monkeypatch.setattr(module, "build", build)
     return runs
 
 

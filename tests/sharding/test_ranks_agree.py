@@ -71,7 +71,7 @@ assert pathlib.Path(jax_gpuops.__file__).is_relative_to(here)
 x = meshes.put(np.ones(8, np.float32), meshes.line("auto"), jax.P("a"))
 body = kernels.elementwise("body", "T x -> T y", here / "body.h", preamble="#include <cassert>")
 whole = kernels.cuda(
-    "whole", "float32 x -> float32 y", here / "whole.cu", options=[f"-I{here}"], cpu=lambda x: 2 * x
+    "whole", "float32 x -> float32 y", here / "whole.cu", cpu=lambda x: 2 * x
 )
 for op in jax_gpuops.median, body, whole:
     for platform in ["cpu", "cuda"][: 1 + bool(_native.cuda_handlers)]:
@@ -82,7 +82,7 @@ FILES = {
     "lower.py": LOWERED,
     "body.h": "assert(x > 0); y = x;",
     "checked.h": "__device__ inline void check(long long size) { assert(size > 0); }",
-    "whole.cu": "#include <checked.h>\n"
+    "whole.cu": '#include <cuda/std/array>\n#include "checked.h"\n'
     "__global__ void whole(const float* x, float* y, long long n) { check(n); assert(*x); *y = 1; }",
 }
 

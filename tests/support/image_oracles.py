@@ -55,7 +55,10 @@ def median_filter(x, size, ignore_nan=False, **options):
     x = np.asarray(x)
     if not ignore_nan or x.dtype.kind in "biu":
         return _filtered(x, size, lambda count: count // 2, **options)
-    return nanmedian(windows(x, size, **options), -1).astype(x.dtype)
+    # NumPy's views of windows refuse some of the narrow floats.
+    options["cval"] = np.asarray(options.get("cval", 0)).astype(x.dtype).view(f"u{x.itemsize}")
+    around = windows(x.view(f"u{x.itemsize}"), size, **options).view(x.dtype)
+    return nanmedian(around, -1).astype(x.dtype)
 
 
 def _cubic(distance):

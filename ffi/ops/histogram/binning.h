@@ -69,6 +69,7 @@ struct Binning {
   enum class Way : uint8_t { kByGuess, kBySearch, kByOffset };
 
   Way way;
+  bool is_too_fine;  // See Edges.
   int bins;
   // No key lies in a later one. A table cannot say so if a bin would start after the last key.
   int last_slot;
@@ -79,6 +80,7 @@ struct Binning {
   GPUOPS_HOST_DEVICE Binning part(int first, int count) const {
     using Real = typename Guess<Key>::Real;
     return {way,
+            is_too_fine,
             count,
             std::min(std::max(last_slot - first, 0), count + 1),
             first_key + first,

@@ -35,10 +35,20 @@ class Edges {
   // A bincount has none.
   GPUOPS_HOST_DEVICE bool exist() const { return given_.exists || made_.data != nullptr; }
 
-  GPUOPS_HOST_DEVICE Number at(int64_t slice, int64_t index) const {
+  // Whether narrow floats cannot tell a slice's edges apart. NumPy refuses those, and we use
+  // float32.
+  GPUOPS_HOST_DEVICE bool are_too_fine(int64_t slice) const {
+    return !given_.exists && precision_.edge.bytes < 4 && !rise(*this, span_of(*this, slice));
+  }
+
+  GPUOPS_HOST_DEVICE Number at(int64_t slice, int64_t index, bool too_fine) const {
     if (given_.exists)
       return Number::at(given_.data, given_.type, given_.start.offset(slice) + index);
-    return {kFloat64, std::bit_cast<uint64_t>(spaced(*this, slice, index))};
+    Span span = span_of(*this, slice);
+    if (too_fine) span.precision = {kFloat64, kFloat32};
+    const auto is_held = [&](double end) { return is_finite(rounded(end, span.precision.edge)); };
+    const bool is_valid = span.first <= span.last && is_held(span.first) && is_held(span.last);
+    return {kFloat64, std::bit_cast<uint64_t>(is_valid ? edge_at(*this, span, index) : kNaN)};
   }
 
   // For an edge that `at` gave.
@@ -50,6 +60,12 @@ class Edges {
   struct Precision {
     DType spacing;
     DType edge;
+  };
+
+  struct Span {
+    double first;
+    double last;
+    Precision precision;
   };
 
   GPUOPS_OUTLINED static double rounded(double value, DType type) {
@@ -86,8 +102,8 @@ class Edges {
     return step > 0 ? own(own(own(static_cast<double>(index)) * step) + first) : kNaN;
   }
 
-  GPUOPS_OUTLINED static double edge_at(const Edges& self, double first, double last, int64_t index,
-                                        Precision precision) {
+  GPUOPS_OUTLINED static double edge_at(const Edges& self, Span span, int64_t index) {
+    auto [first, last, precision] = span;
     const double widening = first == last ? 0.5 : 0;
     first = rounded(first - widening, precision.spacing);
     last = rounded(last + widening, precision.spacing);
@@ -102,37 +118,37 @@ class Edges {
     return rounded(std::min(edge, last), precision.edge);
   }
 
-  // Floats are sparsest at one end of a range. NumPy refuses edges that do not rise.
-  GPUOPS_HOST_DEVICE bool rise_at_both_ends(double first, double last) const {
-    constexpr int64_t kChecked = 3;
-    double before = -kInfinity;
+  // A narrow float has few values, so the loop ends within a few thousand edges.
+  GPUOPS_OUTLINED static bool rise(const Edges& self, Span span) {
+    const auto [first, last, precision] = span;
+    const auto edge = [&](int64_t index) { return edge_at(self, span, index); };
+    if (!is_finite(edge(0)) || !is_finite(edge(self.bins_))) return false;
+    // All the roundings together cannot swallow a step of three units in the last place.
+    constexpr double kLeastNormalHalf = 0x1p-14;
+    const double largest = std::max(std::max(-first, last), last - first);
+    const double step = (last - first) / static_cast<double>(self.bins_);
+    if (step >= kLeastNormalHalf && step * (1 << precision.edge.mantissa_bits) >= 3 * largest)
+      return true;
     GPUOPS_ROLLED
-    for (int64_t index = 0; index <= bins_; ++index) {
-      if (index == kChecked) index = std::max(index, bins_ - kChecked);
-      const double edge = edge_at(*this, first, last, index, precision_);
-      if (!(before < edge && is_finite(edge))) return false;
-      before = edge;
+    for (int64_t i = 0; i < self.bins_; ++i) {
+      // From the end at which floats are sparser.
+      const int64_t index = -first > last ? i : self.bins_ - 1 - i;
+      if (!(edge(index) < edge(index + 1))) return false;
     }
     return true;
   }
 
-  GPUOPS_OUTLINED static double spaced(const Edges& self, int64_t slice, int64_t index) {
+  GPUOPS_OUTLINED static Span span_of(const Edges& self, int64_t slice) {
     double ends[2];
     GPUOPS_UNROLLED
     for (int i = 0; i < 2; ++i) {
       ends[i] = self.extremes_.exists ? rounded_outward(self.extreme(slice, i), i == 1)
                                       : self.range_.at(slice, i);
     }
-    auto [first, last] = ends;
-    Precision precision = self.precision_;
     // The extremes of no elements are in the wrong order.
-    if (self.extremes_.exists && !(first <= last))
-      first = 0, last = 1, precision.spacing = kFloat64;
-    if (precision.edge.bytes < 4 && !self.rise_at_both_ends(first, last))
-      precision = {kFloat64, kFloat32};
-    const auto is_held = [&](double end) { return is_finite(rounded(end, precision.edge)); };
-    if (!(first <= last) || !is_held(first) || !is_held(last)) return kNaN;
-    return edge_at(self, first, last, index, precision);
+    if (self.extremes_.exists && !(ends[0] <= ends[1]))
+      return {0, 1, {kFloat64, self.precision_.edge}};
+    return {ends[0], ends[1], self.precision_};
   }
 
   KeyCodec codec_;

@@ -26,21 +26,24 @@ struct BinMaker {
     using Way = typename Binning<Key>::Way;
     if (!edges.exist()) {
       const Key zero = type.kind == Kind::kSigned ? Key{1} << (8 * type.bytes - 1) : 0;
-      return {Way::kByOffset, bins, bins + 1, zero, {}};
+      return {Way::kByOffset, false, bins, bins + 1, zero, {}};
     }
-    const Number first = edges.at(slice, 0);
-    const Number last = edges.at(slice, bins);
+    const bool is_too_fine = edges.are_too_fine(slice);
+    const auto at = [&](int index) { return edges.at(slice, index, is_too_fine); };
+    const Number first = at(0);
+    const Number last = at(bins);
     const KeyRange counted = keys_between(type, first, last);
     int last_slot = bins + 1;
     if (is_empty(counted) || !(first.to_double() <= last.to_double())) {
       last_slot = 0;
     } else if (counted.high == ~Key{0}) {
       last_slot = partition_point(
-          bins, [&](int bin) { return !is_empty(keys_between(type, edges.at(slice, bin), last)); });
+          bins, [&](int bin) { return !is_empty(keys_between(type, at(bin), last)); });
     }
     const auto scale = static_cast<Real>(bins / (last.to_double() - first.to_double()));
     // An infinite element times 0 would be NaN.
     return {bins <= kMostGuessed && scale > 0 ? Way::kByGuess : Way::kBySearch,
+            is_too_fine,
             bins,
             last_slot,
             0,
@@ -49,19 +52,20 @@ struct BinMaker {
 
   // Writes one edge and its key, and returns whether the guess is right for it.
   template <class Key>
-  GPUOPS_KERNEL bool add_edge(int64_t slice, int index, const Guess<Key>& guess,
+  GPUOPS_KERNEL bool add_edge(int64_t slice, int index, const Binning<Key>& binning,
                               Key* starts) const {
-    const Number edge = edges.at(slice, index);
+    const auto at = [&](int own) { return edges.at(slice, own, binning.is_too_fine); };
+    const Number edge = at(index);
     edges.answer(slice, index, edge);
-    const Number last = edges.at(slice, bins);
+    const Number last = at(bins);
     const KeyRange from_edge = keys_between(type, edge, last);
     if (index < bins && !is_empty(from_edge)) {
       starts[index] = static_cast<Key>(from_edge.low);
     } else {
-      const auto high = static_cast<Key>(keys_between(type, edges.at(slice, 0), last).high);
+      const auto high = static_cast<Key>(keys_between(type, at(0), last).high);
       starts[index] = high + (high != ~Key{0});
     }
-    return guess(static_cast<typename Guess<Key>::Real>(edge.to_double())) == index;
+    return binning.guess(static_cast<typename Guess<Key>::Real>(edge.to_double())) == index;
   }
 
  private:

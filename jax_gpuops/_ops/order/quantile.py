@@ -43,7 +43,7 @@ def _arranged(
     results = quantiles(
         x=a,
         where=with_rank(where, a.ndim),
-        weights=weights,
+        weights=with_rank(weights, a.ndim),
         q=floats_operand(q, a.ndim),
         with_neighbors=False,
         **options._asdict(),

@@ -14,21 +14,21 @@ from jax_gpuops._core.arguments import (
     unsigned,
 )
 from jax_gpuops._core.inputs import both, read, with_rank
-from jax_gpuops._core.isolation import are_known, evaluate_now
+from jax_gpuops._core.isolation import are_known, evaluate_now, kept_known
 from jax_gpuops._ops.order.statistics import Axis
 
 
 def as_weights(value: Any, a: Array, where: Any, axis: Axis) -> tuple[Array, Any]:
-    """The weights with a's rank, and a `where` that also leaves out those that are masked."""
+    """Weights that broadcast to a, and a `where` that also leaves out those that are masked."""
     weights, own_where, _ = read("weights", value, WITH_BOOL)
     axes = None if axis is None else [each % a.ndim for each in as_axis_tuple(axis)]
     of_axes = axes and tuple(a.shape[each] for each in axes)
 
     def lined_up(array: Any) -> Any:
         if not axes or array.shape != of_axes or array.shape == a.shape:
-            return with_rank(array, a.ndim)
-        shape = [n if each in axes else 1 for each, n in enumerate(a.shape)]
-        return array.transpose(np.argsort(axes).tolist()).reshape(shape)
+            return array
+        shape = tuple(n if each in axes else 1 for each, n in enumerate(a.shape))
+        return kept_known(_in_order, array, axes=tuple(axes), shape=shape)
 
     if weights.shape != of_axes and not broadcasts(weights.shape, a.shape):
         other = f", or have the shape {of_axes} of the axes" if axes else ""
@@ -38,14 +38,16 @@ def as_weights(value: Any, a: Array, where: Any, axis: Axis) -> tuple[Array, Any
     return lined_up(weights), where if own_where is None else both(where, lined_up(own_where))
 
 
+def _in_order(weights: Any, axes: tuple[int, ...], shape: tuple[int, ...]) -> Any:
+    return weights.transpose(np.argsort(axes).tolist()).reshape(shape)
+
+
 def check_weights(weights: Array, a: Array, where: Any, axes: Any, ignore_nan: bool) -> None:
     """Raises if they are known to be invalid. An element that is left out may have any."""
     numbers = a if ignore_nan and a.dtype in FLOAT_DTYPES else None
     if 0 in a.shape or not are_known(weights, where, numbers):
         return
-    is_invalid, is_zero = evaluate_now(
-        _faults, weights, with_rank(where, a.ndim), numbers, axes=axes
-    )
+    is_invalid, is_zero = evaluate_now(_faults, weights, where, numbers, axes=axes, rank=a.ndim)
     if is_invalid:
         raise ValueError("weights must be finite and not negative")
     if is_zero:
@@ -53,14 +55,16 @@ def check_weights(weights: Array, a: Array, where: Any, axes: Any, ignore_nan: b
 
 
 @np.errstate(invalid="ignore")
-def _faults(weights: Any, where: Any, numbers: Any, axes: Any) -> tuple[Any, Any]:
+def _faults(weights: Any, where: Any, numbers: Any, axes: Any, rank: int) -> tuple[Any, Any]:
+    weights = with_rank(weights, rank)
     if weights.dtype in FLOAT_DTYPES:
         # As bits, since XLA may flush subnormals.
         bits = weights.view(unsigned(weights.dtype))
-        is_nonzero = bits << 1 != 0
-        is_invalid = (is_nonzero & (bits << 1 >> 1 != bits)) | ~(
-            abs(weights) <= limits(weights.dtype).max
+        largest, minus_zero = np.array([limits(weights.dtype).max, -0.0], weights.dtype).view(
+            bits.dtype
         )
+        is_nonzero = (bits != 0) & (bits != minus_zero)
+        is_invalid = (bits > largest) & (bits != minus_zero)
     else:
         is_nonzero, is_invalid = weights != 0, weights < 0
     counts = both(

@@ -13,6 +13,7 @@ from jax_gpuops._core import dispatch
 from jax_gpuops._core.arguments import WITH_BOOL, Array, as_axes, as_flag, broadcasts
 from jax_gpuops._core.call import Call
 from jax_gpuops._core.inputs import read, with_rank
+from jax_gpuops._core.isolation import kept_known
 from jax_gpuops._core.op import Arrays, Op
 from jax_gpuops._core.signature import Operand, Result, Signature
 from jax_gpuops._ops.order import quantile_op
@@ -116,8 +117,13 @@ def _for_each_slice(name: str, value: Any, x: Array, axes: tuple[int, ...]) -> A
         )
     if value.ndim in (0, x.ndim):
         return value
-    extents = iter(with_rank(value, len(slices)).shape)
-    return value.reshape([1 if axis in axes else next(extents) for axis in range(-x.ndim, 0)])
+    extents = iter((1,) * (len(slices) - value.ndim) + value.shape)
+    shape = tuple(1 if axis in axes else next(extents) for axis in range(-x.ndim, 0))
+    return kept_known(_reshaped, value, shape=shape)
+
+
+def _reshaped(array: Any, shape: tuple[int, ...]) -> Any:
+    return array.reshape(shape)
 
 
 def top_k_mask(

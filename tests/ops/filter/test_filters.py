@@ -116,7 +116,7 @@ def test_ignoring_nan_gives_numpys_nanmedian(size, dtype):
 
 @pytest.mark.parametrize("dtype", samples.FLOATS + samples.FLOAT8, ids=str)
 def test_the_mean_of_two_middles_is_rounded_once(dtype):
-    assert median_filter(np.array([1, NAN, 9], dtype), 3, ignore_nan=True)[1] == 5
+    assert median_filter(np.array([2, NAN, 10], dtype), 3, ignore_nan=True)[1] == 6
     x = samples.any_bits(dtype, 3000)[:: 1 + 16 * (dtype.itemsize == 2)]
     for size in 2, 34:
         assert_matches(*both("median_filter", x, size, ignore_nan=True))

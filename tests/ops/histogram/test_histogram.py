@@ -59,7 +59,7 @@ def test_it_matches_numpy(dtype):
 def test_equal_bins_are_numpys_own_with_x64_off(dtype):
     a = abs(samples.normal(5000, scale=30)).round(1).astype(dtype)
     typed = (tuple(np.array([0.1, 47.3]).astype(own)) for own in (dtype, np.float32, np.float64))
-    for bins, ends in itertools.product([1, 7, 30], [None, (0.1, 47.3), (5, 5), *typed]):
+    for bins, ends in itertools.product([1, 7, 30], [None, (0.1, 47.3), (5, 5), (0, 50), (1, 999), *typed]):
         try:
             counts, edges = np.histogram(a, bins, ends)
         except ValueError:
@@ -71,6 +71,19 @@ def test_equal_bins_are_numpys_own_with_x64_off(dtype):
         np.testing.assert_array_equal(ours[1], edges.astype(np.float64))
         if dtype.itemsize < 8:
             assert_matches(histogram(jnp.asarray(a), bins, ends)[0], counts)
+
+
+@pytest.mark.parametrize(("dtype", "most"), [(np.float16, 3000), (jnp.bfloat16, 300)])
+def test_narrow_floats_keep_numpys_edges_exactly_as_long_as_those_rise(dtype, most):
+    rng, refused = np.random.default_rng(0), 0
+    for bins in np.linspace(most / 10, most, 8, dtype=int):
+        for a in (rng.normal(size=(25, 2)) * 2.0 ** rng.integers(-12, 12, (25, 1))).astype(dtype):
+            try:
+                edges = np.histogram_bin_edges(a, bins)
+            except ValueError:
+                edges, refused = np.linspace(*sorted(a.tolist()), bins + 1), refused + 1
+            assert_matches(histogram(a, bins)[1], edges.astype(np.float32))
+    assert 20 < refused < 180
 
 
 @pytest.mark.parametrize("dtype", [np.float16, jnp.bfloat16])

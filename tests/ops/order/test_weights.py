@@ -132,6 +132,9 @@ def test_known_weights_are_checked_where_they_count(holder, wrap):
         assert median(weights, jax_gpuops.quantile, where=np.array([1, 0, 1])).tolist() == [1, 6]
         with pytest.raises(ValueError, match="weights must be finite and not negative"):
             median(weights, jax_gpuops.quantile)
+    for weights in [1, 1, -1], [[1], [-1]], -1:
+        with pytest.raises(ValueError, match="weights must be finite and not negative"):
+            median(weights, where=holder(np.array([True, False, True])))
     assert np.isnan(median([[1], [0]], where=np.array([[1], [0]]))[1])
 
 

@@ -20,12 +20,12 @@ __global__ void __launch_bounds__(kLargestBlock)
   const int64_t slice = blockIdx.x / parts;
   if (parts == 1 && threadIdx.x == 0) tables.binnings[slice] = maker.binning<Key>(slice);
   __syncthreads();
-  const Guess<Key> guess = tables.binnings[slice].guess;
+  const Binning<Key>& binning = tables.binnings[slice];
   bool is_guessed = true;
 #pragma unroll 1
   for (int64_t edge = blockIdx.x % parts * blockDim.x + threadIdx.x; edge < edges;
        edge += parts * blockDim.x) {
-    is_guessed &= maker.add_edge(slice, static_cast<int>(edge), guess, tables.starts(slice));
+    is_guessed &= maker.add_edge(slice, static_cast<int>(edge), binning, tables.starts(slice));
   }
   if (!is_guessed) tables.binnings[slice].way = Binning<Key>::Way::kBySearch;
 }

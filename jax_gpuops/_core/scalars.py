@@ -84,9 +84,9 @@ def as_floats(name: str, value: Any, unit: Any = None) -> Array:
         is_long = array.dtype.itemsize >= (4 if is_integer else 8)
         if not is_long:
             return array.astype(np.float32)
-        array = settled(array)
+        ready: jax.Array = settled(array)
         with jax.enable_x64(True):
-            return array.astype(np.float64)
+            return ready.astype(np.float64)
     floats = np.asarray(jax.device_get(array), np.float64)
     if is_integer or array.dtype.itemsize == 8:
         return floats

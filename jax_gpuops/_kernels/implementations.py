@@ -179,7 +179,7 @@ def _without_paths(exported: jax.export.Exported) -> jax.export.Exported:
     """Its source locations would make the program depend on where the packages are installed."""
     with mlir.make_ir_context():
         text = ir.Module.parse(exported.mlir_module()).operation.get_asm(enable_debug_info=False)
-        module = mlir.module_to_bytecode(ir.Module.parse(text))
+        module = mlir.module_to_bytecode(ir.Module.parse(str(text)))
     return dataclasses.replace(exported, mlir_module_serialized=module)
 
 

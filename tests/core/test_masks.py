@@ -108,7 +108,9 @@ def test_every_reduction_honours_astropys_masks():
 @given(st.data(), st.sampled_from([np.dtype(bool), *samples.DTYPES]), st.booleans(), st.booleans())
 def test_masked_elements_lose_even_to_the_worst(data, dtype, largest, absolute):
     ranking = {"largest": largest, "absolute": absolute}
-    x = data.draw(hnp.arrays(bool, (5, 3)) if dtype == bool else samples.arrays(dtype, (5, 3)))
+    x = data.draw(
+        hnp.arrays(bool, (5, 3)) if np.dtype(dtype).kind == "b" else samples.arrays(dtype, (5, 3))
+    )
     hidden = data.draw(hnp.arrays(bool, (5, 3), fill=st.nothing()))
     a, counts = np.ma.array(x, mask=hidden), (~hidden).sum(0)
     values, indices = jax.device_get(ops.top_k(a, int(counts.min()), axis=0, **ranking))

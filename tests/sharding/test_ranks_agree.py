@@ -83,7 +83,7 @@ FILES = {
     "body.h": "assert(x > 0); y = x;",
     "checked.h": "__device__ inline void check(long long size) { assert(size > 0); }",
     "whole.cu": '#include <cuda/std/array>\n#include "checked.h"\n'
-    "__global__ void whole(const float* x, float* y, long long n) { check(n); assert(*x); *y = 1; }",
+    "__global__ void whole(const float* x, float* y, long long n) { check(n); assert(*x); }",
 }
 
 

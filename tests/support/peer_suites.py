@@ -16,7 +16,7 @@ import jax_gpuops as ops
 
 # Words from a row of docs/differences.md, and a pattern for a test's name and its error.
 DIFFERENCES = {
-    "times, durations and longdouble": r"a must have dtype .* not (bool|complex|datetime|timedelta|float128)",
+    "times, durations and longdouble": r"must have dtype .* not (bool|complex|date|time|float128)",
     "`Fraction`": r"(?i)^test_\w*fraction",
     "subclass": r"^test_subclass",
     "a float64 `q`": r"^test_q_strong_promotion",

@@ -59,7 +59,9 @@ def test_it_matches_numpy(dtype):
 def test_equal_bins_are_numpys_own_with_x64_off(dtype):
     a = abs(samples.normal(5000, scale=30)).round(1).astype(dtype)
     typed = (tuple(np.array([0.1, 47.3]).astype(own)) for own in (dtype, np.float32, np.float64))
-    for bins, ends in itertools.product([1, 7, 30], [None, (0.1, 47.3), (5, 5), (0, 50), (1, 999), *typed]):
+    for bins, ends in itertools.product(
+        [1, 7, 30], [None, (0.1, 47.3), (5, 5), (0, 50), (1, 999), *typed]
+    ):
         try:
             counts, edges = np.histogram(a, bins, ends)
         except ValueError:

@@ -37,6 +37,8 @@ def type_word(dtype: Any) -> int:
     return int(kind | np.dtype(dtype).itemsize << 8 | mantissa_bits << 16)
 
 
+# An eager call would feel the packing. The two zeros may stand for each other in a bound.
+@functools.lru_cache(typed=True)
 def scalar_words(name: str, value: int | float) -> Array:
     """The number's two halves, and its dtype."""
     if isinstance(value, float):

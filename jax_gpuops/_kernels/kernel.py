@@ -1,6 +1,7 @@
 """The callable that users get. It fits the arguments to a declaration, and calls an op."""
 
 import functools
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -59,10 +60,7 @@ class Kernel:
         items = self._declaration.operands
         if len(operands) != len(items):
             operands = self._completed(operands, keywords)
-        read = (
-            values.as_operand(*own, bool(self._monoids))
-            for own in zip(items, operands, strict=True)
-        )
+        read = map(values.as_operand, items, operands, itertools.repeat(bool(self._monoids)))
         given, found, wheres = zip(*read, strict=True)
         if masks := [where for where in wheres if where is not None]:
             return self._with_where(*given, functools.reduce(both, masks), **keywords)

@@ -32,6 +32,8 @@ def as_operand(item: Item, value: Any, takes_masks: bool) -> tuple[Any, Found, A
     """Returns a Python scalar or an array, its type, and which of its elements are not masked."""
     if type(value) in _KINDS:
         return value, type(value), None
+    if isinstance(value, jax.Array) and (dtype := value.dtype) in _SUPPORTED:
+        return value, (dtype, getattr(value, "weak_type", False)), None
     data = read(item.name, value, _SUPPORTED)
     if data.unit is not None:
         raise TypeError(f"{item.name} has a unit, which would be lost; pass its value")

@@ -36,9 +36,17 @@ class Edges {
   GPUOPS_HOST_DEVICE bool exist() const { return given_.exists || made_.data != nullptr; }
 
   // Whether narrow floats cannot tell a slice's edges apart. NumPy refuses those, and we use
-  // float32.
-  GPUOPS_HOST_DEVICE bool are_too_fine(int64_t slice) const {
-    return !given_.exists && precision_.edge.bytes < 4 && !rise(*this, span_of(*this, slice));
+  // float32. Several threads may each check a share of the bins.
+  GPUOPS_HOST_DEVICE bool are_too_fine(int64_t slice, int share = 0, int shares = 1) const {
+    if (given_.exists || precision_.edge.bytes >= 4) return false;
+    const Span span = span_of(*this, slice);
+    GPUOPS_ROLLED
+    for (int64_t bin = share; bin < bins_; bin += shares) {
+      const double lower = edge_at(*this, span, bin);
+      const double upper = edge_at(*this, span, bin + 1);
+      if (!(lower < upper && is_finite(upper - lower))) return true;
+    }
+    return false;
   }
 
   GPUOPS_HOST_DEVICE Number at(int64_t slice, int64_t index, bool too_fine) const {
@@ -68,11 +76,18 @@ class Edges {
     Precision precision;
   };
 
-  GPUOPS_OUTLINED static double rounded(double value, DType type) {
-    return with_width(type, [&]<class Bits>(Bits) {
-      const Format<Bits> format(type);
-      return format.float_value(format.nearest(value));
-    });
+  GPUOPS_HOST_DEVICE static double rounded(double value, DType type) {
+    if (type.bytes == 8) return value;
+    return type.bytes == 4 ? static_cast<float>(value) : narrowly_rounded(value, type);
+  }
+
+  // NumPy reaches the types that JAX adds by way of float32.
+  GPUOPS_OUTLINED static double narrowly_rounded(double value, DType type) {
+    if (!(type == DType{kFloat16})) value = static_cast<float>(value);
+    const auto by = [&]<class Bits>(Format<Bits> own) {
+      return own.float_value(own.nearest(value));
+    };
+    return type.bytes == 2 ? by(Format<uint16_t>(type)) : by(Format<uint8_t>(type));
   }
 
   // Of what the op Extremes gives.
@@ -116,26 +131,6 @@ class Edges {
       edge = is_finite(last - first) ? first + share * (last - first)
                                      : first * (1 - share) + last * share;
     return rounded(std::min(edge, last), precision.edge);
-  }
-
-  // A narrow float has few values, so the loop ends within a few thousand edges.
-  GPUOPS_OUTLINED static bool rise(const Edges& self, Span span) {
-    const auto [first, last, precision] = span;
-    const auto edge = [&](int64_t index) { return edge_at(self, span, index); };
-    if (!is_finite(edge(0)) || !is_finite(edge(self.bins_))) return false;
-    // All the roundings together cannot swallow a step of three units in the last place.
-    constexpr double kLeastNormalHalf = 0x1p-14;
-    const double largest = std::max(std::max(-first, last), last - first);
-    const double step = (last - first) / static_cast<double>(self.bins_);
-    if (step >= kLeastNormalHalf && step * (1 << precision.edge.mantissa_bits) >= 3 * largest)
-      return true;
-    GPUOPS_ROLLED
-    for (int64_t i = 0; i < self.bins_; ++i) {
-      // From the end at which floats are sparser.
-      const int64_t index = -first > last ? i : self.bins_ - 1 - i;
-      if (!(edge(index) < edge(index + 1))) return false;
-    }
-    return true;
   }
 
   GPUOPS_OUTLINED static Span span_of(const Edges& self, int64_t slice) {

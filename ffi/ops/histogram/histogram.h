@@ -21,14 +21,13 @@ struct BinMaker {
 
   // Its way may yet have to change to a search.
   template <class Key>
-  GPUOPS_KERNEL Binning<Key> binning(int64_t slice) const {
+  GPUOPS_KERNEL Binning<Key> binning(int64_t slice, bool is_too_fine) const {
     using Real = typename Guess<Key>::Real;
     using Way = typename Binning<Key>::Way;
     if (!edges.exist()) {
       const Key zero = type.kind == Kind::kSigned ? Key{1} << (8 * type.bytes - 1) : 0;
       return {Way::kByOffset, false, bins, bins + 1, zero, {}};
     }
-    const bool is_too_fine = edges.are_too_fine(slice);
     const auto at = [&](int index) { return edges.at(slice, index, is_too_fine); };
     const Number first = at(0);
     const Number last = at(bins);

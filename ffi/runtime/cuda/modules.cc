@@ -16,7 +16,7 @@ template <class Function, class... Arguments>
 void call_driver(const char* name, Arguments... arguments) {
   void* function = nullptr;
   check(cudaGetDriverEntryPointByVersion(name, &function, 12040, cudaEnableDefault));
-  check(function == nullptr ? cudaErrorCallRequiresNewerDriver : cudaSuccess);
+  if (function == nullptr) return check(cudaErrorCallRequiresNewerDriver);
   // The driver numbers its errors as the runtime does.
   check(reinterpret_cast<Function*>(function)(arguments...));
 }

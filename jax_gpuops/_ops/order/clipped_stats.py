@@ -17,9 +17,12 @@ from jax_gpuops._ops.outliers.mask import notnear_center
 
 
 def _marker_and_tolerance(value: Any, dtype: Any, xp: Any = jnp) -> tuple[Any, Any]:
-    """The marker was rounded when it was stored among the data."""
-    marker = value.astype(dtype).astype(value.dtype)
-    return marker, xp.where(xp.isfinite(marker), 1e-8 + 1e-5 * abs(marker), 0)
+    """The marker was rounded when it was stored among the data.
+
+    It stays in their dtype, since XLA may skip a rounding that is undone.
+    """
+    marker = value.astype(dtype) if dtype.itemsize < value.dtype.itemsize else value
+    return marker, xp.where(xp.isfinite(value), 1e-8 + 1e-5 * abs(value), 0)
 
 
 def _differs(data: Array, value: Any, unit: Any) -> Any:

@@ -91,7 +91,7 @@ def test_narrow_floats_keep_numpys_edges_exactly_as_long_as_those_rise(dtype, mo
 @pytest.mark.parametrize("dtype", [np.float16, jnp.bfloat16])
 def test_bins_that_are_too_fine_for_the_data_get_float32_edges(dtype):
     a = samples.normal(5000, dtype)
-    for ends in None, (-3, 3), (0, 1e6):
+    for ends in None, (-3, 3), (0, 1e6 if dtype == np.float16 else 200):
         edges = np.linspace(*(ends or (float(a.min()), float(a.max()))), 4097).astype(np.float32)
         assert_matches(histogram(a, 4096, ends), (counts_between(a, edges), edges))
 

@@ -18,7 +18,8 @@ void RankFilter::run(CudaStream stream) const {
       if (filter_square_medians<Key, 3, 5>(*this, stream)) return;
     }
     if (area > kLargestSmallWindow) return filter_planned_tiles<RankMasks<Key>>(*this, stream);
-    filter_planned_tiles<SmallWindows<Key>>(*this, stream);
+    if (averages) return filter_planned_tiles<SmallWindows<Key, true>>(*this, stream);
+    filter_planned_tiles<SmallWindows<Key, false>>(*this, stream);
   });
 }
 

@@ -8,7 +8,8 @@ namespace gpuops::cuda {
 
 inline constexpr int kLargestSmallWindow = 32;
 
-template <class KeyType>
+// Averaging has a kernel of its own, since even an unused call would slow the others by a tenth.
+template <class KeyType, bool kAverages>
 class SmallWindows {
  public:
   using Key = KeyType;
@@ -46,7 +47,7 @@ class SmallWindows {
       tile.write(output, [&](int position) {
         const Key* window = tile.keys + position;
         const int nans = has_nan ? count_nans(op, window) : 0;
-        const int rank = op.rank_beside(nans);
+        const int rank = has_nan ? op.rank_beside(nans) : op.rank;
         Key keys[kSize];
 #pragma unroll
         for (int i = 0; i < kSize; ++i) keys[i] = i < area ? window[taps_[i]] : ~Key{0};
@@ -58,7 +59,8 @@ class SmallWindows {
           return chosen;
         };
         const Key key = key_of(rank);
-        return op.averages_beside(nans) ? static_cast<Key>(op.mean(key_of(rank - 1), key)) : key;
+        if (!kAverages || !op.averages_beside(nans)) return key;
+        return static_cast<Key>(op.mean(key_of(rank - 1), key));
       });
     }
   }

@@ -21,7 +21,8 @@ constexpr int kMostCopiedBins = 1 << 10;
 
 template <class Key>
 void make_bins(const BinMaker& maker, const BinTables<Key>& tables, int64_t slice) {
-  Binning<Key>& binning = tables.binnings[slice] = maker.binning<Key>(slice);
+  Binning<Key>& binning = tables.binnings[slice] =
+      maker.binning<Key>(slice, maker.edges.are_too_fine(slice));
   for (int edge = 0; edge < tables.length; ++edge) {
     if (!maker.add_edge(slice, edge, binning, tables.starts(slice))) {
       binning.way = Binning<Key>::Way::kBySearch;

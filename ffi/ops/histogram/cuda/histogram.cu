@@ -18,7 +18,11 @@ template <class Key>
 __global__ void __launch_bounds__(kLargestBlock)
     make_bins(const __grid_constant__ BinMaker maker, BinTables<Key> tables, int parts, int edges) {
   const int64_t slice = blockIdx.x / parts;
-  if (parts == 1 && threadIdx.x == 0) tables.binnings[slice] = maker.binning<Key>(slice);
+  if (parts == 1) {
+    const bool too_fine =
+        __syncthreads_or(maker.edges.are_too_fine(slice, threadIdx.x, blockDim.x));
+    if (threadIdx.x == 0) tables.binnings[slice] = maker.binning<Key>(slice, too_fine);
+  }
   __syncthreads();
   const Binning<Key>& binning = tables.binnings[slice];
   bool is_guessed = true;

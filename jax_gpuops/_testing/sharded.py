@@ -214,7 +214,9 @@ def _check_uneven(
         trial.check(jax.jit(cut_and_call, out_shardings=replicated)(*arrays), expected)
         compiled = jax.jit(summarized).lower(*arrays).compile()
         shardings = [array.sharding for array in arrays]
-        _check_compiled(trial, compiled, [array.shape for array in data], shardings, local, least=1)
+        # XLA may send the flags of all the summaries together.
+        flags = len(jax.tree.leaves(compiled.out_info))
+        _check_compiled(trial, compiled, [array.shape for array in data], shardings, local, flags)
 
 
 def _with_poison(array: NDArray[Any], spec: PartitionSpec, devices: int) -> NDArray[Any]:

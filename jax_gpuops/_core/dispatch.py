@@ -33,7 +33,7 @@ def jit(*static_argnums: int) -> Callable[[Callable[..., Any]], Callable[..., An
 
         @functools.wraps(function)
         def call(*arguments: Any) -> Any:
-            wide = () if widths.has_x64() else widths.wide_among(jax.tree.leaves(arguments))
+            wide = () if widths.has_x64() else [*filter(widths.is_wide, jax.tree.leaves(arguments))]
             if not wide:
                 return guarded(*arguments)
             arguments = jax.tree.map(widths.settled, arguments)

@@ -26,12 +26,8 @@ def is_wide(value: Any) -> bool:
     return getattr(value, "dtype", value) in _WIDE
 
 
-def wide_among(values: Iterable[Any]) -> list[Any]:
-    return [value for value in values if getattr(value, "dtype", value) in _WIDE]
-
-
 def x64_for(values: Iterable[Any]) -> contextlib.AbstractContextManager[Any]:
-    return jax.enable_x64(True) if wide_among(values) else contextlib.nullcontext()
+    return jax.enable_x64(True) if any(map(is_wide, values)) else contextlib.nullcontext()
 
 
 def settled(value: Any) -> Any:

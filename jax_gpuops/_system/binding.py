@@ -52,16 +52,14 @@ def _claims(senders: Mapping[str, Sequence[int]]) -> dict[int, Claim]:
     return {rank: Claim(*json.loads(text)) for text, ranks in senders.items() for rank in ranks}
 
 
-def _watchers(senders: Mapping[str, Sequence[int]]) -> collections.Counter[str]:
-    """How many ranks see each GPU."""
-    return collections.Counter(
-        uuid for claim in _claims(senders).values() for uuid in claim.visible
-    )
+def _unshared(claims: Mapping[int, Claim]) -> set[str]:
+    """The GPUs that only one rank sees."""
+    watchers = collections.Counter(uuid for claim in claims.values() for uuid in claim.visible)
+    return {uuid for uuid, count in watchers.items() if count == 1}
 
 
 def is_alone(visible: Sequence[str], senders: Mapping[str, Sequence[int]]) -> bool:
-    watchers = _watchers(senders)
-    return all(watchers[uuid] == 1 for uuid in visible)
+    return _unshared(_claims(senders)).issuperset(visible)
 
 
 def settle(senders: Mapping[str, Sequence[int]]) -> dict[int, Sequence[int]]:
@@ -71,12 +69,13 @@ def settle(senders: Mapping[str, Sequence[int]]) -> dict[int, Sequence[int]]:
     would not do, since containers have their own and may share GPUs or not. If no other rank sees
     any of them, it takes them all.
     """
-    claims, watchers = _claims(senders), _watchers(senders)
+    claims = _claims(senders)
+    unshared = _unshared(claims)
     earlier: collections.Counter[tuple[str, ...]] = collections.Counter()
     users = collections.defaultdict(list)
     settled = {}
     for rank, (visible, own, allow_shared) in sorted(claims.items()):
-        if own is None and all(watchers[uuid] == 1 for uuid in visible):
+        if own is None and unshared.issuperset(visible):
             own = list(range(len(visible)))
         elif own is None:
             own = of_local_rank(earlier[tuple(visible)], len(visible), allow_shared)

@@ -21,8 +21,8 @@ from jax_gpuops._core.arguments import (
     check_dtype,
     native_dtype,
 )
+from jax_gpuops._core.isolation import kept_known
 from jax_gpuops._core.units import scaled, unit_of
-from jax_gpuops._sharding.reduced import accepting_reduced
 
 _FLOAT64 = np.dtype(np.float64)
 # Up to this, a float64 holds every integer.
@@ -88,25 +88,23 @@ def as_flags(name: str, value: Any, owner: str, array: Array, leaves_out: bool =
     """Which elements count. One whose flag is itself masked does not."""
     flags, known, _ = read(name, value, WHOLE_DTYPES)
     check_broadcasts(name, flags, owner, array.shape)
-    flags = flags if flags.dtype == bool else flags.astype(bool)
+    flags = flags if flags.dtype == bool else kept_known(_as_bools, flags)
     counts: Array = both(known, ~flags if leaves_out else flags)
     return counts
 
 
+def _as_bools(integers: Any) -> Any:
+    return integers.astype(bool)
+
+
 def both(first: Any, second: Any) -> Any:
     """Of two masks, of which the first may be None."""
-    if first is None:
-        return second
-    is_on_host = not isinstance(first, jax.Array) and not isinstance(second, jax.Array)
-    return (_both if is_on_host else _both_on_devices)(first, second)
+    return second if first is None else kept_known(_both, first, second)
 
 
 def _both(first: Any, second: Any) -> Any:
     rank = max(first.ndim, second.ndim)
     return with_rank(first, rank) & with_rank(second, rank)
-
-
-_both_on_devices = jax.jit(accepting_reduced(_both))
 
 
 def with_rank(array: Any, rank: int) -> Any:

@@ -49,9 +49,11 @@ def kept_known(function: Callable[..., Any], *arrays: Any, **static: Any) -> Any
 
     `function` must suit NumPy's arrays and JAX's alike.
     """
-    if not are_known(*arrays) or not any(isinstance(array, jax.Array) for array in arrays):
+    if not any(isinstance(array, jax.Array) for array in arrays):
         return function(*arrays, **static)
     jitted = _jitted(function, tuple(static))
+    if not are_known(*arrays):
+        return jitted(*arrays, **static)
     return in_isolation(lambda: jitted(*arrays, **static), x64=True)
 
 

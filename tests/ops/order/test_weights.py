@@ -135,6 +135,11 @@ def test_known_weights_are_checked_where_they_count(holder, wrap):
     for weights in [1, 1, -1], [[1], [-1]], -1:
         with pytest.raises(ValueError, match="weights must be finite and not negative"):
             median(weights, where=holder(np.array([True, False, True])))
+    masked = np.ma.masked_equal(np.float32([1, 9, -1]), 9)
+    for weights, where in (masked.data, np.int32([1, 0, 1])), (masked, np.ones(3, bool)):
+        options = {"method": "inverted_cdf", "weights": weights, "where": holder(where)}
+        with pytest.raises(ValueError, match="weights must be finite and not negative"):
+            wrap(lambda options=options: jax_gpuops.quantile(a, 0.5, 1, **options))()
     assert np.isnan(median([[1], [0]], where=np.array([[1], [0]]))[1])
 
 

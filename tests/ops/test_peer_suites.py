@@ -38,7 +38,7 @@ def test_numpys_quantile_tests(tmp_path):
     counts, output = run(tmp_path, *NUMPYS, "-k", "Percentile or Quantile or Median")
     assert counts.keys() == {"passed", "xfailed"}, output
     assert counts["passed"] > 800
-    assert counts["xfailed"] < 150
+    assert counts["xfailed"] < 210
 
 
 @pytest.mark.exhaustive

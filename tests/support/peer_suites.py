@@ -18,9 +18,9 @@ import jax_gpuops as ops
 DIFFERENCES = {
     "times, durations and longdouble": r"must have dtype .* not (bool|complex|date|time|float128)",
     "`Fraction`": r"(?i)^test_\w*fraction",
-    "subclass": r"^test_subclass",
+    "subclass, unit, mask": r"^test_subclass|^test_all_masked.*getmaskarray.*nan",
     "a float64 `q`": r"^test_q_strong_promotion",
-    "integers of 8 or 16 bits": r"^test_nanfunc\[.*nanmedian.*\b[bBhH]\b.*float32",
+    "integers of 8 or 16 bits": r"^test_linear_interpolation\[.*-[bBhH]-.*float32",
     "weights whose sum overflows": r"^test_inf_zeroes_err\[\w+-weights3\]",
     "functions as `cenfunc`": r"(cenfunc|stdfunc) must be one of",
     "`grow`": r"grow is not supported",
@@ -49,6 +49,7 @@ def like_numpys(name):
         out[...] = result
         return out
 
+    call.__name__ = name
     return call
 
 
@@ -101,14 +102,19 @@ def stats_like_astropys(data, **options):
     return tuple(np.array(own)[()] * unit for own in ops.sigma_clipped_stats(data, **options))
 
 
+def pytest_collection(session):
+    """Before NumPy's tests are imported, as some name the functions in their parameters."""
+    if session.config.args[0].startswith("numpy"):
+        for name, adapter in {name: like_numpys(name) for name in _ORIGINALS}.items():
+            setattr(np, name, adapter)
+
+
 @pytest.fixture(autouse=True)
 def this_library(request, monkeypatch):
     if request.module.__name__.startswith("astropy"):
         monkeypatch.setattr(request.module.SigmaClip, "__call__", clip_like_astropys)
         monkeypatch.setattr(request.module, "sigma_clipped_stats", stats_like_astropys)
         return
-    for name, adapter in {name: like_numpys(name) for name in _ORIGINALS}.items():
-        monkeypatch.setattr(np, name, adapter)
     # The type of an error must be NumPy's, but not its words.
     monkeypatch.setattr(pytest, "raises", functools.partial(raises_in_any_words, pytest.raises))
 

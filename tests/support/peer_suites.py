@@ -105,8 +105,8 @@ def stats_like_astropys(data, **options):
 def pytest_collection(session):
     """Before NumPy's tests are imported, as some name the functions in their parameters."""
     if session.config.args[0].startswith("numpy"):
-        for name, adapter in {name: like_numpys(name) for name in _ORIGINALS}.items():
-            setattr(np, name, adapter)
+        for name in _ORIGINALS:
+            setattr(np, name, like_numpys(name))
 
 
 @pytest.fixture(autouse=True)

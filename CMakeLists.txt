@@ -44,8 +44,8 @@ if(NOT JAX_GPUOPS_CPU_ONLY)
   include(cmake/Cuda.cmake)
 endif()
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}"
-     ffi/runtime/*.cc ffi/runtime/*.cu ffi/ops/*.cc ffi/ops/*.cu)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}" ffi/*.cc ffi/*.cu)
+list(REMOVE_ITEM sources ffi/module.cc)
 if(JAX_GPUOPS_CPU_ONLY)
   list(FILTER sources EXCLUDE REGEX "/cuda/")
 endif()

@@ -27,7 +27,7 @@ unexport PYTHONDONTWRITEBYTECODE
 NATIVE := $(shell find ffi -type f)
 EXAMPLES := $(shell find examples -name '*.cc' -o -name '*.cu' -o -name '*.h')
 
-.PHONY: demo test benchmark sharding-cost lint format
+.PHONY: demo test benchmark sweep sharding-cost lint format
 
 demo: $(VENV)/installed
 	JAX_NUM_CPU_DEVICES=4 $(BIN)/python examples/bright_sources.py
@@ -38,6 +38,9 @@ test: $(VENV)/installed
 
 benchmark: $(VENV)/installed
 	$(BIN)/python benchmarks/run.py $(ARGS)
+
+sweep: $(VENV)/installed
+	$(BIN)/python benchmarks/sweep.py $(ARGS)
 
 sharding-cost: $(VENV)/installed
 	PYTHONPATH=tests/support $(BIN)/python benchmarks/sharding_cost.py

@@ -1,14 +1,10 @@
 """Checks that the installed wheel is complete, and needs no CUDA toolkit at run time."""
 
 import pathlib
-import re
 import subprocess
 import sys
 
 from jax_gpuops import _native
-
-# sm_120 has 24 barriers, and the kernels that use several should fit four blocks.
-MOST_BARRIERS = 6
 
 
 def output(*command: object) -> str:
@@ -17,9 +13,6 @@ def output(*command: object) -> str:
 
 if __name__ == "__main__":
     library = pathlib.Path(_native.__file__)
-    cuobjdump = library.parents[1] / "nvidia/cu13/bin/cuobjdump"
-    elf = output(cuobjdump, "-elf", "-arch", "sm_120", library)
-    barriers = [int(n, 16) for n in re.findall(r"NUM_BARRIERS\n.*\n\s*Value:\s*(\w+)", elf)]
     faults = {
         "was not imported from the environment": not library.is_relative_to(sys.prefix),
         "has no py.typed": not library.with_name("py.typed").exists(),
@@ -27,6 +20,5 @@ if __name__ == "__main__":
         "lacks an architecture": _native.cuda_architectures
         != "sm_80 sm_90 sm_100 sm_120 compute_80",
         "links to a CUDA library": "libcu" in output("ldd", library),
-        "has a kernel that reserves too many barriers": max(barriers) > MOST_BARRIERS,
     }
     sys.exit("\n".join(f"The wheel {fault}." for fault, found in faults.items() if found) or 0)

@@ -154,6 +154,7 @@ def jobs() -> Iterator[tuple[str, Callable[[], Job]]]:
         for kind in ("bfloat16", *DISTRIBUTIONS, IMAGE)
     ]
     others += [((2**bits,), 0, "float32") for bits in (10, 14, 17, 20)]
+    others += [((size // 512, 384), 0, kind) for kind in ("float32", "bfloat16")]
     for own in (*others, (four_dimensions(), (1, 3), "float32")):
         yield f"median{label(*own)}", functools.partial(median, *own)
     for option, *rest in (

@@ -53,14 +53,18 @@ def rotate(side: int, hardware_filter: bool) -> Job:
     return Job(4 * image.nbytes, contenders, lambda result: abs(result - exact).max() <= tolerance)
 
 
-def rotate_cubic(side: int, mode: str, prefilter: bool) -> Job:
+def rotate_in_mode(side: int, order: int, mode: str, prefilter: bool) -> Job:
     image, coordinates = normal((side, side)), rotation(side)
 
     def sample(library: Any, *arrays: Any) -> Any:
-        return library.map_coordinates(*arrays, order=3, mode=mode, prefilter=prefilter)
+        return library.map_coordinates(*arrays, order=order, mode=mode, prefilter=prefilter)
 
     def is_right(result: jax.Array) -> bool:
-        """Near the middle of the top edge, where SciPy needs only a part of the image."""
+        if order == 1:
+            points = np.asarray(coordinates[:, ::61, ::61])
+            expected = sample(optional("scipy.ndimage"), np.asarray(image), points)
+            return abs(result[::61, ::61] - expected).max() < 1e-5
+        # Near the middle of the top edge, where SciPy's prefilter needs only a part of the image.
         left = side // 2 - 200
         part = np.asarray(image[:400, left : left + 400])
         points = np.asarray(coordinates) - np.float32([0, left])[:, None, None]
@@ -103,12 +107,16 @@ def jobs() -> Iterator[tuple[str, Callable[[], Job]]]:
             f"rotation, hardware filter, {size_label(side, side)}",
             functools.partial(rotate, side, True),
         )
-    for name, mode, prefilter in [
-        ("cubic rotation", "grid-constant", True),
-        ("cubic rotation, mirror", "mirror", True),
-        ("cubic rotation, no prefilter", "grid-constant", False),
+    for name, order, mode, prefilter in [
+        *(
+            (f"rotation, {own}", 1, own, True)
+            for own in ("nearest", "grid-wrap", "mirror", "reflect")
+        ),
+        ("cubic rotation", 3, "grid-constant", True),
+        *((f"cubic rotation, {own}", 3, own, True) for own in ("nearest", "mirror", "reflect")),
+        ("cubic rotation, no prefilter", 3, "grid-constant", False),
     ]:
-        job = functools.partial(rotate_cubic, side, mode, prefilter)
+        job = functools.partial(rotate_in_mode, side, order, mode, prefilter)
         yield f"{name}, {size_label(side, side)}", job
     side //= 2
     for name, zoom in ("rotation's gradient", 1), ("rotation's gradient, 16-fold zoom", 16):

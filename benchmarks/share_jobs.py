@@ -11,7 +11,7 @@ import numpy as np
 import jax_gpuops
 from harness import OURS, Contender, Job, jitted, scaled
 from jax_gpuops._core.call import Call
-from jax_gpuops._core.op import Op
+from jax_gpuops._primitives.op import Op
 from jax_gpuops._sharding.shard import Shard
 from order_jobs import IMAGE, Shape, data, label
 

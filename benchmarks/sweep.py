@@ -9,11 +9,11 @@ import statistics
 from collections.abc import Callable
 from typing import Any
 
-import harness
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+import harness
 import jax_gpuops as ops
 
 DTYPES = ("float32", "float32", "bfloat16", "uint16", "uint8", "int32")

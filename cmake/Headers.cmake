@@ -2,7 +2,8 @@
 file(GLOB headers CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}/ffi" ffi/ops/user/headers/*)
 set(entries "")
 foreach(header IN LISTS headers
-        ITEMS numeric/divisor.h numeric/dtype.h numeric/format.h numeric/portable.h)
+        ITEMS numeric/divisor.h numeric/dtype.h numeric/format.h numeric/portable.h
+              slices/tiles.h slices/cuda/broadcast.cuh slices/cuda/pack.cuh)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "ffi/${header}")
   file(READ "ffi/${header}" text)
   string(APPEND entries "{\"${header}\", R\"header(${text})header\"},\n")

@@ -10,6 +10,7 @@
 #include "ops/user/embedded_headers.h"
 #include "runtime/cpu/vectorize.h"
 #include "runtime/registry.h"
+#include "solver/step.h"
 
 #ifdef GPUOPS_WITH_CUDA
 #include "ops/resample/cuda/textures.h"
@@ -54,6 +55,7 @@ NB_MODULE(_native, module) {
   module.attr("cuda_architectures") = GPUOPS_CUDA_ARCHITECTURES;
   module.attr("headers") = gpuops::user::embedded_headers();
   module.def("instruction_set", &gpuops::cpu::instruction_set_name);
+  module.def("step_sizes", &gpuops::Step::sizes);
   module.def("as_decimal", &gpuops::as_decimal);
 #ifdef GPUOPS_WITH_CUDA
   module.attr("cuda_preload_handler") = nb::capsule(reinterpret_cast<void*>(preload_entry_point()));

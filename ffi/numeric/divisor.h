@@ -37,6 +37,12 @@ class BasicDivisor {
 
   GPUOPS_HOST_DEVICE Index remainder(Index index) const { return index - quotient(index) * value_; }
 
+  // For a value and an index that both have 31 bits.
+  GPUOPS_HOST_DEVICE uint32_t narrow_quotient(uint32_t index) const {
+    const auto reciprocal = static_cast<uint32_t>((reciprocal_ - 1) >> (kDigits - 31)) + 1;
+    return static_cast<uint32_t>(uint64_t{2 * index} * reciprocal >> 32) >> shift_;
+  }
+
   // Returns the remainder, and leaves the quotient in `index`.
   GPUOPS_HOST_DEVICE Index peel(Index& index) const {
     if (value_ == 1) return 0;

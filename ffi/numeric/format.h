@@ -102,15 +102,19 @@ class Format {
   }
 
   // The smallest key whose float is not less than `value`. NaN counts as -inf.
-  GPUOPS_HOST_DEVICE Bits ceil_key(double value) const {
-    const double size = value != value ? Limits::infinity() : std::fabs(value);
+  template <class Real>
+  GPUOPS_HOST_DEVICE Bits ceil_key(Real value) const {
+    const Real size = value != value ? std::numeric_limits<Real>::infinity() : std::fabs(value);
     const Bits near = neighbor(size);
-    const double near_size = float_value(near);
+    const Real near_size = float_value<Real>(near);
     return value > 0 ? kTopBit + near + (near_size < size) : kLowBits - near + (near_size > size);
   }
 
   // The largest key whose float is not greater than `value`. NaN counts as +inf.
-  GPUOPS_HOST_DEVICE Bits floor_key(double value) const { return ~ceil_key(-value); }
+  template <class Real>
+  GPUOPS_HOST_DEVICE Bits floor_key(Real value) const {
+    return ~ceil_key(-value);
+  }
 
  private:
   using Signed = std::make_signed_t<Bits>;
@@ -153,17 +157,38 @@ class Format {
   }
 
   // One of the two floats next to a non-negative `size`, or that very float if there is one.
-  GPUOPS_HOST_DEVICE Bits neighbor(double size) const {
-    if constexpr (sizeof(Bits) >= 4) {
+  template <class Real>
+  GPUOPS_HOST_DEVICE Bits neighbor(Real size) const {
+    using Word = WordOf<Real>;
+    if constexpr (sizeof(Bits) == sizeof(Real)) {
+      return std::bit_cast<Bits>(size);
+    } else if constexpr (sizeof(Bits) == 4) {
       return nearest(size);
     } else {
-      const double scaled = size * std::bit_cast<double>(exponent_bias() << 52);
-      const uint64_t magnitude = std::bit_cast<uint64_t>(scaled) >> (52 - mantissa_bits());
-      return std::min<uint64_t>(magnitude, largest());
+      const auto bias = static_cast<Word>(exponent_bias());
+      const Real scaled = size * std::bit_cast<Real>(bias << kMantissaBits<Real>);
+      const Word magnitude = std::bit_cast<Word>(scaled) >> (kMantissaBits<Real> - mantissa_bits());
+      return std::min<Word>(magnitude, largest());
     }
   }
 
   DType type_;
 };
+
+// Calls `body(format)` in a branch that tells the compiler what it can about the dtype. A loop in
+// `body` then has only the instructions for that one.
+template <class Bits, class Body>
+GPUOPS_KERNEL void with_format(DType type, Body body) {
+  const auto as = [&](Kind kind, uint8_t mantissa_bits) {
+    body(Format<Bits>({kind, sizeof(Bits), mantissa_bits}));
+  };
+  if (!type.is_float()) return as(type.kind == Kind::kSigned ? Kind::kSigned : Kind::kUnsigned, 0);
+  if constexpr (sizeof(Bits) == 2) {
+    type.mantissa_bits == kBFloat16.mantissa_bits ? as(Kind::kFloat, kBFloat16.mantissa_bits)
+                                                  : as(Kind::kFloat, kFloat16.mantissa_bits);
+  } else {
+    as(Kind::kFloat, type.mantissa_bits);
+  }
+}
 
 }  // namespace gpuops

@@ -57,6 +57,13 @@ class Indexer {
     }
   }
 
+  // Calls `visit(divisor, weight)`.
+  template <class Visit>
+  GPUOPS_KERNEL void for_each_term(Visit visit) const {
+    GPUOPS_ROLLED
+    for (int i = 0; i < term_count_; ++i) visit(terms_[i].divisor, terms_[i].weight);
+  }
+
   // From `index` on, this many offsets lie step() apart.
   GPUOPS_HOST_DEVICE int64_t stretch_from(int64_t index) const {
     return stretch_.value() - stretch_.remainder(index);

@@ -20,8 +20,8 @@ struct Interval {
   GPUOPS_HOST_DEVICE static Interval empty() { return {Format<Bits>::kAllBits, 0}; }
 };
 
-template <class Bits>
-GPUOPS_HOST_DEVICE Interval<Bits> floats_between(Format<Bits> format, double lower, double upper) {
+template <class Bits, class Real>
+GPUOPS_HOST_DEVICE Interval<Bits> floats_between(Format<Bits> format, Real lower, Real upper) {
   return {format.ceil_key(lower), format.floor_key(upper)};
 }
 
@@ -109,6 +109,10 @@ struct OutsideTest {
       : format(type),
         largest_flagged_magnitude(format.is_float() && !flag_nan ? format.largest()
                                                                  : Format<Bits>::kLowBits) {}
+
+  GPUOPS_HOST_DEVICE bool flags_nan() const {
+    return largest_flagged_magnitude == Format<Bits>::kLowBits;
+  }
 
   GPUOPS_HOST_DEVICE bool operator()(Bits element, Bits low, Bits high) const {
     const Bits key = format.to_key(element);

@@ -44,14 +44,15 @@ def export_disabled_checks() -> list[jax.export.DisabledSafetyCheck]:
     return [jax.export.DisabledSafetyCheck.custom_call(target) for target in targets]
 
 
-def require_kernels(op_name: str, platform: str) -> None:
-    if platform == "cuda" and not _native.cuda_handlers:
+def require_kernels(op_name: str, *platforms: str) -> None:
+    if "cuda" in platforms and not _native.cuda_handlers:
         raise RuntimeError(
             f"jax_gpuops ({op_name}) cannot run on a GPU, because this is a CPU-only build. "
             "Reinstall jax_gpuops on Linux without JAX_GPUOPS_CPU_ONLY set, or put the arrays on "
             "a CPU device."
         )
-    require_platform(op_name, platform)
+    for platform in platforms:
+        require_platform(op_name, platform)
 
 
 def require_platform(op_name: str, platform: str) -> None:

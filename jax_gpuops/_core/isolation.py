@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import jax
 
-from jax_gpuops._sharding.reduced import accepting_reduced
+from jax_gpuops._core.reduced import accepting_reduced
 
 _Result = TypeVar("_Result")
 

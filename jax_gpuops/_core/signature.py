@@ -67,7 +67,7 @@ class Signature:
     workspace: Callable[[Any], Any] | None = None
     # Whether the kernel reads operands that do not span the loop. If not, they are expanded for it.
     broadcasts: bool = True
-    # Whether the kernel also takes `**shard.padding` (ffi/runtime/padding.h).
+    # Whether the kernel also takes `**shard.padding` (ffi/slices/padding.h).
     skips_padding: bool = False
 
     @property

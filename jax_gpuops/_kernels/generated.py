@@ -40,7 +40,13 @@ def implement(
     lanes, combine_lanes = (_CPU_LANES,) * 2 if platform == "cpu" else (cuda_lanes, 1)
     entry, combine_entry = f"gpuops_{own.name}", f"gpuops_{own.name}_combine"
 
-    buffers = [_operand(i, item, is_constant[i], lanes) for i, item in enumerate(own.operands)]
+    is_flat = platform == "cuda" and not monoids
+    # The C++ types that read the operands.
+    inputs = [
+        "Constant" if fixed else "Input" if not is_flat else _flat_input(each.loop == call.loop)
+        for each, fixed in zip(call.operands[:count], is_constant, strict=False)
+    ]
+    buffers = [_operand(i, item, inputs[i], lanes) for i, item in enumerate(own.operands)]
     parts = [
         _includes({item.type for item in own.items}, platform, lanes),
         *(f"using {letter} = {value_type(dtype)};" for letter, dtype in letters.items()),
@@ -50,17 +56,18 @@ def implement(
     ]
     files = files | {"body": files["body"] + "}\n"}
     if monoids:
-        partials = [_operand(i, item, False, combine_lanes) for i, item in enumerate(own.results)]
+        partials = [_operand(i, item, "Input", combine_lanes) for i, item in enumerate(own.results)]
         partials += _totals(own.results, len(partials), combine_lanes)
         buffers += _totals(own.results, count, lanes)
         parts += [
             _copying_body(own.results),
-            _entry(entry, "reduce<GpuopsBody", lanes, buffers),
-            _entry(combine_entry, "reduce<GpuopsCopy", combine_lanes, partials),
+            _entry(entry, "Loop", "reduce<GpuopsBody", lanes, buffers),
+            _entry(combine_entry, "Loop", "reduce<GpuopsCopy", combine_lanes, partials),
         ]
     else:
-        buffers += [_result(i, item, lanes) for i, item in enumerate(own.results, count)]
-        parts.append(_entry(entry, "map<GpuopsBody", lanes, buffers))
+        loop, output = ("FlatLoop", "SpanningOutput") if is_flat else ("Loop", "Output")
+        buffers += [_result(i, item, output, lanes) for i, item in enumerate(own.results, count)]
+        parts.append(_entry(entry, loop, "map<GpuopsBody", lanes, buffers))
     files["main"] = "\n".join(parts) + "\n"
     if platform == "cpu":
         code = cxx.code(own.name, files)
@@ -94,17 +101,21 @@ def _stored_type(item: Item) -> str:
     return _NARROW.get(item.type, value_type(item.type))
 
 
-def _operand(index: int, item: Item, is_constant: bool, lanes: int) -> str:
+def _flat_input(spans_loop: bool) -> str:
+    return "SpanningInput" if spans_loop else "BroadcastInput"
+
+
+def _operand(index: int, item: Item, kind: str, lanes: int) -> str:
     if item.core:
         return f"Core<{index}, const {_stored_type(item)}>"
-    if is_constant:
+    if kind == "Constant":
         return f"Constant<{index}, {_stored_type(item)}>"
-    return f"Input<{index}, {_stored_type(item)}, {lanes}>"
+    return f"{kind}<{index}, {_stored_type(item)}, {lanes}>"
 
 
-def _result(index: int, item: Item, lanes: int) -> str:
+def _result(index: int, item: Item, kind: str, lanes: int) -> str:
     stored = _stored_type(item)
-    return f"Core<{index}, {stored}>" if item.core else f"Output<{index}, {stored}, {lanes}>"
+    return f"Core<{index}, {stored}>" if item.core else f"{kind}<{index}, {stored}, {lanes}>"
 
 
 def _totals(results: Sequence[Item], first: int, lanes: int) -> list[str]:
@@ -114,9 +125,9 @@ def _totals(results: Sequence[Item], first: int, lanes: int) -> list[str]:
     ]
 
 
-def _entry(name: str, kernel: str, lanes: int, buffers: Sequence[str]) -> str:
+def _entry(name: str, loop: str, kernel: str, lanes: int, buffers: Sequence[str]) -> str:
     listed = ", ".join(f"gpuops::user::{each}" for each in buffers)
-    return f"GPUOPS_ENTRY({name}, gpuops::user::{kernel}, {lanes}, {listed}>)"
+    return f"GPUOPS_ENTRY({name}, {loop}, gpuops::user::{kernel}, {lanes}, {listed}>)"
 
 
 def _body(interface: Interface) -> str:

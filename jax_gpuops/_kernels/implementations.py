@@ -15,7 +15,7 @@ from jax.core import ShapedArray
 from jax.extend.mlir import ir
 from jax.interpreters import mlir
 
-from jax_gpuops._core import extension, kernel_call
+from jax_gpuops._core import extension
 from jax_gpuops._core.call import Call, Shape
 from jax_gpuops._core.isolation import in_isolation
 from jax_gpuops._core.widths import has_x64
@@ -23,6 +23,7 @@ from jax_gpuops._kernels import attributes, formulas
 from jax_gpuops._kernels.custom_call import custom_call
 from jax_gpuops._kernels.declaration import DTYPES
 from jax_gpuops._kernels.interface import Interface
+from jax_gpuops._primitives import kernel_call
 
 # A reduction's workspace holds at most this many partial results, and one for so many elements.
 _MOST_PARTIALS = 2**19

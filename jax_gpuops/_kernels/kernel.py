@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jax_gpuops._core import dispatch
 from jax_gpuops._core.arguments import as_axes, as_axis_tuple, as_flag
 from jax_gpuops._core.call import Call
 from jax_gpuops._core.inputs import both
@@ -19,6 +18,7 @@ from jax_gpuops._kernels.implementations import Implementation
 from jax_gpuops._kernels.interface import Interface, key
 from jax_gpuops._kernels.monoids import Monoid
 from jax_gpuops._kernels.op import KernelOp
+from jax_gpuops._primitives import dispatch
 
 # Maps the interface, the dtypes of the letters, the platform and the call to what runs it.
 Implement = Callable[[Interface, Mapping[str, str], str, Call], Implementation]

@@ -10,14 +10,14 @@ import jax
 import jax.numpy as jnp
 from jax.interpreters import mlir
 
-from jax_gpuops._core import extension, kernel_call, widths
+from jax_gpuops._core import extension, widths
 from jax_gpuops._core.call import Call
-from jax_gpuops._core.op import Arrays, Op
 from jax_gpuops._kernels import implementations
 from jax_gpuops._kernels.declaration import DTYPES
 from jax_gpuops._kernels.implementations import Generated, Implementation
 from jax_gpuops._kernels.interface import Interface
-from jax_gpuops._sharding import exchange, explicit, partitioner
+from jax_gpuops._primitives.op import Arrays, Op
+from jax_gpuops._sharding import exchange, partitioner
 from jax_gpuops._sharding.shard import Shard
 
 _PARTITIONED_NAME = "user_kernel"
@@ -40,27 +40,22 @@ class KernelOp(Op):
         for platform in "cpu", "cuda", None:
             mlir.register_lowering(self._primitive, self._lower, platform)
 
-    def _lower(self, ctx: mlir.LoweringRuleContext, *operands: Any, **params: Any) -> list[Any]:
-        platform = (ctx.platforms or ctx.module_context.platforms)[0]
+    def _for_partitioner(self, platforms: Sequence[str], call: Call) -> tuple[str, Any]:
+        implementation = self._implementation(platforms[0], call)
+        with self._tracing():
+            data = implementations.as_data(implementation, self.interface, call)
+        return _PARTITIONED_NAME, (self.interface, data)
+
+    def _local_program(self, platforms: Sequence[str], call: Call) -> Callable[..., Any]:
+        return functools.partial(self._run, self._implementation(platforms[0], call), call)
+
+    def _implementation(self, platform: str, call: Call) -> Implementation:
         extension.require_platform(self.name, platform)
-        call = Call(self.signature, operands=ctx.avals_in, **params)
-        with self._plain_tracing():
-            implementation = self._implement(platform, call)
-            is_partitioned = partitioner.takes(ctx, self.name, call)
-            if is_partitioned:
-                definition = (
-                    self.interface,
-                    implementations.as_data(implementation, self.interface, call),
-                )
-            else:
-                run = functools.partial(self._run, implementation, call)
-                results = kernel_call.lower_program(ctx, run, operands)
-        if is_partitioned:
-            results = partitioner.lower(ctx, _PARTITIONED_NAME, call, operands, definition)
-        return explicit.constrained(ctx, results, ctx.avals_out)
+        with self._tracing():
+            return self._implement(platform, call)
 
     @contextlib.contextmanager
-    def _plain_tracing(self) -> Iterator[None]:
+    def _tracing(self) -> Iterator[None]:
         """With no mesh, and with 64 bits if an operand or a result is declared so."""
         with (
             jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())),

@@ -5,11 +5,11 @@ from typing import Any
 import jax
 from jax.typing import ArrayLike
 
-from jax_gpuops._core import dispatch
 from jax_gpuops._core.arguments import FLOAT8_DTYPES, NUMBER_DTYPES
 from jax_gpuops._core.inputs import as_array, read, unmasked
-from jax_gpuops._core.op import Op
 from jax_gpuops._core.signature import Operand, Result, Signature
+from jax_gpuops._primitives import dispatch
+from jax_gpuops._primitives.op import Op
 
 _DTYPES = NUMBER_DTYPES - FLOAT8_DTYPES
 

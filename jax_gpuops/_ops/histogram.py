@@ -9,7 +9,6 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jax_gpuops import _native
-from jax_gpuops._core import dispatch
 from jax_gpuops._core.arguments import (
     WHOLE_DTYPES,
     Array,
@@ -23,11 +22,12 @@ from jax_gpuops._core.call import Call
 from jax_gpuops._core.indexing import replicated
 from jax_gpuops._core.inputs import as_array, as_data, with_rank
 from jax_gpuops._core.isolation import are_known, evaluate_now
-from jax_gpuops._core.op import Arrays, Op
 from jax_gpuops._core.scalars import as_floats, floats_operand, packed_floats, type_word
 from jax_gpuops._core.signature import Operand, Result, Signature
 from jax_gpuops._core.widths import can_widen, count_dtype, is_wide
 from jax_gpuops._ops.order.statistics import DATA
+from jax_gpuops._primitives import dispatch
+from jax_gpuops._primitives.op import Arrays, Op
 from jax_gpuops._sharding.shard import Shard
 
 _MOST_BINS = _native.constants["most_bins"]

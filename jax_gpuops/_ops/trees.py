@@ -1,4 +1,4 @@
-"""What the ops on pytrees have in common. ffi/runtime/leaves.h reads their operands."""
+"""What the ops on pytrees have in common. ffi/slices/leaves.h reads their operands."""
 
 import math
 from collections.abc import Sequence
@@ -12,8 +12,8 @@ from jax_gpuops import _native
 from jax_gpuops._core.call import Call
 from jax_gpuops._core.inputs import Data
 from jax_gpuops._core.leaves import unmasked_elements
-from jax_gpuops._core.op import Arrays
 from jax_gpuops._core.signature import Operand
+from jax_gpuops._primitives.op import Arrays
 from jax_gpuops._sharding.shard import Shard
 
 # The loop has only mapped dimensions. The last two are for a per-shard program's own calls.

@@ -29,6 +29,14 @@ def on_whole_slices(
     return call.named_results(results)
 
 
+def is_cheaper_to_trade(shard: Shard, other_bytes: int) -> bool:
+    """Than to receive so many. With too few slices to go round, trading would gather them."""
+    call, slices = shard.call, shard.slice_count
+    each = sum(a.dtype.itemsize for a in (*call.operands, *call.results) if a.loop == call.loop)
+    traded = -(-slices // shard.group_size) * call.slice_length * each
+    return bool(slices >= shard.group_size and traded < other_bytes)
+
+
 def as_bits(move: Callable[..., jax.Array], array: jax.Array, *arguments: Any) -> jax.Array:
     """Moves floats as integers, since XLA's own ops may flush subnormals and change NaNs."""
     if not jnp.issubdtype(array.dtype, jnp.floating):

@@ -118,6 +118,11 @@ class Shard:
             array = jnp.where(self._is_valid(array, axis), array, first)
         return array
 
+    @property
+    def slice_count(self) -> int:
+        """Of those that this device has a part of."""
+        return math.prod(n for axis, n in enumerate(self.shape) if axis not in self.call.axes)
+
     def has_elements(self) -> jax.Array | None:
         """Whether it is more than padding in the kept dimensions. None if all shards are."""
         checks = [

@@ -1,7 +1,6 @@
 """The one door to the CUDA driver and NVML. Tests put a fake behind it."""
 
 import contextlib
-import ctypes
 import dataclasses
 import functools
 import os
@@ -13,7 +12,6 @@ import jax
 
 _OUT_OF_MEMORY = 2
 _NO_DEVICE = 100
-_PORTABLE = 1
 # Linux gives its first PID namespace this inode.
 _HOST_PID_NAMESPACE = 0xEFFFFFFC
 
@@ -42,11 +40,15 @@ class Driver:
     def __init__(self) -> None:
         # Why a driver that is installed cannot be used.
         self.problem: str | None = None
-        self._contexts: dict[int, ctypes.c_void_p] = {}
+        self._contexts: dict[int, Any] = {}
         self._cuda: Any = None
-        with contextlib.suppress(OSError):
-            self._cuda = ctypes.CDLL("libcuda.so.1")
-        status = self._cuda.cuInit(0) if self._cuda else _NO_DEVICE
+        status = _NO_DEVICE
+        # The bindings exist on Linux only, and their first call raises if there is no driver.
+        with contextlib.suppress(ImportError, RuntimeError):
+            from cuda.bindings import driver
+
+            (status,) = driver.cuInit(0)
+            self._cuda = driver
         self._has_gpus = status == 0
         if status not in (0, _NO_DEVICE):
             self.problem = self._describe(status)
@@ -55,7 +57,7 @@ class Driver:
         """The newest CUDA that the driver supports."""
         if not self._cuda:
             return None
-        major, rest = divmod(self._get("cuDriverGetVersion"), 1000)
+        major, rest = divmod(self._call("cuDriverGetVersion"), 1000)
         return major, rest // 10
 
     def release(self) -> str | None:
@@ -69,7 +71,7 @@ class Driver:
         parents = {}
         with _nvml() as nvml:
             parents = {own: parent for _, own, parent in _nvml_devices(nvml)}
-        return [self._gpu(ordinal, parents) for ordinal in range(self._get("cuDeviceGetCount"))]
+        return [self._gpu(ordinal, parents) for ordinal in range(self._call("cuDeviceGetCount"))]
 
     def ordinal_of(self, device: Any) -> int | None:
         """None for a JAX device that is not a CUDA GPU."""
@@ -77,11 +79,9 @@ class Driver:
         return int(device.local_hardware_id) if is_cuda else None
 
     def has_primary_context(self, ordinal: int) -> bool | None:
-        flags, active = ctypes.c_uint(), ctypes.c_int()
-        status = self._cuda.cuDevicePrimaryCtxGetState(
-            self._get("cuDeviceGet", ordinal), ctypes.byref(flags), ctypes.byref(active)
-        )
-        return None if status else bool(active.value)
+        device = self._call("cuDeviceGet", ordinal)
+        status, _, active = self._cuda.cuDevicePrimaryCtxGetState(device)
+        return None if status else bool(active)
 
     def processes(self) -> dict[str, list[Process] | None]:
         """By UUID and in NVML's order, for each GPU and MIG device, visible to CUDA or not."""
@@ -103,66 +103,57 @@ class Driver:
 
     def allocate(self, ordinal: int, size: int) -> int:
         """Returns the address of host memory that is pinned for every GPU."""
-        address = ctypes.c_void_p()
         with self._current(ordinal):
-            self._call("cuMemHostAlloc", ctypes.byref(address), ctypes.c_size_t(size), _PORTABLE)
-        return int(address.value or 0)
+            return int(self._call("cuMemHostAlloc", size, self._cuda.CU_MEMHOSTALLOC_PORTABLE))
 
     def free(self, ordinal: int, address: int) -> None:
         with self._current(ordinal):
-            self._call("cuMemFreeHost", ctypes.c_void_p(address))
+            self._call("cuMemFreeHost", address)
 
     def is_pinned(self, ordinal: int, address: int) -> bool:
         with self._current(ordinal):
-            flags = ctypes.byref(ctypes.c_uint())
-            return not self._cuda.cuMemHostGetFlags(flags, ctypes.c_void_p(address))
+            return not self._cuda.cuMemHostGetFlags(address)[0]
 
     def copy(self, ordinal: int, target: int, source: int, size: int) -> None:
         """Copies between pinned and device memory on this thread's own stream, and waits."""
         with self._current(ordinal):
-            addresses = ctypes.c_uint64(target), ctypes.c_uint64(source)
-            self._call("cuMemcpyAsync_ptsz", *addresses, ctypes.c_size_t(size), None)
-            self._call("cuStreamSynchronize_ptsz", None)
+            self._call("cuMemcpyAsync", target, source, size, self._cuda.CU_STREAM_PER_THREAD)
+            self._call("cuStreamSynchronize", self._cuda.CU_STREAM_PER_THREAD)
 
     def _gpu(self, ordinal: int, parents: dict[str, str | None]) -> Gpu:
-        device = self._get("cuDeviceGet", ordinal)
-        name, identity = ctypes.create_string_buffer(256), ctypes.create_string_buffer(16)
-        self._call("cuDeviceGetName", name, len(name), device)
-        self._call("cuDeviceGetUuid_v2", identity, device)
+        device = self._call("cuDeviceGet", ordinal)
+        name = self._call("cuDeviceGetName", 256, device).partition(b"\0")[0]
+        # Before CUDA 13, the function without this suffix gave a MIG device's parent.
+        suffix = "_v2" * hasattr(self._cuda, "cuDeviceGetUuid_v2")
+        identity = self._call(f"cuDeviceGetUuid{suffix}", device)
         # CUDA gives a MIG device's own UUID, which NVML spells with another prefix.
-        digits = uuid.UUID(bytes=identity.raw)
+        digits = uuid.UUID(bytes=identity.bytes)
         parent = parents.get(f"MIG-{digits}")
-        return Gpu(ordinal, f"{'MIG' if parent else 'GPU'}-{digits}", name.value.decode(), parent)
+        return Gpu(ordinal, f"{'MIG' if parent else 'GPU'}-{digits}", name.decode(), parent)
 
     @contextlib.contextmanager
     def _current(self, ordinal: int) -> Iterator[None]:
         """The runtime API would make a context on GPU 0 for a new thread. This names the GPU."""
         if ordinal not in self._contexts:
-            context = ctypes.c_void_p()
-            device = self._get("cuDeviceGet", ordinal)
             # Never released, so that pinned memory outlives JAX's own hold on the context.
-            self._call("cuDevicePrimaryCtxRetain", ctypes.byref(context), device)
-            self._contexts[ordinal] = context
-        self._call("cuCtxPushCurrent_v2", self._contexts[ordinal])
+            device = self._call("cuDeviceGet", ordinal)
+            self._contexts[ordinal] = self._call("cuDevicePrimaryCtxRetain", device)
+        self._call("cuCtxPushCurrent", self._contexts[ordinal])
         try:
             yield
         finally:
-            self._call("cuCtxPopCurrent_v2", ctypes.byref(ctypes.c_void_p()))
+            self._call("cuCtxPopCurrent")
 
-    def _get(self, function: str, *arguments: Any) -> int:
-        result = ctypes.c_int()
-        self._call(function, ctypes.byref(result), *arguments)
-        return result.value
-
-    def _call(self, function: str, *arguments: Any) -> None:
-        if status := getattr(self._cuda, function)(*arguments):
+    def _call(self, function: str, *arguments: Any) -> Any:
+        status, *results = getattr(self._cuda, function)(*arguments)
+        if status:
             error = MemoryError if status == _OUT_OF_MEMORY else RuntimeError
             raise error(f"{function} failed: {self._describe(status)}")
+        return results[0] if results else None
 
     def _describe(self, status: int) -> str:
-        text = ctypes.c_char_p()
-        self._cuda.cuGetErrorString(status, ctypes.byref(text))
-        return f"{(text.value or b'unknown error').decode()} (CUDA status {status})"
+        _, text = self._cuda.cuGetErrorString(status)
+        return f"{(text or b'unknown error').decode()} (CUDA status {int(status)})"
 
 
 @contextlib.contextmanager

@@ -10,10 +10,10 @@ from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
 import jax_gpuops
-from jax_gpuops._core import kernel_call
 from jax_gpuops._core.call import Call
-from jax_gpuops._core.op import Op
 from jax_gpuops._core.signature import Operand, Result, Signature
+from jax_gpuops._primitives import kernel_call
+from jax_gpuops._primitives.op import Op
 
 SIGNATURE = Signature(
     [

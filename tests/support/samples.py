@@ -117,8 +117,8 @@ def layout_arguments(name, dtype):
 
 
 # Slice lengths on both sides of each switch between kernels, for 32-bit and 64-bit keys.
-LENGTHS = [1, 2, 3, 4, 5, 8, 9, 16, 17, 32, 33, 64, 65, 128, 129, 256, 257, 1024, 1025, 4097]
-LENGTHS += [8192, 8193, 16384, 16385, 32769, 65536, 65537, 2**18 - 1, 2**18]
+LENGTHS = [1, 2, 3, 4, 5, 8, 9, 16, 17, 24, 25, 32, 33, 48, 49, 64, 65, 128, 129, 256, 257, 1024]
+LENGTHS += [1025, 4097, 8192, 8193, 16384, 16385, 32769, 65536, 65537, 2**18 - 1, 2**18]
 
 # Data that defeats a histogram, a sample or a bracket.
 DISTRIBUTIONS = {
@@ -142,3 +142,9 @@ def distributed(name, length, dtype=np.float32):
 
 def distributed_columns(length):
     return np.stack([distributed(name, length) for name in DISTRIBUTIONS], 1)
+
+
+def random_shape(rng, bits, ranks=(2, 2, 3, 4)):
+    """Of about 2^bits elements, which the dimensions share very unevenly."""
+    shares = rng.dirichlet(np.ones(rng.choice(ranks)))
+    return tuple(max(2, round(2 ** (share * bits))) for share in shares)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 import types
 import uuid
 
@@ -55,13 +56,13 @@ def test_a_mig_device_is_matched_to_its_parent(monkeypatch):
     }.items():
         monkeypatch.setattr(pynvml, f"nvml{name}", function)
     cuda = types.SimpleNamespace(
-        cuInit=lambda flags: 0,
-        cuDeviceGetCount=lambda count: setattr(count._obj, "value", 1),
-        cuDeviceGet=lambda device, ordinal: 0,
-        cuDeviceGetName=lambda name, size, device: setattr(name, "value", b"H100 MIG 1g.10gb"),
-        cuDeviceGetUuid_v2=lambda identity, device: setattr(identity, "raw", digits.bytes),
+        cuInit=lambda flags: (0,),
+        cuDeviceGetCount=lambda: (0, 1),
+        cuDeviceGet=lambda ordinal: (0, ordinal),
+        cuDeviceGetName=lambda size, device: (0, b"H100 MIG 1g.10gb\0  "),
+        cuDeviceGetUuid=lambda device: (0, digits),
     )
-    monkeypatch.setattr(driver.ctypes, "CDLL", lambda name: cuda)
+    monkeypatch.setitem(sys.modules, "cuda.bindings", types.SimpleNamespace(driver=cuda))
     monkeypatch.setattr(driver, "get", driver.Driver)
 
     (gpu,) = placement.report().gpus

@@ -8,9 +8,9 @@
 #include "numeric/divisor.h"
 #include "numeric/number.h"
 #include "numeric/portable.h"
-#include "runtime/boundary.h"
 #include "runtime/call.h"
-#include "runtime/operand.h"
+#include "slices/boundary.h"
+#include "slices/operand.h"
 
 namespace gpuops {
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "numeric/interpolate.h"
+#include "numeric/key_codec.h"
 #include "ops/filter/planes.h"
-#include "ops/order/interpolate.h"
-#include "ops/order/key_codec.h"
 #include "runtime/backends.h"
 #include "runtime/call.h"
 #include "runtime/error.h"

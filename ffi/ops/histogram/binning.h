@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "ops/order/key_codec.h"
+#include "numeric/key_codec.h"
 
 namespace gpuops {
 
@@ -36,15 +36,7 @@ struct Guess {
   template <class Body>
   GPUOPS_KERNEL static void with_values(DType type, Body body) {
     with_width_for<Key>(type, [&]<class Bits>(Bits) {
-      // Each branch tells the compiler what it can about the dtype.
-      const auto as = [&](Kind kind, uint8_t mantissa_bits) {
-        body(Values<Bits>{Format<Bits>({kind, sizeof(Bits), mantissa_bits})});
-      };
-      if (!type.is_float())
-        return as(type.kind == Kind::kSigned ? Kind::kSigned : Kind::kUnsigned, 0);
-      if (sizeof(Bits) != 2) return as(Kind::kFloat, type.mantissa_bits);
-      type.mantissa_bits == kBFloat16.mantissa_bits ? as(Kind::kFloat, kBFloat16.mantissa_bits)
-                                                    : as(Kind::kFloat, kFloat16.mantissa_bits);
+      with_format<Bits>(type, [&](Format<Bits> format) { body(Values<Bits>{format}); });
     });
   }
 

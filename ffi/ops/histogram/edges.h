@@ -5,10 +5,10 @@
 #include <cmath>
 #include <cstdint>
 
-#include "ops/order/interpolate.h"
-#include "ops/order/output.h"
-#include "ops/order/slice_numbers.h"
-#include "ops/order/slices.h"
+#include "numeric/interpolate.h"
+#include "slices/output.h"
+#include "slices/slice_numbers.h"
+#include "slices/slices.h"
 
 namespace gpuops {
 

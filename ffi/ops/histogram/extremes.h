@@ -4,9 +4,9 @@
 #include <cstdint>
 #include <limits>
 
-#include "ops/order/slices.h"
 #include "runtime/backends.h"
 #include "runtime/error.h"
+#include "slices/slices.h"
 
 namespace gpuops {
 
@@ -34,8 +34,7 @@ struct Extremes {
 
   template <class Key>
   GPUOPS_HOST_DEVICE void add(Key key, bool is_present, Key& least, Key& greatest) const {
-    const bool counts =
-        is_present & (key >= static_cast<Key>(finite.low)) & (key <= static_cast<Key>(finite.high));
+    const bool counts = is_present & is_within(key, finite);
     const Key all = 0 - Key{counts};
     least = std::max<Key>(least, ~key & all);
     greatest = std::max<Key>(greatest, key & all);

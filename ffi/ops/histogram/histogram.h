@@ -2,14 +2,14 @@
 
 #include <cstdint>
 
+#include "numeric/ranks.h"
 #include "ops/histogram/binning.h"
 #include "ops/histogram/edges.h"
 #include "ops/histogram/extremes.h"
-#include "ops/order/ranks.h"
-#include "ops/order/slices.h"
 #include "runtime/backends.h"
-#include "runtime/index_array.h"
 #include "runtime/workspace.h"
+#include "slices/index_array.h"
+#include "slices/slices.h"
 
 namespace gpuops {
 

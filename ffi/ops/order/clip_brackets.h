@@ -6,8 +6,8 @@
 #include <cstdint>
 
 #include "ops/order/clipper.h"
-#include "ops/order/search.h"
-#include "ops/order/solver.h"
+#include "solver/search.h"
+#include "solver/solver.h"
 
 namespace gpuops {
 

@@ -3,11 +3,11 @@
 #include <cstdint>
 #include <limits>
 
-#include "ops/order/key_codec.h"
-#include "ops/order/output.h"
-#include "ops/order/slice_numbers.h"
+#include "numeric/key_codec.h"
 #include "runtime/call.h"
-#include "runtime/index_array.h"
+#include "slices/index_array.h"
+#include "slices/output.h"
+#include "slices/slice_numbers.h"
 
 namespace gpuops {
 

@@ -5,8 +5,8 @@
 
 #include "ops/order/clip_brackets.h"
 #include "ops/order/clipper.h"
-#include "ops/order/search.h"
-#include "ops/order/solver.h"
+#include "solver/search.h"
+#include "solver/solver.h"
 
 namespace gpuops {
 

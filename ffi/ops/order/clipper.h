@@ -4,11 +4,11 @@
 #include <cmath>
 #include <cstdint>
 
+#include "numeric/interpolate.h"
+#include "numeric/ranks.h"
 #include "ops/order/clip_parameters.h"
-#include "ops/order/interpolate.h"
-#include "ops/order/moments.h"
-#include "ops/order/ordering.h"
-#include "ops/order/ranks.h"
+#include "solver/moments.h"
+#include "solver/ordering.h"
 
 namespace gpuops {
 

@@ -3,10 +3,10 @@
 #include <cstdint>
 
 #include "ops/order/quantile.h"
-#include "ops/order/slices.h"
 #include "runtime/backends.h"
 #include "runtime/call.h"
 #include "runtime/error.h"
+#include "slices/slices.h"
 
 namespace gpuops {
 
@@ -32,9 +32,9 @@ struct LookUp {
       return keys.type.bytes == 8 ? keys.bits_at<uint64_t>(offset) : keys.bits_at<uint32_t>(offset);
     };
     const auto count = static_cast<int64_t>(elements.value_at(elements.start.offset(slice)));
-    Quantile(parameters, slice, slot % parameters.q.count(),
-             census_of_sorted(parameters.codec, count, key_of))
-        .answer(key_of);
+    const int64_t index = slot % parameters.q.count();
+    Quantile(parameters, slice, index, census_of_sorted(parameters.codec, count, key_of))
+        .answer(parameters, slice, index, key_of);
   }
 
   void run(const ThreadPool& pool) const;

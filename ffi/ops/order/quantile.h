@@ -4,10 +4,10 @@
 #include <cmath>
 #include <cstdint>
 
-#include "ops/order/interpolate.h"
+#include "numeric/interpolate.h"
+#include "numeric/ranks.h"
 #include "ops/order/quantile_parameters.h"
-#include "ops/order/ranks.h"
-#include "ops/order/weights.h"
+#include "solver/weights.h"
 
 namespace gpuops {
 
@@ -39,8 +39,7 @@ class Quantile {
   }
 
   GPUOPS_HOST_DEVICE Quantile(const QuantileParameters& parameters, int64_t slice, int64_t index,
-                              const Census& census)
-      : parameters_(parameters), slot_(slice * parameters.q.count() + index) {
+                              const Census& census) {
     if (is_kth(parameters.method)) {
       const int64_t rank = kth_rank(parameters, slice, index, census.elements);
       exists_ = rank < census.ranks;
@@ -71,28 +70,30 @@ class Quantile {
   GPUOPS_HOST_DEVICE bool exists() const { return exists_; }
   GPUOPS_HOST_DEVICE Ranks ranks() const { return ranks_; }
 
-  // Takes a function from a rank to its key.
+  // Writes it as this quantile of this slice. Takes a function from a rank to its key.
   template <class KeyOfRank>
-  GPUOPS_HOST_DEVICE void answer(KeyOfRank key_of) const {
-    const KeyCodec& codec = parameters_.codec;
+  GPUOPS_HOST_DEVICE void answer(const QuantileParameters& parameters, int64_t slice, int64_t index,
+                                 KeyOfRank key_of) const {
+    const int64_t slot = slice * parameters.q.count() + index;
+    const KeyCodec& codec = parameters.codec;
     const uint64_t first = exists_ ? key_of(ranks_[0]) : codec.last_key();
     const uint64_t second = ranks_.gap != 0 ? key_of(ranks_[1]) : first;
     const double a = codec.value(first);
     const double b = codec.value(second);
-    if (parameters_.interpolates) {
-      parameters_.values.store(slot_, exists_ ? interpolate(a, b, weight_) : kNaN);
+    if (parameters.interpolates) {
+      parameters.values.store(slot, exists_ ? interpolate(a, b, weight_) : kNaN);
     } else {
-      parameters_.values.store_element(
-          slot_, exists_ || codec.type().is_float() ? codec.bits(first) : 0, codec.type());
+      parameters.values.store_element(
+          slot, exists_ || codec.type().is_float() ? codec.bits(first) : 0, codec.type());
     }
-    if (!parameters_.with_neighbors) return;
+    if (!parameters.with_neighbors) return;
     const bool slopes = slope_ > 0 && is_finite(b - a);
-    parameters_.lower_neighbors.store_element(slot_, codec.bits(first), codec.type());
-    parameters_.upper_neighbors.store_element(
-        slot_, codec.bits(slopes || weight_ > 0 ? second : first), codec.type());
-    parameters_.weights.store(slot_, weight_);
-    parameters_.slopes.store(slot_, slopes ? (b - a) * slope_ : 0);
-    parameters_.weight_slopes.store(slot_, slopes ? slope_ : 0);
+    parameters.lower_neighbors.store_element(slot, codec.bits(first), codec.type());
+    parameters.upper_neighbors.store_element(
+        slot, codec.bits(slopes || weight_ > 0 ? second : first), codec.type());
+    parameters.weights.store(slot, weight_);
+    parameters.slopes.store(slot, slopes ? (b - a) * slope_ : 0);
+    parameters.weight_slopes.store(slot, slopes ? slope_ : 0);
   }
 
  private:
@@ -110,8 +111,6 @@ class Quantile {
     return parameters.method == Method::kKthSmallest ? k - 1 : std::max<int64_t>(elements - k, 0);
   }
 
-  const QuantileParameters& parameters_;
-  int64_t slot_;
   bool exists_;
   Ranks ranks_ = {};
   double weight_ = 0;

@@ -2,11 +2,11 @@
 
 #include <cstdint>
 
-#include "ops/order/key_codec.h"
+#include "numeric/key_codec.h"
 #include "ops/order/method.h"
-#include "ops/order/output.h"
-#include "ops/order/slice_numbers.h"
 #include "runtime/call.h"
+#include "slices/output.h"
+#include "slices/slice_numbers.h"
 
 namespace gpuops {
 

@@ -5,8 +5,8 @@
 #include <cstdint>
 
 #include "ops/order/quantile.h"
-#include "ops/order/search.h"
-#include "ops/order/solver.h"
+#include "solver/search.h"
+#include "solver/solver.h"
 
 namespace gpuops {
 
@@ -50,8 +50,9 @@ class Solver<QuantileParameters, kHasCandidates> {
     }
     if (stage_ == Stage::kSearch && task.answers) {
       team.each(batch(task), [&](int i) {
-        quantile(task, i).answer(
-            [&](int64_t rank) { return search_.selection.bin_of_rank(rank).keys.low; });
+        quantile(task, i).answer(task.parameters, task.slice, first_ + i, [&](int64_t rank) {
+          return search_.selection.bin_of_rank(rank).keys.low;
+        });
       });
     }
     once(team, [&] { start_batch(task, findings); });

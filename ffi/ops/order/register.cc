@@ -53,13 +53,9 @@ void add_to(Registry& registry) {
   registry.constants["leaf_bytes"] = int64_t{sizeof(Leaf)};
   registry.add_choices("cenfunc", kCenters);
   registry.add_choices("stdfunc", kSpreads);
-  registry.constants["longest_staged_slice"] = kLongestStagedSlice;
+  registry.constants["longest_held_slice"] = kLongestHeldSlice;
   registry.constants["mad_to_std"] = Clipper::kMadToStd;
   registry.constants["most_targets"] = int64_t{Budget::kMostTargets};
-  registry.constants["solver_bytes"] = int64_t{Step::kSolverBytes};
-  registry.constants["target_bytes"] = int64_t{Selection::kBytesPerTarget};
-  registry.constants["first_bin"] = int64_t{Counts::kFirst};
-  registry.constants["first_sum"] = int64_t{Step::kFirstSum};
   registry.constants["fewest_bin_bits"] = int64_t{Counts::kFewestBinBits};
 }
 

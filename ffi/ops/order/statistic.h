@@ -4,18 +4,18 @@
 
 #include "ops/order/clip_parameters.h"
 #include "ops/order/quantile_parameters.h"
-#include "ops/order/sample_size.h"
-#include "ops/order/slices.h"
-#include "ops/order/step.h"
 #include "runtime/backends.h"
 #include "runtime/call.h"
 #include "runtime/workspace.h"
+#include "slices/slices.h"
+#include "solver/sample_size.h"
+#include "solver/step.h"
 
 namespace gpuops {
 
-// Up to this length a slice's keys are staged in fast memory, and no workspace is used. Beyond it
+// Up to this length a slice's keys are held in fast memory, and no workspace is used. Beyond it
 // the kernels make do with whatever they are given.
-inline constexpr int64_t kLongestStagedSlice = 8192;
+inline constexpr int64_t kLongestHeldSlice = 8192;
 
 // Quantiles, mad_std or a sigma clip of slices that this device holds whole, or else one Step of
 // them.

@@ -2,9 +2,9 @@
 
 #include <cstdint>
 
-#include "ops/order/row_codec.h"
 #include "ops/order/statistic.h"
-#include "runtime/leaves.h"
+#include "slices/leaves.h"
+#include "slices/row_codec.h"
 
 namespace gpuops {
 

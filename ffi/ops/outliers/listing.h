@@ -3,8 +3,8 @@
 #include <cstdint>
 
 #include "runtime/call.h"
-#include "runtime/index_array.h"
-#include "runtime/operand.h"
+#include "slices/index_array.h"
+#include "slices/operand.h"
 
 namespace gpuops {
 

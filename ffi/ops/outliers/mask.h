@@ -11,16 +11,13 @@ namespace gpuops {
 
 // One byte per element: is it outside center ± radius?
 struct Mask {
-  Predicate predicate;
-  Repetition repetition;
+  const Call& call;
   uint8_t* flags;
 
   explicit Mask(const Call& call)
-      : predicate(call),
-        repetition(Repetition::find(call.loop(), {&Operand::bound_buffer(call, "center"),
-                                                  &Operand::bound_buffer(call, "radius")})),
-        flags(static_cast<uint8_t*>(call.result("mask").data)) {
-    require(call.result("mask").size() == predicate.size, "the mask must have the loop shape");
+      : call(call), flags(static_cast<uint8_t*>(call.result("mask").data)) {
+    require(call.result("mask").size() == product(call.loop()),
+            "the mask must have the loop shape");
   }
 
   void run(const ThreadPool& pool) const;

@@ -6,8 +6,8 @@
 #include "ops/outliers/predicate.h"
 #include "runtime/backends.h"
 #include "runtime/call.h"
-#include "runtime/padding.h"
 #include "runtime/workspace.h"
+#include "slices/padding.h"
 
 namespace gpuops {
 
@@ -16,13 +16,12 @@ struct Select {
   // The CUDA kernel needs 8 bytes of workspace for each span, which is never shorter than this.
   static constexpr int64_t kShortestSpan = 2048;
 
-  Predicate predicate;
+  const Call& call;
   Padding padding;
   Listing listing;
   Workspace workspace;
 
-  explicit Select(const Call& call)
-      : predicate(call), padding(call), listing(call), workspace(call) {}
+  explicit Select(const Call& call) : call(call), padding(call), listing(call), workspace(call) {}
 
   void run(const ThreadPool& pool) const;
   void run(CudaStream stream) const;

@@ -8,9 +8,9 @@
 #include "runtime/backends.h"
 #include "runtime/call.h"
 #include "runtime/error.h"
-#include "runtime/index_array.h"
-#include "runtime/leaves.h"
-#include "runtime/operand.h"
+#include "slices/index_array.h"
+#include "slices/leaves.h"
+#include "slices/operand.h"
 
 namespace gpuops {
 

@@ -14,7 +14,7 @@ namespace gpuops {
 #pragma nv_exec_check_disable
 #endif
 template <class Real, class Body>
-GPUOPS_HOST_DEVICE void with_format(DType type, Body body) {
+GPUOPS_HOST_DEVICE void with_pixel_format(DType type, Body body) {
   if (type.bytes == sizeof(Real)) {
     body(Format<std::conditional_t<sizeof(Real) == 8, uint64_t, uint32_t>>(type));
   } else if (type.bytes == 2) {
@@ -56,7 +56,7 @@ GPUOPS_HOST_DEVICE Bits nearest_pixel(Format<Bits> format, Real value) {
 
 template <class Real>
 GPUOPS_OUTLINED void write_pixel(void* pixels, DType type, int64_t index, Real value) {
-  with_format<Real>(type, [&]<class Bits>(Format<Bits> format) {
+  with_pixel_format<Real>(type, [&]<class Bits>(Format<Bits> format) {
     static_cast<Bits*>(pixels)[index] = nearest_pixel(format, value);
   });
 }

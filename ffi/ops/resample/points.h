@@ -6,7 +6,7 @@
 
 #include "ops/resample/sampler.h"
 #include "runtime/call.h"
-#include "runtime/operand.h"
+#include "slices/operand.h"
 
 namespace gpuops {
 

@@ -6,10 +6,10 @@
 #include "numeric/divisor.h"
 #include "ops/resample/pixels.h"
 #include "runtime/backends.h"
-#include "runtime/boundary.h"
 #include "runtime/call.h"
 #include "runtime/error.h"
-#include "runtime/operand.h"
+#include "slices/boundary.h"
+#include "slices/operand.h"
 
 namespace gpuops {
 

@@ -10,8 +10,8 @@
 #include "runtime/backends.h"
 #include "runtime/call.h"
 #include "runtime/error.h"
-#include "runtime/operand.h"
 #include "runtime/workspace.h"
+#include "slices/operand.h"
 
 namespace gpuops {
 
@@ -52,7 +52,7 @@ struct Sample {
     if (!sampler.is_derivative && (result_type != fill.type || !fill.indexer.is_constant())) {
       return write_own_fill<Real>(index);
     }
-    with_format<Real>(result_type, [&]<class Bits>(Format<Bits>) {
+    with_pixel_format<Real>(result_type, [&]<class Bits>(Format<Bits>) {
       static_cast<Bits*>(result)[index] = sampler.is_derivative ? 0 : *fill.elements<Bits>();
     });
   }
@@ -72,7 +72,7 @@ struct Sample {
           pixel = tap.offset == kBeyond ? fill.number(index)
                                         : Number::at(images.data, images.type, image + tap.offset);
           Real value = 0;
-          with_format<Real>(pixel.type, [&]<class Bits>(Format<Bits> format) {
+          with_pixel_format<Real>(pixel.type, [&]<class Bits>(Format<Bits> format) {
             value = pixel_value<Real>(format, static_cast<Bits>(pixel.bits));
           });
           if (tap.is_spent && !std::isfinite(value)) {

@@ -8,7 +8,7 @@
 
 #include "numeric/number.h"
 #include "numeric/portable.h"
-#include "runtime/boundary.h"
+#include "slices/boundary.h"
 
 namespace gpuops {
 
@@ -102,6 +102,11 @@ class SplineAxis {
     const int first = fold(start.tap, side, mode);
     const int last = fold(start.tap + order, side, mode);
     if (last == first + order) return {first, start.fraction};
+    if (mode == Mode::kNearest) {
+      // All taps are the edge's pixel. A linear patch can give that one all the weight.
+      if (order > 1 || side == 1) return {kBeyond, 0};
+      return first == 0 ? Start{0, 0} : Start{side - 2, 1};
+    }
     return {mode != Mode::kWrap && first == last + order ? last : kBeyond, 1 - start.fraction};
   }
 
@@ -252,7 +257,7 @@ class Patch {
       return true;
     }
     // A mirrored slope would change its sign.
-    bool has_patch = repeats(sampler.mode) && !sampler.is_derivative;
+    bool has_patch = sampler.mode != Mode::kConstant && !sampler.is_derivative;
     GPUOPS_UNROLLED
     for (int axis = 0; axis < kRank; ++axis) {
       const SplineAxis<Real>& own = sampler.axes[axis];

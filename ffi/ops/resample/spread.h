@@ -7,7 +7,7 @@
 #include "runtime/backends.h"
 #include "runtime/call.h"
 #include "runtime/error.h"
-#include "runtime/operand.h"
+#include "slices/operand.h"
 
 namespace gpuops {
 

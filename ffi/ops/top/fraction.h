@@ -4,10 +4,10 @@
 #include <cmath>
 #include <cstdint>
 
-#include "ops/order/slice_numbers.h"
 #include "runtime/backends.h"
 #include "runtime/call.h"
 #include "runtime/error.h"
+#include "slices/slice_numbers.h"
 
 namespace gpuops {
 

@@ -2,8 +2,8 @@
 
 #include <cstdint>
 
-#include "ops/order/row_codec.h"
 #include "runtime/call.h"
+#include "slices/row_codec.h"
 
 namespace gpuops {
 

@@ -9,10 +9,10 @@
 #include <optional>
 
 #include "ops/top/ranking.h"
-#include "ops/top/slice_rows.h"
 #include "runtime/backends.h"
-#include "runtime/index_array.h"
-#include "runtime/leaves.h"
+#include "slices/index_array.h"
+#include "slices/leaves.h"
+#include "slices/slice_rows.h"
 
 namespace gpuops {
 

@@ -2,12 +2,12 @@
 
 #include <cstdint>
 
-#include "ops/order/slice_numbers.h"
 #include "ops/top/ranking.h"
-#include "ops/top/slice_rows.h"
 #include "runtime/backends.h"
-#include "runtime/index_array.h"
 #include "runtime/workspace.h"
+#include "slices/index_array.h"
+#include "slices/slice_numbers.h"
+#include "slices/slice_rows.h"
 
 namespace gpuops {
 

@@ -4,8 +4,8 @@
 #include <cstddef>
 
 #include "runtime/error.h"
-#include "runtime/padding.h"
 #include "runtime/workspace.h"
+#include "slices/padding.h"
 
 namespace gpuops::user {
 namespace {

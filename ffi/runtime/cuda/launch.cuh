@@ -22,6 +22,18 @@ inline constexpr unsigned kWholeWarp = 0xffffffff;
 
 __device__ inline int lane_index() { return threadIdx.x % kWarp; }
 
+// Hides where a value comes from. Otherwise the compiler works out what several branches would make
+// of it before any of them, and has no registers left for the one that runs.
+template <class Word>
+__device__ Word opaque(Word value) {
+  if constexpr (sizeof(Word) == 8) {
+    asm volatile("" : "+l"(value));
+  } else {
+    asm volatile("" : "+r"(value));
+  }
+  return value;
+}
+
 // Every lane gets the total. The whole warp must call this.
 template <class T>
 __device__ T warp_sum(T value) {

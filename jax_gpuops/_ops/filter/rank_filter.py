@@ -9,7 +9,6 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jax_gpuops import _native
-from jax_gpuops._core import dispatch
 from jax_gpuops._core.arguments import (
     FLOAT_DTYPES,
     WITH_BOOL,
@@ -22,11 +21,12 @@ from jax_gpuops._core.arguments import (
 from jax_gpuops._core.boundary import as_fill, as_mode
 from jax_gpuops._core.call import Call
 from jax_gpuops._core.inputs import read, unmasked
-from jax_gpuops._core.op import Arrays
 from jax_gpuops._core.scalars import as_floats
 from jax_gpuops._core.signature import Result
 from jax_gpuops._ops.filter.ties import filtered_tangent
 from jax_gpuops._ops.filter.windows import window_op
+from jax_gpuops._primitives import dispatch
+from jax_gpuops._primitives.op import Arrays
 
 _LARGEST_WINDOW = _native.constants["largest_window"]
 # The percentiles of the lower and the upper middle element, in a window of any size.

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 
 from jax_gpuops import _native
 from jax_gpuops._core.arguments import wide_float
-from jax_gpuops._core.op import Arrays
 from jax_gpuops._core.signature import Operand, Result
 from jax_gpuops._ops.filter.windows import window_op
+from jax_gpuops._primitives.op import Arrays
 
 _ties = window_op(
     "window_ties",

@@ -9,8 +9,8 @@ import numpy as np
 
 from jax_gpuops._core.boundary import MODES
 from jax_gpuops._core.call import Call
-from jax_gpuops._core.op import Arrays, Op
 from jax_gpuops._core.signature import Operand, Result, Signature
+from jax_gpuops._primitives.op import Arrays, Op
 from jax_gpuops._sharding.halo import halos
 from jax_gpuops._sharding.shard import Shard
 

@@ -9,15 +9,15 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jax_gpuops import _native
-from jax_gpuops._core import dispatch
 from jax_gpuops._core.arguments import Array, as_axes, as_choice, as_flag, as_integer, check_scalar
 from jax_gpuops._core.inputs import as_data, with_rank
-from jax_gpuops._core.op import Arrays
 from jax_gpuops._core.scalars import Floats, as_floats, floats_operand, packed_floats
 from jax_gpuops._core.signature import Operand, Result, Signature
 from jax_gpuops._core.widths import count_dtype, real_dtype
 from jax_gpuops._ops.order.distributed import Effort, Steps, statistic_op
 from jax_gpuops._ops.order.statistics import DATA, Axis, workspace_bytes
+from jax_gpuops._primitives import dispatch
+from jax_gpuops._primitives.op import Arrays
 
 
 class SigmaClip(NamedTuple):

@@ -7,13 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jax_gpuops._core import dispatch
 from jax_gpuops._core.arguments import Array, check_scalar
 from jax_gpuops._core.inputs import as_array, as_data, as_flags, both
 from jax_gpuops._core.scalars import as_floats, packed_floats
 from jax_gpuops._ops.order.clip import as_rule, as_sigmas, clipped
 from jax_gpuops._ops.order.statistics import Axis
 from jax_gpuops._ops.outliers.mask import notnear_center
+from jax_gpuops._primitives import dispatch
 
 
 def _marker_and_tolerance(value: Any, dtype: Any, xp: Any = jnp) -> tuple[Any, Any]:

@@ -1,13 +1,12 @@
 """Order statistics of slices that are split between devices.
 
-Long slices stay where they are. The devices run the kernel's own algorithm a *step* at a time, and
-add up what each has found (ffi/ops/order/step.h). Short ones are traded until each device has whole
-slices.
+The devices run the kernel's own algorithm a *step* at a time, and add up what each has found
+(ffi/solver/step.h). If fewer bytes would cross that way, they trade slices until each has whole
+ones.
 """
 
 import dataclasses
 import functools
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -16,17 +15,15 @@ import numpy as np
 
 from jax_gpuops import _native
 from jax_gpuops._core.call import Call
-from jax_gpuops._core.op import Arrays, Op
 from jax_gpuops._core.signature import Operand, Result, Signature
-from jax_gpuops._sharding.exchange import on_whole_slices
+from jax_gpuops._primitives.op import Arrays, Op
+from jax_gpuops._sharding.exchange import is_cheaper_to_trade, on_whole_slices
 from jax_gpuops._sharding.shard import Shard
 
-# Histograms would outweigh a slice that is shorter than this, or a device's part of it that is
-# shorter than that.
+# A slice that is shorter than this crosses in less time than a few steps take.
 _SHORTEST_SLICE_BYTES = 2**16
-_SHORTEST_PART_BYTES = 2**13
-# As Budget::within has it.
-_BINS_PER_RANK = 16
+# Histograms shrink rather than move more than so many shards, unless they are only so many bytes.
+_MOST_SHARDS, _NEGLIGIBLE_BYTES = 2, 2**20
 # The histograms of so few slices are small enough for latency to set the time of their sum.
 _FEW_SLICES = 8
 # What a step passes on to the next, apart from the statistic's own results.
@@ -48,6 +45,46 @@ class Effort(NamedTuple):
     most_steps: Callable[[int], int] | None = None
 
 
+class _Plan(NamedTuple):
+    bin_bits: int
+    # Those of a step's findings, and of the state that it keeps, for each slice.
+    words: int
+    solver_bytes: int
+    # The steps that are taken unasked, and whether those may be too few.
+    steps: int
+    may_need_more: bool
+    # The ranks are looked for in so many batches.
+    batches: int
+
+    @classmethod
+    def of(cls, effort: Effort, slices: int, devices: int, bin_bits: int) -> "_Plan":
+        words, solver_bytes, most_ranks = _native.step_sizes(bin_bits, devices)
+        plan = cls(
+            bin_bits, words, solver_bytes, effort.usual_steps, True, -(-effort.ranks // most_ranks)
+        )
+        if plan.batches == 1 and effort.most_steps:
+            most = effort.most_steps(bin_bits)
+            if most <= min(
+                _MOST_UNCHECKED_STEPS, _MOST_UNCHECKED_BYTES // (8 * slices << bin_bits)
+            ):
+                return plan._replace(steps=most, may_need_more=False)
+        return plan
+
+    def bytes_per_slice(self) -> int:
+        """What usually crosses."""
+        return 8 * self.words * self.batches * (self.steps + self.may_need_more * _STEPS_PER_CHECK)
+
+
+def _plan(effort: Effort, slices: int, own_bytes: int, devices: int, is_weighted: bool) -> _Plan:
+    """A histogram may take a quarter of the data's size, and must fit any GPU's shared memory."""
+    fewest = int(_native.constants["fewest_bin_bits"])
+    wants_more = (effort.ranks > 4 or slices <= _FEW_SLICES) and not is_weighted
+    most = max(min((own_bytes // 32).bit_length() - 1, 11 + wants_more), fewest)
+    plans = [_Plan.of(effort, slices, devices, bits) for bits in range(most, fewest - 1, -1)]
+    affordable = max(_MOST_SHARDS * own_bytes, _NEGLIGIBLE_BYTES // slices)
+    return min(plans, key=lambda plan: max(plan.bytes_per_slice(), affordable))
+
+
 class Steps:
     """Takes a statistic through its steps, with the devices of a shard's group."""
 
@@ -61,18 +98,20 @@ class Steps:
         """`length` is that of a whole slice, of which this device holds `own_bytes`."""
         arrays, counts, parameters = self.signature.flatten(arguments)
         local = Call(self.signature, counts, parameters, arrays)
-        bin_bits = _bin_bits(effort, local.slice_count, own_bytes, "weights" in arguments)
-        steps, may_need_more = effort.usual_steps, True
-        if _batches(effort, bin_bits) == 1 and effort.most_steps:
-            most = effort.most_steps(bin_bits)
-            affordable = _MOST_UNCHECKED_BYTES // (8 * local.slice_count << bin_bits)
-            if most <= min(_MOST_UNCHECKED_STEPS, affordable):
-                steps, may_need_more = most, False
-        device = shard.rank_in_group().astype(np.int64).reshape((1,) * len(local.loop))
-        given = (
-            _sizes(shard, bin_bits, local) | shard.padding | {"device": device, "length": length}
+        plan = _plan(effort, local.slice_count, own_bytes, shard.group_size, "weights" in arguments)
+        assert self.signature.workspace
+        given = {
+            "device": shard.rank_in_group().astype(np.int64).reshape((1,) * len(local.loop)),
+            "devices": shard.group_size,
+            "length": length,
+            "bin_bits": plan.bin_bits,
+            "words": plan.words,
+            "workspace_bytes": plan.solver_bytes
+            + self.signature.workspace(local) // local.slice_count,
+        }
+        results = self._loop(
+            shard, arguments | given | shard.padding, plan.steps, plan.may_need_more
         )
-        results = self._loop(shard, arguments | given, steps, may_need_more)
         return {own.name: results[own.name] for own in local.results}
 
     def _loop(self, shard: Shard, arguments: Arrays, steps: int, may_need_more: bool) -> Any:
@@ -101,10 +140,7 @@ class Steps:
 def statistic_op(steps: Steps, effort_of: Callable[[Call], Effort]) -> Op:
     def per_shard(shard: Shard, **arguments: Any) -> Arrays:
         call, effort = shard.call, effort_of(shard.call)
-        bin_bits = _bin_bits(effort, _slices(shard), part_bytes(shard), "weights" in arguments)
-        batches = _batches(effort, bin_bits)
-        is_short = call.slice_length * call["T"].itemsize // batches < _SHORTEST_SLICE_BYTES
-        if is_short or has_short_parts(shard, batches):
+        if should_trade(shard, effort):
             return on_whole_slices(shard, op, **arguments)
         # The devices of a group must agree on when to stop, in the slices that are padding too.
         for name in (own.name for own in call.operands if own.core):
@@ -120,14 +156,15 @@ def part_bytes(shard: Shard) -> int:
     return int(shard.call.slice_length * shard.call["T"].itemsize // shard.group_size)
 
 
-def has_short_parts(shard: Shard, batches: int = 1) -> bool:
-    """Whether histograms would outweigh them, and there are enough slices to trade instead."""
-    is_short = part_bytes(shard) // batches < _SHORTEST_PART_BYTES
-    return is_short and _slices(shard) >= shard.group_size
-
-
-def _slices(shard: Shard) -> int:
-    return math.prod(n for axis, n in enumerate(shard.shape) if axis not in shard.call.axes)
+def should_trade(shard: Shard, effort: Effort) -> bool:
+    """Whether that is cheaper than steps. The slices are the loop's, so no tree's."""
+    call, slices = shard.call, shard.slice_count
+    if not slices:
+        return True
+    is_weighted = bool(call.buffers("weights"))
+    plan = _plan(effort, slices, part_bytes(shard), shard.group_size, is_weighted)
+    is_short = call.slice_length * call["T"].itemsize < plan.batches * _SHORTEST_SLICE_BYTES
+    return is_short or is_cheaper_to_trade(shard, slices * plan.bytes_per_slice())
 
 
 def _step_signature(statistic: Signature) -> Signature:
@@ -150,28 +187,3 @@ def _step_signature(statistic: Signature) -> Signature:
         {**statistic.parameters, **dict.fromkeys(sizes, int)},
         skips_padding=True,
     )
-
-
-def _batches(effort: Effort, bin_bits: int) -> int:
-    return -(-effort.ranks * _BINS_PER_RANK >> bin_bits)
-
-
-def _bin_bits(effort: Effort, slices: int, own_bytes: int, is_weighted: bool) -> int:
-    """A histogram may take a quarter of the data's size, and must fit any GPU's shared memory."""
-    wants_more = (effort.ranks > 4 or slices <= _FEW_SLICES) and not is_weighted
-    affordable = (own_bytes // 32).bit_length() - 1
-    return max(min(affordable, 11 + wants_more), int(_native.constants["fewest_bin_bits"]))
-
-
-def _sizes(shard: Shard, bin_bits: int, local: Call) -> dict[str, Any]:
-    known, bins = _native.constants, 2**bin_bits
-    words = max(known["first_bin"] + bins, known["first_sum"] + 2 * shard.group_size)
-    solver = known["solver_bytes"] + bins // _BINS_PER_RANK * known["target_bytes"] + 8 * words
-    assert local.signature.workspace
-    share = local.signature.workspace(local) // local.slice_count
-    return {
-        "devices": shard.group_size,
-        "bin_bits": bin_bits,
-        "words": words,
-        "workspace_bytes": solver + share,
-    }

@@ -8,14 +8,14 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jax_gpuops import _native
-from jax_gpuops._core import dispatch
 from jax_gpuops._core.arguments import as_axes, as_flag, wide_float
 from jax_gpuops._core.inputs import as_data, with_rank
-from jax_gpuops._core.op import Arrays
 from jax_gpuops._core.signature import Result, Signature
 from jax_gpuops._ops.order.distributed import Effort, Steps, statistic_op
 from jax_gpuops._ops.order.quantile import nanmedian
 from jax_gpuops._ops.order.statistics import DATA, Axis, median_dtype, workspace_bytes
+from jax_gpuops._primitives import dispatch
+from jax_gpuops._primitives.op import Arrays
 
 _SIGNATURE = Signature(
     DATA,

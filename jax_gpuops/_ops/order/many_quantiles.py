@@ -11,9 +11,9 @@ import numpy as np
 
 from jax_gpuops import _native
 from jax_gpuops._core.call import Call
-from jax_gpuops._core.op import Arrays, Op
 from jax_gpuops._ops.order.keys import to_keys
 from jax_gpuops._ops.order.statistics import as_rows
+from jax_gpuops._primitives.op import Arrays, Op
 
 # More quantiles than this need larger histograms, more candidates and more passes.
 FEW = 12
@@ -51,7 +51,7 @@ def _by_transposing(quantiles: Op, call: Call, **arguments: Any) -> Arrays:
 def _are_long_and_interleaved(call: Call) -> bool:
     """Each pass over such a slice uses only a part of the memory sectors that it fetches."""
     spanned = [axis for axis, extent in enumerate(call.loop) if extent > 1]
-    is_long = call.slice_length > 2 * _native.constants["longest_staged_slice"]
+    is_long = call.slice_length > 2 * _native.constants["longest_held_slice"]
     return bool(is_long and spanned[-1] not in call.axes)
 
 

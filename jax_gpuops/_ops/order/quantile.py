@@ -9,13 +9,13 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jax_gpuops import _native
-from jax_gpuops._core import dispatch
 from jax_gpuops._core.arguments import Array, as_axes, as_choice, as_flag
 from jax_gpuops._core.inputs import as_data, with_rank
 from jax_gpuops._core.scalars import Floats, as_floats, floats_operand, packed_floats
 from jax_gpuops._ops.order.quantile_op import quantiles, value_dtype
 from jax_gpuops._ops.order.statistics import Axis
 from jax_gpuops._ops.order.weights import as_weights, check_weights
+from jax_gpuops._primitives import dispatch
 
 Fractions = ArrayLike | Sequence[ArrayLike]
 

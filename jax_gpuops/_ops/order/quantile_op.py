@@ -13,12 +13,12 @@ from jax_gpuops import _native
 from jax_gpuops._core.arguments import unsigned, wide_float
 from jax_gpuops._core.call import Call
 from jax_gpuops._core.inputs import both
-from jax_gpuops._core.op import Arrays, Op
 from jax_gpuops._core.signature import Operand, Result, Rule, Signature
 from jax_gpuops._ops.order import many_quantiles
 from jax_gpuops._ops.order.distributed import Effort, Steps, statistic_op
 from jax_gpuops._ops.order.statistics import DATA, median_dtype, workspace_bytes
 from jax_gpuops._ops.order.ties import tie_totals
+from jax_gpuops._primitives.op import Arrays, Op
 
 Q = Operand("q", core=("quantiles", "q_words"))
 PARAMETERS = {

@@ -36,7 +36,7 @@ def median_dtype(array: Any) -> np.dtype[Any]:
 
 def workspace_bytes(call: Call, per_mille: int = 47) -> Any:
     length = call.slice_length
-    if isinstance(length, int) and length <= _native.constants["longest_staged_slice"]:
+    if isinstance(length, int) and length <= _native.constants["longest_held_slice"]:
         return 1
     return streaming_bytes(math.prod(call.loop) * call["T"].itemsize, per_mille)
 

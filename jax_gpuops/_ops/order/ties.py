@@ -12,9 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_gpuops._core.inputs import both
-from jax_gpuops._core.op import Arrays, Op
 from jax_gpuops._core.signature import Operand, Result, Signature
 from jax_gpuops._ops.order.statistics import as_rows
+from jax_gpuops._primitives.op import Arrays, Op
 from jax_gpuops._sharding.shard import Shard
 
 # So few are compared with each element in one fused pass. More are searched for.

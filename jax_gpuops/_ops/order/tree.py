@@ -8,11 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_gpuops import _native
-from jax_gpuops._core import dispatch
 from jax_gpuops._core.arguments import as_choice, as_flag, unsigned, wide_float
 from jax_gpuops._core.call import Call
 from jax_gpuops._core.leaves import read_leaves, shared_unit
-from jax_gpuops._core.op import Arrays, Op
 from jax_gpuops._core.scalars import Floats, floats_operand, packed_floats
 from jax_gpuops._core.signature import Operand, Signature
 from jax_gpuops._core.widths import real_dtype
@@ -22,6 +20,8 @@ from jax_gpuops._ops.order.distributed import Steps
 from jax_gpuops._ops.order.quantile import Fractions, as_fractions
 from jax_gpuops._ops.order.statistics import streaming_bytes
 from jax_gpuops._ops.order.ties import tie_totals
+from jax_gpuops._primitives import dispatch
+from jax_gpuops._primitives.op import Arrays, Op
 from jax_gpuops._sharding.shard import Shard
 
 

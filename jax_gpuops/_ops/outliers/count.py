@@ -9,15 +9,15 @@ import jax
 import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
-from jax_gpuops._core import dispatch
 from jax_gpuops._core.arguments import as_axes, as_dtype, as_flag
 from jax_gpuops._core.inputs import read
-from jax_gpuops._core.op import Arrays, Op
 from jax_gpuops._core.scalars import Bound
 from jax_gpuops._core.signature import Result, Signature
 from jax_gpuops._core.widths import count_dtype
 from jax_gpuops._ops.outliers import predicate
 from jax_gpuops._ops.outliers.mask import without_masked
+from jax_gpuops._primitives import dispatch
+from jax_gpuops._primitives.op import Arrays, Op
 from jax_gpuops._sharding.shard import Shard
 
 # What the kernels count in.

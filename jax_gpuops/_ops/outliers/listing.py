@@ -11,9 +11,9 @@ from jax_gpuops import _native
 from jax_gpuops._core.arguments import unsigned
 from jax_gpuops._core.call import Call
 from jax_gpuops._core.indexing import per_batch_element, take, unraveled
-from jax_gpuops._core.op import Arrays, Op
 from jax_gpuops._core.signature import Result, Signature
 from jax_gpuops._ops.outliers import predicate
+from jax_gpuops._primitives.op import Arrays, Op
 from jax_gpuops._sharding.shard import Shard
 
 

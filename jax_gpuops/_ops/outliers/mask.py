@@ -5,13 +5,13 @@ from typing import Any, overload
 import jax
 from jax.typing import ArrayLike
 
-from jax_gpuops._core import dispatch
 from jax_gpuops._core.arguments import as_flag, check_out
 from jax_gpuops._core.inputs import read, unmasked
-from jax_gpuops._core.op import Op
 from jax_gpuops._core.scalars import Bound
 from jax_gpuops._core.signature import Result, Signature
 from jax_gpuops._ops.outliers import predicate
+from jax_gpuops._primitives import dispatch
+from jax_gpuops._primitives.op import Op
 
 _mask = Op(
     "notnear_center", Signature(predicate.OPERANDS, [Result("mask", bool)], {"flag_nan": bool})

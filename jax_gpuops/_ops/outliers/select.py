@@ -9,7 +9,6 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jax_gpuops import _native
-from jax_gpuops._core import dispatch
 from jax_gpuops._core.arguments import (
     WITH_BOOL,
     Array,
@@ -28,6 +27,7 @@ from jax_gpuops._ops.outliers.count import count_outside
 from jax_gpuops._ops.outliers.listing import select_op
 from jax_gpuops._ops.outliers.mask import without_masked
 from jax_gpuops._ops.outliers.predicate import ZERO
+from jax_gpuops._primitives import dispatch
 
 _MOST_DIMENSIONS = _native.constants["most_listed_dimensions"]
 

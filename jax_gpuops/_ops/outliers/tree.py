@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
-from jax_gpuops._core import dispatch
 from jax_gpuops._core.arguments import as_dtype, as_flag, check_scalar
 from jax_gpuops._core.inputs import Data, read, unmasked
 from jax_gpuops._core.leaves import read_leaves, shared_unit, unmasked_elements
@@ -16,6 +15,7 @@ from jax_gpuops._core.signature import Operand, Result, Signature
 from jax_gpuops._core.widths import count_dtype
 from jax_gpuops._ops import trees
 from jax_gpuops._ops.outliers.count import counting_op
+from jax_gpuops._primitives import dispatch
 
 # One for all leaves, an array with one for each, or a list of them.
 _LeafBounds = Bound | list[Bound]

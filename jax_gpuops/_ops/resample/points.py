@@ -19,8 +19,8 @@ from jax_gpuops import _native
 from jax_gpuops._core.arguments import wide_float
 from jax_gpuops._core.boundary import MODES
 from jax_gpuops._core.call import Call
-from jax_gpuops._core.op import Arrays, Op, tangent_or_zeros
 from jax_gpuops._core.signature import Operand, Result, Signature
+from jax_gpuops._primitives.op import Arrays, Op, tangent_or_zeros
 from jax_gpuops._sharding.shard import Shard
 
 SIDES = "depth", "height", "width"

@@ -10,9 +10,9 @@ import numpy as np
 from jax_gpuops import _native
 from jax_gpuops._core.boundary import MODES
 from jax_gpuops._core.call import Call
-from jax_gpuops._core.op import Arrays, Op, tangent_or_zeros
 from jax_gpuops._core.signature import Operand, Result, Signature
 from jax_gpuops._ops.resample.points import SIDES
+from jax_gpuops._primitives.op import Arrays, Op, tangent_or_zeros
 
 
 def margin(mode: str) -> int:

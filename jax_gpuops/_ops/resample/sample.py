@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jax_gpuops._core import dispatch
 from jax_gpuops._core.arguments import as_flag, as_integer, saturated
 from jax_gpuops._core.boundary import as_fill, as_mode
 from jax_gpuops._core.inputs import read, unmasked
@@ -16,6 +15,7 @@ from jax_gpuops._core.widths import has_x64, real_dtype
 from jax_gpuops._ops.resample.arguments import as_coordinates, check_image, check_texture
 from jax_gpuops._ops.resample.points import sample
 from jax_gpuops._ops.resample.prefilter import coefficients, margin
+from jax_gpuops._primitives import dispatch
 
 
 class _Options(NamedTuple):

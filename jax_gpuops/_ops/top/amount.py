@@ -9,9 +9,9 @@ import numpy as np
 from jax_gpuops._core.arguments import INTEGER_DTYPES, Array
 from jax_gpuops._core.inputs import as_array, with_rank
 from jax_gpuops._core.isolation import are_known, evaluate_now
-from jax_gpuops._core.op import Op
 from jax_gpuops._core.scalars import HostWords, as_floats
 from jax_gpuops._core.signature import Operand, Result, Signature
+from jax_gpuops._primitives.op import Op
 
 K = Operand("k", core=(1, "k_words"))
 

@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_gpuops._core.arguments import unsigned
-from jax_gpuops._core.op import Arrays
 from jax_gpuops._ops.order.keys import bits_of_keys, last_key, to_keys
 from jax_gpuops._ops.order.quantile_op import kth_options, quantiles
 from jax_gpuops._ops.order.statistics import as_rows
 from jax_gpuops._ops.top.pick import picked
 from jax_gpuops._ops.top.threshold import Tally
+from jax_gpuops._primitives.op import Arrays
 
 # So few elements are sorted in less time than it takes to launch a selection.
 _MOST_SORTED_WHOLE = 2**16

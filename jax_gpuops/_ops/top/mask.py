@@ -9,21 +9,21 @@ import jax
 import numpy as np
 from jax.typing import ArrayLike
 
-from jax_gpuops._core import dispatch
 from jax_gpuops._core.arguments import WITH_BOOL, Array, as_axes, as_flag, broadcasts
 from jax_gpuops._core.call import Call
 from jax_gpuops._core.inputs import read, with_rank
 from jax_gpuops._core.isolation import kept_known
-from jax_gpuops._core.op import Arrays, Op
 from jax_gpuops._core.signature import Operand, Result, Signature
 from jax_gpuops._ops.order import quantile_op
-from jax_gpuops._ops.order.distributed import has_short_parts, part_bytes
+from jax_gpuops._ops.order.distributed import part_bytes, should_trade
 from jax_gpuops._ops.order.statistics import Axis
 from jax_gpuops._ops.top.amount import K, as_amount, k_operand, read_amount
 from jax_gpuops._ops.top.levels import most_searched
 from jax_gpuops._ops.top.masked import MaskedLast
 from jax_gpuops._ops.top.quota import own_quota
 from jax_gpuops._ops.top.threshold import Tally, as_count
+from jax_gpuops._primitives import dispatch
+from jax_gpuops._primitives.op import Arrays, Op
 from jax_gpuops._sharding.exchange import on_whole_slices
 from jax_gpuops._sharding.shard import Shard
 
@@ -90,7 +90,9 @@ def _on_one_device(call: Call, *, x: jax.Array, k: jax.Array, **parameters: Any)
 
 
 def _on_shard(shard: Shard, **arguments: Any) -> Arrays:
-    if _is_short(shard.call) or has_short_parts(shard):
+    if _is_short(shard.call) or should_trade(
+        shard, quantile_op.effort(1, shard.call["T"].itemsize)
+    ):
         return on_whole_slices(shard, _mask, **arguments)
     return _by_threshold(shard, **arguments)
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from jax_gpuops._core.arguments import unsigned
 from jax_gpuops._core.indexing import raveled, unraveled
-from jax_gpuops._core.op import Arrays
 from jax_gpuops._ops.order.keys import worst_bits
-from jax_gpuops._sharding.exchange import on_whole_slices
+from jax_gpuops._primitives.op import Arrays
+from jax_gpuops._sharding.exchange import is_cheaper_to_trade, on_whole_slices
 from jax_gpuops._sharding.shard import Shard
 
 
@@ -34,8 +34,11 @@ def top_k_of_shards(
     call, dtype = shard.call, options["index_dtype"]
     valid: list[Any] = [shard.shape[axis] for axis in call.axes]
     own_k = min(k, math.prod(valid))
-    if own_k * shard.group_size >= call.slice_length:
-        # Gathering the candidates would gather the array.
+    # Either way the results cross too, which are as large as one device's candidates.
+    candidates = own_k * (shard.group_size - 1) * (x.dtype.itemsize + dtype.itemsize)
+    if own_k * shard.group_size >= call.slice_length or is_cheaper_to_trade(
+        shard, shard.slice_count * candidates
+    ):
         return on_whole_slices(shard, op, x=x, k=k, axes=axes, **options)
     if shard.padding:
         valid = [shard.valid_extent(axis) for axis in call.axes]

@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 
 from jax_gpuops._core.indexing import raveled, unraveled
-from jax_gpuops._core.op import Arrays, Op
 from jax_gpuops._core.signature import Operand, Result, Signature
+from jax_gpuops._primitives.op import Arrays, Op
 from jax_gpuops._sharding.shard import Shard
 
 

@@ -10,9 +10,9 @@ import numpy as np
 from jax_gpuops import _native
 from jax_gpuops._core.arguments import unsigned
 from jax_gpuops._core.call import Call
-from jax_gpuops._core.op import Op
 from jax_gpuops._core.signature import Operand, Result, Signature
 from jax_gpuops._ops import trees
+from jax_gpuops._primitives.op import Op
 
 CHUNK = _native.constants["tallied_chunk"]
 

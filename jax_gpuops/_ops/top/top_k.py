@@ -10,11 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jax_gpuops._core import dispatch
 from jax_gpuops._core.arguments import WITH_BOOL, as_axes, as_flag, as_integer, unsigned
 from jax_gpuops._core.call import Call
 from jax_gpuops._core.inputs import read
-from jax_gpuops._core.op import Arrays, Op
 from jax_gpuops._core.signature import Operand, Result, Signature
 from jax_gpuops._core.widths import index_dtype
 from jax_gpuops._ops.top import by_sorting, levels
@@ -22,6 +20,8 @@ from jax_gpuops._ops.top.amount import check_k
 from jax_gpuops._ops.top.masked import MaskedLast
 from jax_gpuops._ops.top.merge import top_k_of_shards
 from jax_gpuops._ops.top.pick import pick
+from jax_gpuops._primitives import dispatch
+from jax_gpuops._primitives.op import Arrays, Op
 
 _SIGNATURE = Signature(
     [Operand("x", "T")],

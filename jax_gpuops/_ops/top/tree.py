@@ -9,11 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jax_gpuops._core import dispatch
 from jax_gpuops._core.arguments import as_flag, check_scalar
 from jax_gpuops._core.inputs import Data
 from jax_gpuops._core.leaves import read_leaves, shared_unit
-from jax_gpuops._core.op import Arrays, Op
 from jax_gpuops._core.signature import Result, Signature
 from jax_gpuops._ops import trees
 from jax_gpuops._ops.order.quantile_op import kth_options
@@ -21,6 +19,8 @@ from jax_gpuops._ops.order.tree import on_shards, tree_quantiles
 from jax_gpuops._ops.top.amount import K, as_amount, k_operand, read_amount
 from jax_gpuops._ops.top.quota import own_quota
 from jax_gpuops._ops.top.threshold import Tally, as_count
+from jax_gpuops._primitives import dispatch
+from jax_gpuops._primitives.op import Arrays, Op
 from jax_gpuops._sharding.shard import Shard
 
 

@@ -194,6 +194,17 @@ def test_many_large_tiles(shape, size):
         assert result[tuple(place)] == np.median(window)
 
 
+@each_mode
+def test_small_medians_of_random_layouts(mode):
+    rng = np.random.default_rng(MODES.index(mode))
+    for dtype, size in itertools.product(["float32", "int16", "uint8"], [3, 5, 7]):
+        x = samples.normal(samples.random_shape(rng, 12), dtype, scale=30)
+        for count in 1, 2:
+            axes = sorted(rng.choice(x.ndim, count, replace=False).tolist())
+            options = {"mode": mode, "cval": 7, "axes": axes}
+            assert_matches(*both("median_filter", x, size, **options))
+
+
 def test_the_temporary_memory_does_not_grow_with_the_image():
     def needed(side, size, derive=lambda f: f):
         function = derive(lambda x: median_filter(x, size)[0, 0])

@@ -176,8 +176,9 @@ def test_difficult_data(name, rule):
 
 
 @each_rule
-def test_difficult_data_in_strided_slices(rule):
-    check(samples.distributed_columns(20_011), axis=0, **rule)
+@pytest.mark.parametrize("length", [50, 700, 20_011])
+def test_difficult_data_in_strided_slices(length, rule):
+    check(samples.distributed_columns(length), axis=0, **rule)
 
 
 @pytest.mark.usefixtures("x64")

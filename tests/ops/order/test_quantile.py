@@ -155,6 +155,34 @@ def test_difficult_data_in_strided_slices(length):
     check_all(samples.distributed_columns(length), 0)
 
 
+@pytest.mark.usefixtures("x64")
+@pytest.mark.parametrize("dtype", [jnp.bfloat16, np.float32, np.float64, np.int32, np.uint8])
+@pytest.mark.parametrize("length", [150, 700, 6000, 17_001])
+def test_a_few_quantiles_of_difficult_slices(length, dtype):
+    with np.errstate(all="ignore"):
+        columns = samples.distributed_columns(length)
+        a = np.hstack([columns, np.maximum(columns, 0), 1e5 * columns]).astype(dtype)
+    where = samples.normal(a.shape, seed=1) > -1
+    for q in [0.5], [0, 0.25], [0.999, 0.5, 0.75, 1]:
+        assert_matches(nanquantile(a, q, 0), oracles.nanquantile(a, q, 0))
+        expected = oracles.quantile(a, q, 0, where=where)
+        assert_matches(quantile(a, q, 0, where=where), expected)
+        assert_matches(quantile(a.T, q, 1, where=where.T), expected)
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis"),
+    [((2100, 2203), 0), ((75, 17_001), 1), ((70, 17_001, 2), 1), ((400_001, 5), 0)],
+)
+def test_a_few_quantiles_of_enough_long_slices_to_fill_a_gpu(shape, axis):
+    columns = samples.distributed_columns(shape[axis])
+    others = (*shape[:axis], *shape[axis + 1 :])
+    kinds = np.arange(np.prod(others)).reshape(others) % columns.shape[1]
+    a = np.moveaxis(columns[:, kinds], 0, axis)
+    for q in [0.5], np.linspace(0, 1, 8).tolist():
+        assert_matches(nanquantile(a, q, axis), oracles.nanquantile(columns, q, 0)[:, kinds])
+
+
 def test_a_sample_that_misleads():
     """Only a few elements are numbers, so the sample holds too few of them to bracket anything."""
     a = np.full(2**20, NAN, np.float32)

@@ -3,8 +3,8 @@
 
 #include "ops/add/add.h"
 #include "runtime/cuda/launch.cuh"
-#include "runtime/cuda/pack.cuh"
 #include "runtime/cuda/tuning.cuh"
+#include "slices/cuda/pack.cuh"
 
 namespace gpuops {
 namespace cuda {

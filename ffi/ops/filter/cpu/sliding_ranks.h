@@ -8,8 +8,8 @@
 #include <utility>
 #include <vector>
 
+#include "collective/cpu/radix_sort.h"
 #include "ops/filter/cpu/tile.h"
-#include "runtime/cpu/radix_sort.h"
 
 namespace gpuops::cpu {
 

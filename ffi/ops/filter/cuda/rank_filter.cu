@@ -1,3 +1,4 @@
+#include "ops/filter/cuda/direct_medians.cuh"
 #include "ops/filter/cuda/doubling.cuh"
 #include "ops/filter/cuda/rank_masks.cuh"
 #include "ops/filter/cuda/small_windows.cuh"
@@ -13,6 +14,8 @@ void RankFilter::run(CudaStream stream) const {
   with_key_type(codec.type(), [&]<class Key>(Key) {
     if (is_extreme() && area > 8) return filter_planned_tiles<Doubling<Key>>(*this, stream);
     if constexpr (sizeof(Key) == 4) {
+      if (!fills_square_tiles(input.planes) && filter_direct_medians<3, 5, 7>(*this, stream))
+        return;
       if (filter_square_medians<Key, 3, 5, 7, 9>(*this, stream)) return;
     } else {
       if (filter_square_medians<Key, 3, 5>(*this, stream)) return;

@@ -8,9 +8,9 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "numeric/ranks.h"
 #include "ops/filter/cuda/planned_tiles.cuh"
 #include "ops/filter/cuda/tile_sort.cuh"
-#include "ops/order/ranks.h"
 
 namespace gpuops::cuda {
 

@@ -1,8 +1,8 @@
 // A thread reads the whole window of one output, and sorts it in registers.
 #pragma once
 
+#include "collective/cuda/sort_registers.cuh"
 #include "ops/filter/cuda/planned_tiles.cuh"
-#include "ops/order/cuda/sort_registers.cuh"
 
 namespace gpuops::cuda {
 
@@ -51,7 +51,7 @@ class SmallWindows {
         Key keys[kSize];
 #pragma unroll
         for (int i = 0; i < kSize; ++i) keys[i] = i < area ? window[taps_[i]] : ~Key{0};
-        sort_registers(keys);
+        sort_registers<kSize>(keys);
         const auto key_of = [&](int wanted) {
           Key chosen = 0;
 #pragma unroll

@@ -1,12 +1,10 @@
-// The medians of small squares, by networks that are built when this compiles. A thread has a
-// column of outputs.
+// The medians of small squares in large planes. A thread has a column of a tile's outputs.
 #pragma once
 
-#include <array>
 #include <utility>
 
+#include "ops/filter/cuda/network_medians.cuh"
 #include "ops/filter/cuda/tiles.cuh"
-#include "ops/filter/network.h"
 #include "runtime/cuda/tuning.cuh"
 
 namespace gpuops::cuda {
@@ -24,44 +22,8 @@ struct SquareMedian {
   __device__ static int threads() { return kThreads; }
   __device__ static int row_of(unsigned index) { return index / kPitch; }
 
-  static constexpr SelectionNetwork kNetwork{kSide, kSide, kSide * kSide / 2, kOutputs};
-  static constexpr int kSlots = kNetwork.slots();
-  static constexpr auto kSteps = [] {
-    std::array<NetworkStep, kNetwork.size()> steps;
-    for (int i = 0; i < kNetwork.size(); ++i) steps[i] = kNetwork[i];
-    return steps;
-  }();
+  using Network = MedianNetwork<kSide, kSide, kOutputs>;
 };
-
-template <class Shape, class Key>
-__device__ __forceinline__ void run_network(const Key* keys, Key* outputs) {
-  using Kind = NetworkStep::Kind;
-  static constexpr auto kSteps = Shape::kSteps;
-  Key slots[Shape::kSlots];
-#pragma unroll
-  for (size_t i = 0; i < kSteps.size(); ++i) {
-    const auto [kind, slot, a, b] = kSteps[i];
-    if (kind == Kind::kLoad) slots[slot] = keys[a * Shape::kPitch + b];
-    if (kind == Kind::kMin) slots[slot] = min(slots[a], slots[b]);
-    if (kind == Kind::kMax) slots[slot] = max(slots[a], slots[b]);
-    if (kind == Kind::kStore) outputs[b] = slots[a];
-  }
-}
-
-// A bit for each of a thread's outputs whose window holds NaN.
-template <int kSide, class Key>
-__device__ uint32_t outputs_with_nan(const RankFilter& op, const Key* keys) {
-  using Shape = SquareMedian<kSide>;
-  uint32_t outputs = 0;
-#pragma unroll 1
-  for (int row = 0; row < Shape::kOutputs + kSide - 1; ++row) {
-    Key greatest = 0;
-#pragma unroll
-    for (int i = 0; i < kSide; ++i) greatest = max(greatest, keys[row * Shape::kPitch + i]);
-    if (op.is_nan(greatest)) outputs |= ((1u << kSide) - 1) << row;
-  }
-  return outputs >> (kSide - 1);
-}
 
 template <class Key, int kSide>
 __global__ void __launch_bounds__(kThreads)
@@ -81,25 +43,21 @@ __global__ void __launch_bounds__(kThreads)
 #pragma unroll 1
   for (int row = threadIdx.x / Shape::kWidth * Shape::kOutputs; row < rows;
        row += kThreads / Shape::kWidth * Shape::kOutputs) {
-    const Key* keys = tile + row * Shape::kPitch + column;
     Key outputs[Shape::kOutputs];
-    run_network<Shape>(keys, outputs);
-    if (has_nan) {
-      const uint32_t with_nan = outputs_with_nan<kSide>(op, keys);
-#pragma unroll
-      for (int i = 0; i < Shape::kOutputs; ++i) {
-        if (with_nan >> i & 1) outputs[i] = op.codec.last_key();
-      }
-    }
-    with_width_for<Key>(op.codec.type(), [&]<class Bits>(Bits) {
-      const Format<Bits> format(op.codec.type());
-      Bits* result = static_cast<Bits*>(op.result) + offset + column * planes.columns.stride;
-#pragma unroll
-      for (int i = 0; i < Shape::kOutputs; ++i) {
-        if (row + i < rows) result[(row + i) * stride] = format.from_key(outputs[i]);
-      }
-    });
+    Shape::Network::template run<Shape::kPitch>(op, tile + row * Shape::kPitch + column, has_nan,
+                                                outputs);
+    write_column(op, outputs, rows - row, offset + column * planes.columns.stride + row * stride,
+                 stride);
   }
+}
+
+// Whether the window is a square, and its tiles use most of their threads and of each sector.
+inline bool fills_square_tiles(const Planes& planes) {
+  const auto covered = [](const WindowAxis& own) {
+    return 1.0 * round_up<int64_t>(own.length, SquareMedian<3>::kWidth) / own.length;
+  };
+  return planes.rows.size == planes.columns.size && planes.columns.stride == 1 &&
+         covered(planes.rows) * covered(planes.columns) < 1.5;
 }
 
 // Returns whether there is a network for this call, among those of these sides.
@@ -109,9 +67,8 @@ bool filter_square_medians(const RankFilter& op, CudaStream stream) {
   const auto run = [&]<int kSide>(std::integral_constant<int, kSide>) {
     using Shape = SquareMedian<kSide>;
     // Smaller planes would leave most of a tile empty. Offsets within a tile have 32 bits.
-    if (planes.rows.size != kSide || planes.columns.size != kSide || op.ignores_nan ||
-        op.rank != planes.area() / 2 || planes.rows.length < Shape::kHeight / 4 ||
-        planes.columns.length < Shape::kWidth / 2 ||
+    if (planes.rows.size != kSide || !Shape::Network::suits(op) ||
+        planes.rows.length < Shape::kHeight / 4 || planes.columns.length < Shape::kWidth / 2 ||
         planes.rows.stride > INT32_MAX / Shape::kRows) {
       return false;
     }

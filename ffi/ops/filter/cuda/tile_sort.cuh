@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <utility>
 
+#include "collective/cuda/team.cuh"
 #include "runtime/cuda/launch.cuh"
-#include "runtime/cuda/team.cuh"
 
 namespace gpuops::cuda {
 

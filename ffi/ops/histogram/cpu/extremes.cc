@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <mutex>
 
-#include "ops/order/cpu/reader.h"
 #include "runtime/cpu/parallel.h"
+#include "slices/cpu/reader.h"
 
 namespace gpuops {
 namespace {

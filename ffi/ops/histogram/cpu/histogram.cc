@@ -4,8 +4,8 @@
 #include <cstring>
 #include <vector>
 
-#include "ops/order/cpu/reader.h"
 #include "runtime/cpu/parallel.h"
+#include "slices/cpu/reader.h"
 
 namespace gpuops {
 namespace {

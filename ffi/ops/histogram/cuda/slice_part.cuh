@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "ops/order/cuda/reader.cuh"
+#include "slices/cuda/reader.cuh"
 
 namespace gpuops::cuda {
 

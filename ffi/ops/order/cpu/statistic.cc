@@ -4,14 +4,14 @@
 #include <utility>
 #include <vector>
 
-#include "ops/order/batcher.h"
+#include "collective/batcher.h"
 #include "ops/order/clip_solver.h"
-#include "ops/order/cpu/executor.h"
 #include "ops/order/cpu/tree_reader.h"
 #include "ops/order/look_up.h"
 #include "ops/order/quantile_solver.h"
 #include "ops/order/sorted.h"
 #include "ops/order/tree_quantile.h"
+#include "solver/cpu/executor.h"
 
 namespace gpuops {
 namespace {
@@ -62,8 +62,9 @@ void solve_short(const Statistic<Parameters>& op, const ThreadPool& pool, int64_
       const int count = std::min<int64_t>(kLanes, end - first);
       sort_side_by_side(op.slices, network, first, count, keys, lengths);
       for (int lane = 0; lane < count; ++lane) {
-        const SortedSlice<Key, kLanes> sorted(op.slices, keys + lane, lengths[lane], totals.data());
-        const KeyRange kept = sorted.solve(op.parameters, first + lane);
+        const SortedSlice<Key, kLanes> sorted(op.slices, first + lane, keys + lane, lengths[lane],
+                                              totals.data());
+        const KeyRange kept = sorted.solve(op.parameters);
         if (!op.has_mask()) continue;
         cpu::SliceReader<Key>(op.slices, first + lane).write_mask(0, length, kept, op.mask);
       }

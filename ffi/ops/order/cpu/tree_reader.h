@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "ops/order/cpu/reader.h"
-#include "ops/order/cpu/row_keys.h"
 #include "ops/order/tree_quantile.h"
+#include "slices/cpu/reader.h"
+#include "slices/cpu/row_keys.h"
 
 namespace gpuops::cpu {
 

@@ -4,8 +4,8 @@
 #include <bit>
 #include <cstdint>
 
-#include "ops/order/cuda/reader.cuh"
 #include "runtime/cuda/tuning.cuh"
+#include "slices/cuda/reader.cuh"
 
 namespace gpuops::cuda {
 

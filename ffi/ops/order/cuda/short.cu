@@ -1,10 +1,9 @@
 // A thread sorts its slice in registers, and keeps it in shared memory, which can be indexed.
+#include "collective/cuda/sort_registers.cuh"
 #include "ops/order/cuda/regimes.h"
-#include "ops/order/cuda/short_reader.cuh"
-#include "ops/order/cuda/sort_registers.cuh"
 #include "ops/order/sorted.h"
 #include "runtime/cuda/device.h"
-#include "runtime/cuda/launch.cuh"
+#include "slices/cuda/teams.cuh"
 
 namespace gpuops::cuda {
 namespace {
@@ -12,68 +11,159 @@ namespace {
 constexpr int kSorters = 128;
 // There is a kernel for slices of up to each of these sizes, since the many registers of a longer
 // one would slow the shorter ones down.
-constexpr int kSmallBytes = 64, kMediumBytes = 256;
+constexpr int kSmallBytes = 64, kMediumBytes = 128, kLargeBytes = 256;
+// Of a thread, and the shared memory that it may have for them.
+constexpr int kMostRounds = 8, kRoundsBytes = 160;
 
 constexpr int resident_blocks_for(int bytes, bool may_clip) {
-  return bytes == kSortedBytes ? 3 : bytes == kMediumBytes || may_clip ? 6 : 8;
+  return bytes == kLargeBytes ? 5 : may_clip ? 6 : 7;
 }
 
-template <int kLength, class Key>
-__device__ void sort_padded(Key* column, int length) {
+// Uses the first of these networks that is large enough, and returns the slice's length.
+template <class Key, int kLength, int... kLarger>
+__device__ int sort(const Teams& teams, const Slice& slice, Teams::Room<Key> column) {
+  if constexpr (sizeof...(kLarger) > 0) {
+    if (slice.all->length > kLength) return sort<Key, kLarger...>(teams, slice, column);
+  }
   Key keys[kLength];
+  const int length = teams.read(slice, 0, column, keys);
+  sort_registers<kLength>(keys);
 #pragma unroll
-  for (int i = 0; i < kLength; ++i) keys[i] = i < length ? column[i * kSorters] : ~Key{0};
-  sort_registers(keys);
-#pragma unroll
-  for (int i = 0; i < kLength; ++i) {
-    if (i < length) column[i * kSorters] = keys[i];
-  }
+  for (int i = 0; i < kLength; ++i) column.bits[i * kSorters] = keys[i];
+  return length;
 }
 
-// Uses the smallest network that is large enough.
-template <class Key, int kLength, int kLongest>
-__device__ void sort(Key* column, int length) {
-  if constexpr (kLength < kLongest) {
-    if (length > kLength) return sort<Key, 2 * kLength, kLongest>(column, length);
-  }
-  sort_padded<kLength>(column, length);
-}
+// A block may take several *rounds* of slices. For each, shared memory has a column for each
+// thread: the number of keys, and then the keys. Any totals of weights follow the first and only
+// round.
+template <class Key, int kBytes>
+class Columns {
+ public:
+  static constexpr int kMost = kBytes / sizeof(Key);
 
-template <class Key, int kBytes, class Parameters>
-__global__ void __launch_bounds__(kSorters, resident_blocks_for(kBytes, Parameters::kMayClip))
-    solve(const __grid_constant__ Statistic<Parameters> op) {
+  // Of a column.
+  GPUOPS_HOST_DEVICE static int height(const Slices& slices) {
+    const auto length = static_cast<uint32_t>(slices.length);
+    return 1 + (kBytes == kSmallBytes ? 1 << bit_width(std::max(length, 2u) - 1) : kMost);
+  }
+
+  __device__ Columns(const Slices& slices, int round)
+      : slices_(slices),
+        own_(dynamic_shared<Key>() + round * height(slices) * kSorters + threadIdx.x) {}
+
+  __device__ void fill(const Teams& teams, int64_t index) const {
+    const Slice slice(slices_, index);
+    const auto room = teams.fetch(slice, 0, own_ + kSorters, kSorters);
+    if constexpr (kBytes > kSmallBytes) {
+      *own_ = sort<Key, kMost * 5 / 8, kMost * 3 / 4, kMost>(teams, slice, room);
+    } else if constexpr (kMost == 8) {
+      *own_ = sort<Key, 2, 4, 8>(teams, slice, room);
+    } else {
+      *own_ = sort<Key, 2, 4, 8, 16>(teams, slice, room);
+    }
+  }
+
+  __device__ SortedSlice<Key, kSorters> sorted(int64_t index) const {
+    auto* totals = reinterpret_cast<uint64_t*>(dynamic_shared<Key>() + height(slices_) * kSorters);
+    return {slices_, index, own_ + kSorters, static_cast<int>(*own_), totals + threadIdx.x};
+  }
+
+ private:
+  const Slices& slices_;
+  Key* own_;
+};
+
+template <class Key, int kBytes>
+__global__ void __launch_bounds__(kSorters, resident_blocks_for(kBytes, true))
+    solve(const __grid_constant__ Statistic<ClipParameters> op, const __grid_constant__ Teams teams,
+          int) {
+  __shared__ KeyRange kept[kSorters];
   const int64_t slice = int64_t{blockIdx.x} * kSorters + threadIdx.x;
-  if (slice >= op.slices.count) return;
-  const auto longest = static_cast<int>(op.slices.length);
-  Key* column = dynamic_shared<Key>() + threadIdx.x;
-  auto* totals = reinterpret_cast<uint64_t*>(dynamic_shared<Key>() + longest * kSorters);
-  const int length = ShortReader<Key>(op.slices, slice).template copy<kSorters>(column);
-  constexpr int kLongest = kBytes / sizeof(Key);
-  sort<Key, kBytes == kSortedBytes ? kLongest : kLongest / (kBytes == kSmallBytes ? 4 : 2),
-       kLongest>(column, longest);
-  const KeyRange kept = SortedSlice<Key, kSorters>(op.slices, column, length, totals + threadIdx.x)
-                            .solve(op.parameters, slice);
-  // The slice is still in the cache, in its own order.
-  if (op.has_mask()) ShortReader<Key>(op.slices, slice).write_mask(kept, op.mask);
+  if (slice < op.slices.count) {
+    const Columns<Key, kBytes> columns(op.slices, 0);
+    columns.fill(teams, slice);
+    kept[threadIdx.x] = columns.sorted(slice).solve(op.parameters);
+  }
+  if (!op.has_mask()) return;
+  __syncwarp();
+  const int64_t first = slice - lane_index();
+  const auto count = static_cast<int>(min(op.slices.count - first, int64_t{teams.count()}));
+  teams.write_mask<Key, 64 / sizeof(Key)>(
+      op.slices, first, count, lane_index(), kWarp, op.mask,
+      [&](int team) { return kept[threadIdx.x - lane_index() + team]; });
+}
+
+// Slices that lack nothing have their quantiles at the same ranks. For the shortest, working those
+// out is much of the work, so a thread takes several `rounds` of them.
+template <class Key, int kBytes>
+__global__ void __launch_bounds__(kSorters, resident_blocks_for(kBytes, false))
+    solve(const __grid_constant__ Statistic<QuantileParameters> op,
+          const __grid_constant__ Teams teams, int rounds) {
+  const QuantileParameters& parameters = op.parameters;
+  const int64_t first = int64_t{blockIdx.x} * rounds * kSorters + threadIdx.x;
+  rounds =
+      static_cast<int>(min(int64_t{rounds}, ceil_div<int64_t>(op.slices.count - first, kSorters)));
+  const auto each_round = [&](int start, auto body) {
+#pragma unroll 1
+    for (int round = start; round < rounds && (kBytes == kSmallBytes || round == 0); ++round) {
+      body(Columns<Key, kBytes>(op.slices, round), first + round * kSorters);
+    }
+  };
+  each_round(1, [&](const auto&, int64_t slice) { teams.prefetch({op.slices, slice}); });
+  const auto length = static_cast<int>(op.slices.length);
+  bool are_usual = parameters.q.are_shared() && !parameters.has_weights && length > 0;
+  each_round(0, [&](const auto& columns, int64_t slice) {
+    columns.fill(teams, slice);
+    are_usual = are_usual && columns.sorted(slice).has_only_numbers(length);
+  });
+  if (kBytes == kSmallBytes && __all_sync(kWholeWarp, are_usual)) {
+#pragma unroll 1
+    for (int64_t i = 0; i < parameters.q.count(); ++i) {
+      const Quantile usual(parameters, 0, i, Census::unweighted(length, length));
+      each_round(0, [&](const auto& columns, int64_t slice) {
+        usual.answer(parameters, slice, i,
+                     [&](int rank) { return columns.sorted(slice).at(rank); });
+      });
+    }
+    return;
+  }
+  each_round(0,
+             [&](const auto& columns, int64_t slice) { columns.sorted(slice).solve(parameters); });
+}
+
+template <class Key, int kBytes, int... kLarger, class Parameters>
+bool launch_sorters(const Statistic<Parameters>& op, CudaStream stream) {
+  constexpr int kMost = kBytes / sizeof(Key);
+  const Slices& slices = op.slices;
+  if (slices.length > kMost) {
+    if constexpr (sizeof...(kLarger) > 0) return launch_sorters<Key, kLarger...>(op, stream);
+    return false;
+  }
+  void (*const kernel)(Statistic<Parameters>, Teams, int) = solve<Key, kBytes>;
+  const int64_t all = ceil_div<int64_t>(slices.count, kSorters);
+  const bool has_rounds = !Parameters::kMayClip && kBytes == kSmallBytes && !slices.is_weighted();
+  const int height = Columns<Key, kBytes>::height(slices);
+  const int most =
+      has_rounds ? std::clamp<int>(kRoundsBytes / sizeof(Key) / height, 1, kMostRounds) : 1;
+  const auto rounds = static_cast<int>(std::clamp<int64_t>(all / 8192, 1, most));
+  const size_t bytes = kSorters * (rounds * height * sizeof(Key) +
+                                   slices.is_weighted() * slices.length * sizeof(uint64_t));
+  if (slices.is_weighted() && bytes > allow_most_shared_memory(kernel)) return false;
+  launch(kernel, {ceil_div<int64_t>(all, rounds), kSorters, bytes}, stream, op,
+         Teams(slices, kMost, kWarp, kWarp), rounds);
+  return true;
 }
 
 }  // namespace
 
 template <class Parameters>
-void solve_short(const Statistic<Parameters>& op, CudaStream stream) {
-  with_key_type(op.slices.codec.type(), [&]<class Key>(Key) {
-    const int64_t blocks = ceil_div<int64_t>(op.slices.count, kSorters);
-    const int64_t keys = key_bytes(op.slices);
-    const auto kernel = keys <= kSmallBytes    ? solve<Key, kSmallBytes, Parameters>
-                        : keys <= kMediumBytes ? solve<Key, kMediumBytes, Parameters>
-                                               : solve<Key, kSortedBytes, Parameters>;
-    const size_t bytes = sorted_bytes(op.slices);
-    if (bytes > kMediumBytes) allow_most_shared_memory(kernel);
-    launch(kernel, {blocks, kSorters, kSorters * bytes}, stream, op);
+bool solve_short(const Statistic<Parameters>& op, CudaStream stream) {
+  return with_key_type(op.slices.codec.type(), [&]<class Key>(Key) {
+    return launch_sorters<Key, kSmallBytes, kMediumBytes, kLargeBytes>(op, stream);
   });
 }
 
-template void solve_short(const Statistic<QuantileParameters>&, CudaStream);
-template void solve_short(const Statistic<ClipParameters>&, CudaStream);
+template bool solve_short(const Statistic<QuantileParameters>&, CudaStream);
+template bool solve_short(const Statistic<ClipParameters>&, CudaStream);
 
 }  // namespace gpuops::cuda

@@ -7,9 +7,15 @@ namespace gpuops {
 template <class Parameters, class Data>
 void Statistic<Parameters, Data>::run(CudaStream stream) const {
   if (!has_work()) return;
-  if (!step.exists()) {
-    if (cuda::sorted_bytes(slices) <= cuda::kSortedBytes) return cuda::solve_short(*this, stream);
-    if (cuda::key_bytes(slices) <= cuda::kStagedBytes && cuda::solve_staged(*this, stream)) return;
+  if constexpr (!Parameters::kMayClip) {
+    if (!step.exists() && cuda::solve_in_strips(*this, stream)) return;
+  }
+  if (!step.exists() && slices.length <= 2 * kLongestHeldSlice && slices.have_small_offsets()) {
+    if (cuda::solve_short(*this, stream)) return;
+    if constexpr (!Parameters::kMayClip) {
+      if (cuda::solve_selected(*this, stream)) return;
+    }
+    if (cuda::solve_merged(*this, stream)) return;
   }
   cuda::solve_streamed(*this, stream);
 }

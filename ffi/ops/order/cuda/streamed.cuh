@@ -8,13 +8,13 @@
 #include <type_traits>
 
 #include "ops/order/cuda/clip_mask.cuh"
-#include "ops/order/cuda/streaming_executor.cuh"
 #include "ops/order/statistic.h"
 #include "runtime/cuda/device.h"
+#include "solver/cuda/streaming_executor.cuh"
 
 namespace gpuops::cuda {
 
-inline constexpr int kBlock = kLargestWarpGroup;
+inline constexpr int kBlock = BlockTeam::kSize;
 inline constexpr int kWarps = kBlock / kWarp;
 // Fewer elements than this do not repay a block's waiting for the others.
 inline constexpr int64_t kLeastPerBlock = 8192;
@@ -95,20 +95,11 @@ int plan_shared_memory(const Statistic<Parameters, Data>& op, int limit, Plan<Ke
            std::min(Budget::bin_bits_for(ranks, op.slices.length), is_weighted ? 13 : 14);
        ; --bin_bits) {
     plan.budget = op.step.exists() ? op.step.budget(ranks) : Budget::within(ranks, bin_bits, table);
-    plan.solver_offset = plan.kTeamOffset + WarpGroup<true>::memory_bytes(kBlock);
+    plan.solver_offset = plan.kTeamOffset + BlockTeam::kMemoryBytes;
     plan.counts_offset = plan.solver_offset + solver_bytes<Solver<Parameters, true>>(plan.budget);
     const int bytes = plan.counts_offset + plan.budget.counts() * (is_weighted ? 8 : 4);
     if (bytes <= limit || op.step.exists()) return bytes;
   }
-}
-
-inline BlockGroup::Plan plan_groups(const Budget& budget, int blocks, bool wide, int64_t groups,
-                                    Workspace& workspace) {
-  BlockGroup::Plan plan{blocks, wide, GlobalScratch::bytes(budget, blocks, wide)};
-  const int64_t units = groups * plan.bytes_per_group() / sizeof(uint4);
-  if (blocks == 1 || units > workspace.capacity_for<uint4>()) return {};
-  plan.memory = reinterpret_cast<std::byte*>(workspace.take<uint4>(units));
-  return plan;
 }
 
 template <class Key>
@@ -148,8 +139,9 @@ void launch_groups(Statistic<Parameters, Data> op, CudaStream stream) {
   const bool wide =
       op.parameters.is_weighted() || op.parameters.length > std::numeric_limits<int32_t>::max();
   const int64_t wanted = std::clamp<int64_t>(ceil_div(length, kLeastPerBlock), 1, kBlock);
-  plan.group =
-      plan_groups(plan.budget, std::min(resident / groups, wanted), wide, groups, workspace);
+  const auto most = static_cast<int>(std::min(resident / groups, wanted));
+  plan.group = BlockGroup::Plan{most, wide, GlobalScratch::bytes(plan.budget, most, wide)}.within(
+      workspace, groups);
   const int blocks = plan.group.blocks;
   require(length / blocks <= std::numeric_limits<int32_t>::max(),
           "a slice is too long for this GPU's multiprocessors");

@@ -1,7 +1,7 @@
-#include "ops/order/cuda/row_batch.cuh"
 #include "ops/order/cuda/streamed.cuh"
 #include "ops/order/quantile_solver.h"
 #include "ops/order/tree_quantile.h"
+#include "slices/cuda/row_batch.cuh"
 
 namespace gpuops {
 namespace cuda {

@@ -7,8 +7,8 @@
 
 #include "ops/outliers/cpu/direct.h"
 #include "ops/outliers/cpu/fill_flags.h"
-#include "runtime/cpu/gather.h"
 #include "runtime/cpu/vectorize.h"
+#include "slices/cpu/gather.h"
 
 namespace gpuops::cpu {
 namespace {
@@ -70,7 +70,7 @@ void test_each(Test outside, const Bits* elements, int64_t count, const Bits* lo
 template <class Bits>
 void BlockTester<Bits>::prepare(int64_t start, int64_t count) {
   if (direct_) return;
-  const Runs before = std::exchange(runs_, Runs(predicate_.run, start, count));
+  const Runs before = std::exchange(runs_, Runs(predicate_.length, start, count));
   const bool stays_in_one_run =
       before.count == 1 && runs_.count == 1 && before.first == runs_.first;
   if (!stays_in_one_run) {
@@ -140,7 +140,7 @@ template <class Bits>
 void BlockTester<Bits>::test(int64_t start, int64_t count, uint8_t* flags) {
   if (direct_) return test_directly(predicate_, start, count, flags);
   const Bits* block = elements(start, count);
-  const int64_t run_length = predicate_.run.value();
+  const int64_t run_length = predicate_.length.value();
   with_test<Bits>(predicate_, [&](auto outside) {
     vectorized([&] {
       if (run_length < kLongRun) return test_each(outside, block, count, low_, high_, flags);

@@ -4,7 +4,7 @@
 
 #include "ops/outliers/cpu/spread.h"
 #include "ops/outliers/predicate.h"
-#include "runtime/padding.h"
+#include "slices/padding.h"
 
 namespace gpuops::cpu {
 

@@ -6,8 +6,8 @@
 
 #include "ops/outliers/cpu/fill_flags.h"
 #include "ops/outliers/cpu/spread.h"
-#include "runtime/cpu/gather.h"
 #include "runtime/cpu/vectorize.h"
+#include "slices/cpu/gather.h"
 
 namespace gpuops::cpu {
 namespace {
@@ -96,7 +96,7 @@ void test_values(auto x, auto center, auto radius, int64_t count, bool flag_nan,
 
 template <class Value>
 void test_batch(const Predicate& predicate, int64_t start, int64_t count, uint8_t* flags) {
-  const Runs runs(predicate.run, start, count);
+  const Runs runs(predicate.length, start, count);
   with_array<Value>(predicate.x, start, count, [&](auto x) {
     with_bound<Value>(predicate.center, runs, [&](auto center) {
       with_bound<Value>(predicate.radius, runs, [&](auto radius) {
@@ -116,7 +116,7 @@ bool has_double_bounds(const Predicate& predicate) {
 
 bool suits_direct_test(const Predicate& predicate, int64_t repeats) {
   const int64_t most_uses = predicate.x.type.bytes > 2 ? kMostUses : kMostNarrowUses;
-  return predicate.run.value() * repeats <= most_uses && predicate.x.type.fits_double() &&
+  return predicate.length.value() * repeats <= most_uses && predicate.x.type.fits_double() &&
          has_double_bounds(predicate);
 }
 

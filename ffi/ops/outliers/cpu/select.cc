@@ -36,7 +36,7 @@ template <class Bits>
 class Selection {
  public:
   explicit Selection(const Select& op)
-      : predicate_(op.predicate),
+      : predicate_(op.call, slicings_of_bounds(op.call).rows()),
         padding_(op.padding),
         listing_(op.listing),
         chunks_per_segment_(ceil_div(listing_.segment_length, kChunk)),
@@ -127,7 +127,7 @@ class Selection {
     }
   }
 
-  const Predicate& predicate_;
+  Predicate predicate_;
   const Padding& padding_;
   const Listing& listing_;
   int64_t chunks_per_segment_;
@@ -139,7 +139,7 @@ class Selection {
 }  // namespace
 
 void Select::run(const ThreadPool& pool) const {
-  with_width(predicate.x.type, [&]<class Bits>(Bits) { Selection<Bits>(*this).run(pool); });
+  with_width(call.operand("x").type, [&]<class Bits>(Bits) { Selection<Bits>(*this).run(pool); });
 }
 
 }  // namespace gpuops

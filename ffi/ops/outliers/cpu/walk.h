@@ -22,14 +22,13 @@ class Strips {
     int64_t width;
   };
 
-  Strips(int64_t size, Repetition repetition)
-      : repeating_(repetition.repeats() >= kFewestRepeats &&
-                   repetition.segment >= kSmallestSegment),
-        segment_(repeating_ ? repetition.segment : std::max<int64_t>(size, 1)),
-        pitch_(repeating_ ? repetition.period * periods_per_row(repetition) : kBlock),
+  explicit Strips(const Slicing& slicing)
+      : repeating_(slicing.inner > 1 && slicing.segment() >= kSmallestSegment),
+        segment_(repeating_ ? slicing.segment() : std::max<int64_t>(slicing.size(), 1)),
+        pitch_(repeating_ ? slicing.inner * periods_per_row(slicing) : kBlock),
         across_(ceil_div(pitch_, kBlock)),
         down_(ceil_div(segment_, pitch_ * kRows)),
-        count_(size / segment_ * across_ * down_) {}
+        count_(slicing.size() / segment_ * across_ * down_) {}
 
   bool repeating() const { return repeating_; }
   int64_t count() const { return count_; }
@@ -51,13 +50,12 @@ class Strips {
   }
 
  private:
-  static constexpr int64_t kFewestRepeats = 2;
   static constexpr int64_t kSmallestSegment = 128;
 
   // Rows as wide as a block, unless that leaves too few of them to repay the intervals.
-  static int64_t periods_per_row(Repetition repetition) {
-    const int64_t width = std::clamp(repetition.segment / kRows, kSmallestSegment / 2, kBlock);
-    return std::max<int64_t>(width / repetition.period, 1);
+  static int64_t periods_per_row(const Slicing& slicing) {
+    const int64_t width = std::clamp(slicing.segment() / kRows, kSmallestSegment / 2, kBlock);
+    return std::max<int64_t>(width / slicing.inner, 1);
   }
 
   bool repeating_;
@@ -98,10 +96,11 @@ class StripWalk {
   bool prepared_;
 };
 
-// Calls `visit(StripWalk&)` for every strip of the loop shape, on the pool's threads.
+// Calls `visit(StripWalk&)` for every strip of the loop shape, on the pool's threads. The
+// predicate is of rows, and the bounds repeat in the slicing's columns.
 template <class Bits, class Visit>
-void walk(const ThreadPool& pool, const Predicate& predicate, Repetition repetition, Visit visit) {
-  const Strips strips(predicate.size, repetition);
+void walk(const ThreadPool& pool, const Predicate& predicate, const Slicing& slicing, Visit visit) {
+  const Strips strips(slicing);
   // A direct test looks its bounds up for each block, which narrow blocks do not repay.
   const bool direct =
       strips.pitch() >= kBlock / 4 && suits_direct_test(predicate, strips.repeats());

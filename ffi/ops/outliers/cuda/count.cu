@@ -1,188 +1,265 @@
-// A block counts in shared memory, and adds to the result only what is not zero.
+// A block marks its tile's outliers, and then adds up each slice's marks, many at a time.
 #include <algorithm>
+#include <bit>
+#include <functional>
 
 #include "ops/outliers/count.h"
-#include "ops/outliers/cuda/trim.cuh"
-#include "ops/outliers/cuda/walks.cuh"
+#include "ops/outliers/cuda/marks.cuh"
+#include "runtime/cuda/device.h"
 
 namespace gpuops {
 namespace cuda {
 namespace {
 
-constexpr int64_t kTilesPerBlock = 8;
-constexpr int kSharedCounters = 2048 + 1;
+constexpr int kMostBatches = 8;
+constexpr int kMostSums = 1024;
+// Tall strips have few sums to add to their counters.
+constexpr int kStripRows = 64;
 
-// The counters of one block's span: one for each run if those fit, else one for each result.
-class SpanCounters {
+// The marks of a tile, as some matrices with a column for each slice.
+struct Matrices {
+  int count;
+  int rows;
+  int columns;
+  int first_bit;
+  int pitch;
+  // Row r starts (phase + r * skew) % lanes bits late.
+  int phase, skew, lanes;
+  int64_t first_slice;  // Of the segment.
+  int64_t first_column;
+};
+
+// How a block's threads share the slices of a tile, and where their sums go.
+class Summing {
  public:
-  template <class Bits>
-  __device__ SpanCounters(const Counters& counters, const Runs& runs, const Span<Bits>& span,
-                          uint32_t* shared)
-      : counters_(counters),
-        runs_(runs),
-        own_(runs.of(counters.run, span)),
-        by_run_(runs.most_per_span() <= kSharedCounters),
-        slots_(by_run_                            ? own_.count
-               : counters.size <= kSharedCounters ? counters.size
-                                                  : 0),
-        shared_(shared) {
-#pragma unroll 1
-    for (int slot = threadIdx.x; slot < slots_; slot += kThreads) shared_[slot] = 0;
-    __syncthreads();
+  // A tile has up to so many matrices, rows and columns.
+  Summing(const Buffer& counts, const Slicing& slicing, bool owns, int64_t matrices, int64_t rows,
+          int columns, bool is_strip)
+      : counters_(counts, slicing),
+        segment_(static_cast<int>(std::min<int64_t>(slicing.segment(), Marks::kMost))),
+        rows_(static_cast<int>(rows)),
+        slices_(static_cast<int>(matrices * columns)),
+        inner_(slicing.inner),
+        owns_(owns && counters_.are_distinct),
+        is_narrow_(!is_strip && columns <= kWidestNarrow),
+        threads_across_(is_narrow_ ? columns : ceil_div(columns, 32) * 8),
+        stride_(round_up(32, columns)) {
+    for (int bit = 0; bit < 32; bit += columns) pattern_ |= 1u << bit;
+    const int64_t steps = is_narrow_ ? ceil_div<int64_t>(rows * columns, stride_) : rows;
+    const int64_t spare = kThreads / (matrices * threads_across_.value());
+    part_bits_ = std::bit_width<uint64_t>(std::max<int64_t>(std::min(spare, steps / 2), 1)) - 1;
+    by_counter_ = !owns_ && counters_.size <= std::min<int64_t>(kMostSums, 8 * slices_);
+    sums_ = static_cast<int>(by_counter_ ? counters_.size : part_bits_ > 0 ? slices_ : 0);
+    require(sums_ <= kMostSums && (is_narrow_ || rows <= UINT8_MAX << part_bits_),
+            "a tile has too many slices");
   }
 
-  // Adds the tile that starts `offset` into the span. The whole warp must call this.
-  template <class Bits>
-  __device__ void add_tile(int offset, const Flags<Bits>* flags) const {
-    const uint32_t tile = own_.phase + offset;
-    if (in_one_run(tile, Span<Bits>::kTile)) {
-      int hits = 0;
-#pragma unroll
-      for (int i = 0; i < kPacks; ++i) hits += flags[i].count();
-      return add_for_warp(tile, hits);
-    }
-#pragma unroll
-    for (int i = 0; i < kPacks; ++i) {
-      const int hits = flags[i].count();
-      if (!__any_sync(kWholeWarp, hits)) continue;
-      const uint32_t pack = tile + (i * kThreads + threadIdx.x) * kLanes<Bits>;
-      if (in_one_run(pack - lane_index() * kLanes<Bits>, kWarp * kLanes<Bits>)) {
-        add_for_warp(pack, hits);
-      } else if (hits != 0 && in_one_run(pack, kLanes<Bits>)) {
-        add(pack, hits);
-      } else {
+  // Otherwise the counters must start at zero.
+  bool owns_counters() const { return owns_; }
+
+  __device__ void clear(uint32_t* sums) const {
 #pragma unroll 1
-        for (uint32_t left = flags[i].bits(); left != 0; left &= left - 1) {
-          add(pack + __ffs(left) - 1, 1);
-        }
+    for (int i = threadIdx.x; i < sums_; i += kThreads) sums[i] = 0;
+  }
+
+  template <int kCount>
+  __device__ Matrices matrices(const Span<kCount>& span) const {
+    const int length = max(span.length - span.lead, 0);
+    const auto inner = static_cast<int>(inner_.value());
+    const int rows = inner == 1 ? min(length, segment_.value()) : rows_;
+    return {max(segment_.quotient(length), 1), rows, inner, span.lead, inner, 0, 0, 1,
+            int64_t{span.segment} * slices_,   0};
+  }
+
+  template <int kCount>
+  __device__ Matrices matrices(const Strip<kCount>& strip) const {
+    return {1,
+            strip.height,
+            strip.width,
+            0,
+            strip.all.row_packs * kCount,
+            static_cast<int>(strip.corner),
+            static_cast<int>(strip.all.pitch),
+            kCount,
+            strip.segment * inner_.value(),
+            strip.left};
+  }
+
+  // The whole block must call this.
+  __device__ void add_up(const Marks& marks, const Matrices& own, uint32_t* sums) const {
+    if (owns_ && sums_ == 0) {
+      const IndexArray own_counters = counters_.array.from(own.first_slice + own.first_column);
+      return for_each_part(marks, own,
+                           [&](int slice, uint32_t sum) { own_counters.store(slice, sum); });
+    }
+    const auto offset_of = [&](int slice) {
+      const int64_t column = own.first_column + slice;
+      const bool wraps = own.count == 1 && column >= inner_.value();
+      return counters_.indexer.offset(own.first_slice +
+                                      (wraps ? inner_.remainder(column) : column));
+    };
+    const auto take = [&](int slice, uint32_t sum) {
+      if (sum == 0) return;
+      if (sums_ == 0) return counters_.array.add(offset_of(slice), sum);
+      atomicAdd(sums + (by_counter_ ? offset_of(slice) : slice), sum);
+    };
+
+    if (segment_.value() == 1 && !owns_) {
+      for_each_mark(marks, own, [&](int slice) { take(slice, 1); });
+    } else if (own.count * own.columns == 1 && sums_ > 0) {
+      const uint32_t sum = warp_sum(narrow_sum(marks, own, 0, 0, threadIdx.x, kThreads));
+      if (lane_index() == 0) take(0, sum);
+    } else {
+      for_each_part(marks, own, take);
+    }
+    if (sums_ == 0) return;
+    __syncthreads();
+#pragma unroll 1
+    for (int i = threadIdx.x; i < (by_counter_ ? sums_ : own.count * own.columns); i += kThreads) {
+      if (owns_) {
+        counters_.array.store(own.first_slice + own.first_column + i, sums[i]);
+      } else if (sums[i] != 0) {
+        counters_.array.add(by_counter_ ? i : offset_of(i), sums[i]);
       }
     }
   }
 
-  __device__ void flush() const {
-    __syncthreads();
-#pragma unroll 1
-    for (int slot = threadIdx.x; slot < slots_; slot += kThreads) {
-      if (shared_[slot] != 0) counters_.array.add(by_run_ ? result(slot) : slot, shared_[slot]);
-    }
-  }
-
  private:
-  __device__ bool in_one_run(uint32_t position, int length) const {
-    return runs_.at(position) == runs_.at(position + length - 1);
-  }
+  // Up to this many columns, a word holds several marks of a slice. With more, a thread takes four
+  // columns that lie 8 apart, and keeps their sums in the bytes of a register.
+  static constexpr int kWidestNarrow = 10;
 
-  __device__ int64_t result(int run) const { return counters_.indexer.offset(own_.first + run); }
-
-  __device__ void add_for_warp(uint32_t position, int hits) const {
-    const int total = warp_sum(hits);
-    if (total != 0 && lane_index() == 0) add(position, total);
-  }
-
-  __device__ void add(uint32_t position, uint32_t hits) const {
-    if (by_run_) {
-      atomicAdd(shared_ + runs_.at(position), hits);
-    } else {
-      add_to_result(counters_, own_.first + runs_.at(position), hits, slots_ ? shared_ : nullptr);
+  template <class Take>
+  __device__ static void for_each_mark(const Marks& marks, const Matrices& own, Take take) {
+#pragma unroll 1
+    for (int word = threadIdx.x; 32 * word < own.first_bit + own.count; word += kThreads) {
+#pragma unroll 1
+      for (uint32_t left = marks.words[word]; left != 0; left &= left - 1) {
+        take(32 * word + __ffs(left) - 1 - own.first_bit);
+      }
     }
   }
 
-  __device__ __noinline__ static void add_to_result(const Counters& counters, int64_t run,
-                                                    uint32_t hits, uint32_t* shared) {
-    const int64_t offset = counters.indexer.offset(run);
-    if (shared == nullptr) return counters.array.add(offset, hits);
-    atomicAdd(shared + offset, hits);
+  __device__ uint32_t narrow_sum(const Marks& marks, const Matrices& own, int matrix, int column,
+                                 int part, int parts) const {
+    const int bits = own.rows * own.columns;
+    uint32_t sum = 0;
+#pragma unroll 1
+    for (int bit = column + part * stride_; bit < bits; bit += parts * stride_) {
+      const uint32_t inside = __funnelshift_lc(~0u, 0, bits - bit);
+      sum += __popc(marks.from(own.first_bit + matrix * bits + bit) & pattern_ & inside);
+    }
+    return sum;
   }
 
-  const Counters& counters_;
-  Runs runs_;
-  Runs::OfSpan own_;
-  bool by_run_;
-  int slots_;
-  uint32_t* shared_;
+  template <class Take>
+  __device__ void for_each_part(const Marks& marks, const Matrices& own, Take take) const {
+    const int parts = 1 << part_bits_;
+#pragma unroll 1
+    for (int item = threadIdx.x; item < own.count * parts * threads_across_.value();
+         item += kThreads) {
+      const int row_item = threads_across_.quotient(item);
+      const int across = item - row_item * threads_across_.value();
+      const int matrix = row_item >> part_bits_;
+      const int part = row_item & (parts - 1);
+      if (is_narrow_) {
+        take(matrix * own.columns + across, narrow_sum(marks, own, matrix, across, part, parts));
+        continue;
+      }
+      const int column = across / 8 * 32 + across % 8;
+      if (column >= own.columns) continue;
+      const int first = own.first_bit + matrix * own.rows * own.pitch + column;
+      uint32_t bytes = 0;
+#pragma unroll 2
+      for (int row = part; row < own.rows; row += parts) {
+        const int late = (own.phase + row * static_cast<uint32_t>(own.skew)) & (own.lanes - 1);
+        bytes += marks.from(first + row * own.pitch + late) & kEachByte;
+      }
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const int slice = column + 8 * i;
+        if (slice < own.columns) take(matrix * own.columns + slice, bytes >> 8 * i & 255);
+      }
+    }
+  }
+
+  Counters counters_;
+  NarrowDivisor segment_;
+  int rows_;
+  int slices_;
+  Divisor inner_;
+  bool owns_;
+  bool is_narrow_;
+  NarrowDivisor threads_across_;
+  int stride_;
+  uint32_t pattern_ = 0;
+  int part_bits_;
+  // The sums in shared memory: one for each counter, for each slice of the tile, or none.
+  bool by_counter_;
+  int sums_;
 };
 
-template <class Bits, class Walk>
-__global__ void __launch_bounds__(kThreads)
-    count_spans(const __grid_constant__ Count op, Walk walk, Runs runs) {
-  __shared__ uint32_t shared[kSharedCounters];
-  const auto span = Span<Bits>::of_block(walk.span_length(), op.predicate.size);
-  const SpanCounters counters(op.counters, runs, span, shared);
-  int offset = 0;
-  walk.walk(op.predicate, span, [&](const Batch<Bits>& batch, Flags<Bits>* flags) {
-    trim(batch, op.padding, flags);
-    counters.add_tile(offset, flags);
-    offset += Span<Bits>::kTile;
-  });
-  counters.flush();
-}
-
-// A thread walks down one column, so its flags add up lane by lane.
-template <class Bits>
-__global__ void __launch_bounds__(kThreads)
-    count_strips(const __grid_constant__ Count op, Strips<Bits> strips, bool owns_counters) {
-  static_assert(Strips<Bits>::kTallest * kPacks <= UINT8_MAX);
-  __shared__ uint32_t columns[kThreads * kLanes<Bits>];
-  const Strip strip = strips.strip_of_block();
-  // Columns that lie a period apart have one counter.
-  const int period = static_cast<int>(std::min<int64_t>(op.repetition.period, strip.width));
-#pragma unroll 1
-  for (int i = threadIdx.x; i < period; i += kThreads) columns[i] = 0;
-
-  Flags<Bits> sums{};
-  strips.walk(op.predicate, strip, [&](const Batch<Bits>& batch, Flags<Bits>* flags) {
-    trim(batch, op.padding, flags);
-#pragma unroll
-    for (int i = 0; i < kPacks; ++i) sums += flags[i];
-  });
-
-  int column = strips.column() % period;
-#pragma unroll
-  for (int lane = 0; lane < kLanes<Bits>; ++lane) {
-    if (sums[lane] != 0) atomicAdd(columns + column, sums[lane]);
-    if (++column == period) column = 0;
-  }
-  __syncthreads();
-#pragma unroll 1
-  for (int i = threadIdx.x; i < period; i += kThreads) {
-    if (columns[i] == 0 && !owns_counters) continue;
-    const int64_t run = op.counters.run.quotient(strips.sample(strip, i));
-    const int64_t slot = op.counters.indexer.offset(run);
-    owns_counters ? op.counters.array.store(slot, columns[i])
-                  : op.counters.array.add(slot, columns[i]);
-  }
+template <class Test>
+__global__ void __launch_bounds__(kThreads, kResidentTests)
+    count_marks(const __grid_constant__ Test test, const __grid_constant__ Padding padding,
+                const __grid_constant__ Summing summing) {
+  __shared__ Marks marks;
+  __shared__ uint32_t sums[kMostSums];
+  summing.clear(sums);
+  const auto tile = test.tile();
+  marks.set(test, tile, padding);
+  summing.add_up(marks, summing.matrices(tile), sums);
 }
 
 template <class Bits>
 void launch_count(const Count& op, CudaStream stream) {
-  const Counters& counters = op.counters;
-  const auto clear_counters = [&] {
-    clear(counters.array.data, counters.array.bytes(counters.size), stream);
+  constexpr int kCount = kLanes<Bits>;
+  const int most = std::min(int{kMostBatches}, int{Marks::kMostBatches<Bits>});
+  const auto run = [&]<class Test>(const Test& test, const Summing& summing) {
+    const auto kernel = count_marks<Test>;
+    allow_most_shared_memory(kernel);
+    if (!summing.owns_counters())
+      clear(op.counts.data, op.counts.size() * op.counts.type.bytes, stream);
+    launch(kernel, test.launch_shape(), stream, test, op.padding, summing);
   };
-  const int64_t run = counters.run.value();
-  if (Strips<Bits>::suits(op.repetition, std::min(run, op.predicate.run.value()))) {
-    const Strips<Bits> strips(op.predicate.size, op.repetition);
-    // As in a count for each pixel of a few frames, where the result is large.
-    const bool owns_counters = strips.holds_all_repeats(op.repetition) &&
-                               counters.elements_each == op.repetition.repeats() &&
-                               counters.size * counters.elements_each == op.predicate.size;
-    if (!owns_counters) clear_counters();
-    return launch(count_strips<Bits>, strips.launch_shape(), stream, op, strips, owns_counters);
+  const auto suits_strips = [](const Slicing& each) { return Strips::suit(each, kCount); };
+  const Slicings of_counts = op.slicings_of_counts();
+  const Slicing& counted = of_counts.best(std::not_fn(suits_strips));
+  const Slicings of_bounds = slicings_of_bounds(op.call);
+  const Slicing& bounds = for_spans<Bits>(of_bounds);
+
+  // Strips need slices that both share. They pay if spans would meet much shorter ones.
+  const Slicings of_both = slicings_of_bounds(op.call, &op.counts);
+  const Slicing& both = of_both.best([](const Slicing&) { return true; });
+  if (suits_strips(both) && both.length > std::min(counted.length, bounds.length) &&
+      (counted.length < both.length || both.length >= kMostBatches)) {
+    const auto test = strip_test<Bits>(op.call, both, most, kStripRows);
+    const Strips& strips = test.tiles;
+    return run(test, Summing(op.counts, both, strips.hold_whole_slices(), 1, strips.height,
+                             strips.width, true));
   }
-  clear_counters();
-  const int64_t fitting = std::min<int64_t>(run, Span<Bits>::kTile) * (kSharedCounters - 1);
-  const int64_t tiles = std::clamp<int64_t>(fitting / Span<Bits>::kTile, 1, kTilesPerBlock);
-  with_span_walk<Bits>(op.predicate, tiles, [&]<class Walk>(const Walk& walk) {
-    launch(count_spans<Bits, Walk>, span_launch_shape(walk, op.predicate.size), stream, op, walk,
-           Runs(counters.run, walk.span_length()));
+
+  // A span holds whole segments, or else a part of one row.
+  const auto whole_in = [&](int64_t span) {
+    return (counted.segment() % kCount == 0 ? span : span - kCount + 1) / counted.segment();
+  };
+  const auto test = span_test<Bits>(op.call, bounds, most, [&](int span) {
+    return std::max<int64_t>(whole_in(span), 1) * counted.segment();
   });
+  const int64_t span = test.tiles.length;
+  run(test, Summing(op.counts, counted, whole_in(span) > 0, std::max<int64_t>(whole_in(span), 1),
+                    std::min(counted.length, span), static_cast<int>(counted.inner), false));
 }
 
 }  // namespace
 }  // namespace cuda
 
 void Count::run(CudaStream stream) const {
-  with_width(predicate.x.type, [&]<class Bits>(Bits) { cuda::launch_count<Bits>(*this, stream); });
+  if (product(call.loop()) == 0) {
+    return cuda::clear(counts.data, counts.size() * counts.type.bytes, stream);
+  }
+  with_width(call.operand("x").type,
+             [&]<class Bits>(Bits) { cuda::launch_count<Bits>(*this, stream); });
 }
 
 }  // namespace gpuops

@@ -1,69 +1,71 @@
-#include "ops/outliers/cuda/walks.cuh"
+#include "ops/outliers/cuda/tile_test.cuh"
 #include "ops/outliers/mask.h"
+#include "runtime/cuda/device.h"
 
 namespace gpuops {
 namespace cuda {
 namespace {
 
-// Short blocks keep the reads and the writes of the whole GPU close together.
-constexpr int64_t kTilesPerBlock = 1;
+// A strip should repay its table. Short spans keep the reads and writes of the GPU close together.
+constexpr int kStripBatches = 8;
+constexpr int kStripRows = 16;
+constexpr int kSpanBatches = 4;
 
 template <class Bits>
-__device__ void store_flags(uint8_t* aligned, Flags<Bits> flags) {
-  const auto& words = flags.words;
-  if constexpr (sizeof(Bits) == 1) {
-    __stwb(reinterpret_cast<uint4*>(aligned), uint4{words[0], words[1], words[2], words[3]});
-  } else if constexpr (sizeof(Bits) == 2) {
-    __stwb(reinterpret_cast<uint2*>(aligned), uint2{words[0], words[1]});
-  } else if constexpr (sizeof(Bits) == 4) {
-    __stwb(reinterpret_cast<uint32_t*>(aligned), words[0]);
-  } else {
-    __stwb(reinterpret_cast<uint16_t*>(aligned), static_cast<uint16_t>(words[0]));
-  }
-}
+using FlagBytes = decltype(Flags<Bits>::bytes);
 
-// Stores those flags of the pack at `index` that lie in [begin, end).
-template <class Bits>
-__device__ __noinline__ void store_some_flags(uint8_t* mask, int64_t index, Flags<Bits> flags,
-                                              int64_t begin, int64_t end) {
-  if (begin <= index && index + kLanes<Bits> <= end && is_aligned(mask, kLanes<Bits>)) {
-    return store_flags(mask + index, flags);
-  }
-#pragma unroll
-  for (int lane = 0; lane < kLanes<Bits>; ++lane) {
-    if (begin <= index + lane && index + lane < end) mask[index + lane] = flags[lane];
-  }
-}
-
-template <class Bits, class Walk>
-__global__ void __launch_bounds__(kThreads)
-    write_mask(const __grid_constant__ Predicate predicate, Walk walk, uint8_t* mask) {
-  walk_block(walk, predicate, [&](const Batch<Bits>& batch, const Flags<Bits>* flags) {
-    if (batch.is_whole() && is_aligned(mask, kLanes<Bits>)) {
-#pragma unroll
-      for (int i = 0; i < kPacks; ++i) store_flags(mask + batch.index(i), flags[i]);
+template <class Bits, class Test>
+__device__ __noinline__ void write_irregular(const Test& test, uint8_t* mask) {
+  test.irregular([&](const Path& path, int step, uint32_t lanes, Flags<Bits> flags) {
+    uint8_t* first = mask + path.index[step];
+    if (__popc(lanes) == kLanes<Bits> && is_aligned(first, kLanes<Bits>)) {
+      *reinterpret_cast<FlagBytes<Bits>*>(first) = flags.bytes;
       return;
     }
 #pragma unroll
-    for (int i = 0; i < kPacks && batch.index(i) < batch.end; ++i) {
-      store_some_flags(mask, batch.index(i), flags[i], batch.begin, batch.end);
+    for (int lane = 0; lane < kLanes<Bits>; ++lane) {
+      if (lanes >> lane & 1) first[lane] = flags.bytes[lane];
     }
   });
 }
 
+// Two strips may both write the pack between them, with the same flags.
+template <class Bits, class Test>
+__global__ void __launch_bounds__(kThreads, kResidentTests)
+    write_mask(const __grid_constant__ Test test, uint8_t* mask) {
+  const auto tile = test.tile();
+  const Path path = tile.path(threadIdx.x);
+  uint8_t* next = mask + path.index.first;
+  const bool has_more = test.regular(tile, path, [&](bool is_regular, Flags<Bits> flags) {
+    if (is_regular) *reinterpret_cast<FlagBytes<Bits>*>(next) = flags.bytes;
+    next += path.index.step;
+  });
+  if (has_more) write_irregular<Bits>(test, mask);
+}
+
 template <class Bits>
 void launch_mask(const Mask& op, CudaStream stream) {
-  with_walk<Bits>(op.predicate, op.repetition, kTilesPerBlock,
-                  [&]<class Walk>(const Walk& walk, LaunchShape shape) {
-                    launch(write_mask<Bits, Walk>, shape, stream, op.predicate, walk, op.flags);
-                  });
+  const auto run = [&]<class Test>(Test test) {
+    if (!is_aligned(op.flags, kLanes<Bits>)) test.walk.make_irregular();
+    const auto kernel = write_mask<Bits, Test>;
+    allow_most_shared_memory(kernel);
+    launch(kernel, test.launch_shape(), stream, test, op.flags);
+  };
+  const Slicings slicings = slicings_of_bounds(op.call);
+  const Slicing& bounds = slicings.best([](const Slicing&) { return true; });
+  if (Strips::suit(bounds, kLanes<Bits>)) {
+    return run(strip_test<Bits>(op.call, bounds, kStripBatches, kStripRows));
+  }
+  run(span_test<Bits>(op.call, bounds, kSpanBatches, [&](int) { return bounds.size(); }));
 }
 
 }  // namespace
 }  // namespace cuda
 
 void Mask::run(CudaStream stream) const {
-  with_width(predicate.x.type, [&]<class Bits>(Bits) { cuda::launch_mask<Bits>(*this, stream); });
+  if (product(call.loop()) == 0) return;
+  with_width(call.operand("x").type,
+             [&]<class Bits>(Bits) { cuda::launch_mask<Bits>(*this, stream); });
 }
 
 }  // namespace gpuops

@@ -4,58 +4,58 @@
 #include <type_traits>
 
 #include "numeric/interval.h"
-#include "runtime/cuda/pack.cuh"
+#include "slices/cuda/pack.cuh"
 
 namespace gpuops::cuda {
 
-// A byte for each lane of a pack: 1 if it is outside, else 0.
+inline constexpr uint32_t kEachByte = 0x01010101;
+
+// For each lane of a pack, whether it is outside: as a byte of 0 or 1, and as a bit. The compiler
+// drops whichever is not used.
 template <class Bits>
 struct Flags {
-  static constexpr int kWords = ceil_div(kLanes<Bits>, 4);
+  Pack<uint8_t, kLanes<Bits>> bytes;
+  uint32_t bits;
+};
 
-  uint32_t words[kWords];
+// An interval as a table holds it. For float32 those are floats, which the GPU compares by itself.
+template <class Bits>
+struct alignas(2 * sizeof(Bits)) Bounds {
+  Bits low;
+  Bits high;
 
-  __device__ uint8_t operator[](int lane) const { return words[lane / 4] >> (lane % 4 * 8); }
-  // For a lane that is still 0.
-  __device__ void set(int lane, bool flag) { words[lane / 4] |= uint32_t{flag} << (lane % 4 * 8); }
-
-  // Adds lane by lane, after which a lane is a count.
-  __device__ void operator+=(Flags other) {
-#pragma unroll
-    for (int i = 0; i < kWords; ++i) words[i] += other.words[i];
-  }
-
-  __device__ int count() const {
-    uint32_t merged = 0;
-#pragma unroll
-    for (int i = 0; i < kWords; ++i) merged += words[i] << i;
-    return __popc(merged);
-  }
-
-  // A bit for each lane. Each multiplication moves four bits to where they belong.
-  __device__ uint32_t bits() const {
-    uint32_t result = 0;
-#pragma unroll
-    for (int i = 0; i < kWords; ++i) result |= words[i] * 0x10204080 >> 28 << 4 * i;
-    return result;
-  }
-
-  __device__ static Flags from_bits(uint32_t bits) {
-    Flags flags;
-#pragma unroll
-    for (int i = 0; i < kWords; ++i) flags.words[i] = (bits >> 4 * i & 15) * 0x204081 & 0x01010101;
-    return flags;
+  __device__ static Bounds of(Format<Bits> format, Interval<Bits> keys) {
+    if (sizeof(Bits) != 4 || !format.is_float()) return {keys.low, keys.high};
+    return {format.from_key(keys.low), format.from_key(keys.high)};
   }
 };
 
-// Each lane's interval.
+// Those of each lane.
 template <class Bits>
 struct PackBounds {
   Pack<Bits> low;
   Pack<Bits> high;
 
-  __device__ static PackBounds filled(Interval<Bits> interval) {
-    return {Pack<Bits>::filled(interval.low), Pack<Bits>::filled(interval.high)};
+  __device__ static PackBounds filled(Bounds<Bits> own) {
+    return {Pack<Bits>::filled(own.low), Pack<Bits>::filled(own.high)};
+  }
+
+  __device__ static PackBounds unzipped(const Pack<Bounds<Bits>, kLanes<Bits>>& pairs) {
+    PackBounds own;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      if constexpr (sizeof(Bits) == 8) {
+        own.low.words[i] = pairs.words[i / 2 * 4 + i % 2];
+        own.high.words[i] = pairs.words[i / 2 * 4 + i % 2 + 2];
+      } else {
+        constexpr uint32_t kEven = sizeof(Bits) == 1 ? 0x6420 : sizeof(Bits) == 2 ? 0x5410 : 0x3210;
+        const uint32_t a = pairs.words[2 * i];
+        const uint32_t b = pairs.words[2 * i + 1];
+        own.low.words[i] = __byte_perm(a, b, kEven);
+        own.high.words[i] = __byte_perm(a, b, kEven + sizeof(Bits) * 0x1111);
+      }
+    }
+    return own;
   }
 };
 
@@ -78,7 +78,7 @@ __device__ inline uint32_t pick_bytes(uint32_t low, uint32_t high, uint32_t sele
 template <bool kMayBeFloat, class Bits>
 __device__ uint32_t passing_lanes(OutsideTest<Bits> test, uint32_t word, uint32_t low,
                                   uint32_t high) {
-  constexpr uint32_t kOnes = Pack<Bits>::kOnes;
+  constexpr uint32_t kOnes = ~0u / Format<Bits>::kAllBits;
   constexpr uint32_t kTop = Format<Bits>::kTopBit * kOnes;
   uint32_t negative_floats = 0;
   uint32_t spared = 0;
@@ -96,36 +96,69 @@ __device__ uint32_t passing_lanes(OutsideTest<Bits> test, uint32_t word, uint32_
   return (from_low & up_to_high) | spared;
 }
 
-template <class Bits>
-__device__ Flags<Bits> test_pack(OutsideTest<Bits> test, const Pack<Bits>& pack,
-                                 const PackBounds<Bits>& bounds) {
+template <class Bits, class IsOutside>
+__device__ Flags<Bits> test_wide_lanes(IsOutside is_outside, const Pack<Bits>& pack,
+                                       const PackBounds<Bits>& bounds) {
   Flags<Bits> flags{};
-  if constexpr (sizeof(Bits) >= 4) {
 #pragma unroll
-    for (int lane = 0; lane < kLanes<Bits>; ++lane) {
-      flags.set(lane, test(pack[lane], bounds.low[lane], bounds.high[lane]));
-    }
-  } else {
-    const auto passing = [&](int i, auto may_be_float) {
-      return passing_lanes<decltype(may_be_float)::value>(test, pack.words[i], bounds.low.words[i],
-                                                          bounds.high.words[i]);
-    };
-    const auto fill = [&](auto may_be_float) {
-#pragma unroll
-      for (int i = 0; i < Flags<Bits>::kWords; ++i) {
-        if constexpr (sizeof(Bits) == 1) {
-          flags.words[i] = ~passing(i, may_be_float) >> 7 & Pack<uint8_t>::kOnes;
-        } else {
-          constexpr uint32_t kTopsOfOddBytes = 0xfdb9;
-          const uint32_t tops = pick_bytes(passing(2 * i, may_be_float),
-                                           passing(2 * i + 1, may_be_float), kTopsOfOddBytes);
-          flags.words[i] = ~tops & Pack<uint8_t>::kOnes;
-        }
-      }
-    };
-    sizeof(Bits) > 1 || test.format.is_float() ? fill(std::true_type{}) : fill(std::false_type{});
+  for (int lane = 0; lane < kLanes<Bits>; ++lane) {
+    if (!is_outside(pack[lane], bounds.low[lane], bounds.high[lane])) continue;
+    flags.bytes.words[0] += 1u << 8 * lane;
+    flags.bits += 1u << lane;
   }
   return flags;
+}
+
+template <bool kMayBeFloat, class Bits>
+__device__ Flags<Bits> test_narrow_lanes(OutsideTest<Bits> test, const Pack<Bits>& pack,
+                                         const PackBounds<Bits>& bounds) {
+  const auto passing = [&](int i) {
+    return passing_lanes<kMayBeFloat>(test, pack.words[i], bounds.low.words[i],
+                                      bounds.high.words[i]);
+  };
+  Flags<Bits> flags{};
+#pragma unroll
+  for (int i = 0; i < flags.bytes.kWords; ++i) {
+    if constexpr (sizeof(Bits) == 1) {
+      flags.bytes.words[i] = ~passing(i) >> 7 & kEachByte;
+    } else {
+      constexpr uint32_t kTopsOfOddBytes = 0xfdb9;
+      flags.bytes.words[i] =
+          ~pick_bytes(passing(2 * i), passing(2 * i + 1), kTopsOfOddBytes) & kEachByte;
+    }
+  }
+  // Each multiplication gathers the flags of two words in its top byte.
+  const auto eight = [&](int i) {
+    return (flags.bytes.words[i] + 16 * flags.bytes.words[i + 1]) * 0x01020408;
+  };
+  flags.bits = eight(0) >> 24;
+  if constexpr (sizeof(Bits) == 1) flags.bits = __byte_perm(eight(0), eight(2), 0x0073) & 0xffff;
+  return flags;
+}
+
+template <class Bits>
+__device__ Flags<Bits> test_pack(OutsideTest<Bits> outside, const Pack<Bits>& pack,
+                                 const PackBounds<Bits>& bounds) {
+  if constexpr (sizeof(Bits) == 8) {
+    return test_wide_lanes(outside, pack, bounds);
+  } else if constexpr (sizeof(Bits) == 4) {
+    const auto as_floats = [&](bool flag_nan) {
+      const auto is_outside = [=](Bits x, Bits low, Bits high) {
+        const float value = __uint_as_float(x);
+        return flag_nan ? !(value >= __uint_as_float(low) && value <= __uint_as_float(high))
+                        : value < __uint_as_float(low) || value > __uint_as_float(high);
+      };
+      return test_wide_lanes(is_outside, pack, bounds);
+    };
+    if (outside.format.is_float()) return outside.flags_nan() ? as_floats(true) : as_floats(false);
+    const auto is_outside = [flip = outside.format.flip()](Bits x, Bits low, Bits high) {
+      return (x ^ flip) < low || (x ^ flip) > high;
+    };
+    return test_wide_lanes(is_outside, pack, bounds);
+  } else {
+    return outside.format.is_float() ? test_narrow_lanes<true>(outside, pack, bounds)
+                                     : test_narrow_lanes<false>(outside, pack, bounds);
+  }
 }
 
 }  // namespace gpuops::cuda

@@ -30,6 +30,7 @@ __device__ int count_chunk(const TreeQuery& query, const Row& row, int index, in
   const int packs = (length - head) / kLanes<Bits>;
   const Interval<Bits> inside = query.interval<Bits>(row.type, index, batch_index);
   const OutsideTest<Bits> outside(row.type, query.flag_nan);
+  const auto bounds = PackBounds<Bits>::filled(Bounds<Bits>::of(outside.format, inside));
 
   int hits = 0;
   if (row.where != nullptr) {
@@ -49,8 +50,7 @@ __device__ int count_chunk(const TreeQuery& query, const Row& row, int index, in
     }
 #pragma unroll
     for (int i = 0; i < kPacks; ++i) {
-      const int own = test_pack(outside, loaded[i], PackBounds<Bits>::filled(inside)).count();
-      if (first + i * kThreads < packs) hits += own;
+      if (first + i * kThreads < packs) hits += __popc(test_pack(outside, loaded[i], bounds).bits);
     }
   }
   const int ragged = threadIdx.x + (threadIdx.x < head ? 0 : packs * kLanes<Bits>);

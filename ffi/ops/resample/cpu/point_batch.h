@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "ops/resample/points.h"
-#include "runtime/cpu/gather.h"
+#include "slices/cpu/gather.h"
 
 namespace gpuops::cpu {
 

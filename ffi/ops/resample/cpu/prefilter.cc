@@ -73,7 +73,7 @@ class PrefilterTiles {
   void load(const Prefilter::Line& line, int lines, int first, int length, Real* to) const {
     const int begin = std::clamp(-first, 0, length);
     const int end = std::clamp(op_.input_length - first, begin, length);
-    with_format<Real>(op_.images.type, [&]<class Bits>(Format<Bits> format) {
+    with_pixel_format<Real>(op_.images.type, [&]<class Bits>(Format<Bits> format) {
       const Bits* pixels = op_.images.template elements<Bits>() + line.input;
       for_each_run(lines, begin, end, [&](int64_t offset, int position, int count) {
         const Bits* from = pixels + (first * op_.inner.value() + offset);

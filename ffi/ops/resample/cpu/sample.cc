@@ -99,7 +99,7 @@ class InteriorBatch {
     };
     const DType type = op_.points.images.type;
     if (type.is_float() && type.bytes == sizeof(Real)) return load(values);
-    with_format<Real>(type, [&]<class Bits>(Format<Bits> format) {
+    with_pixel_format<Real>(type, [&]<class Bits>(Format<Bits> format) {
       Bits bits[kMostTaps * kMostTaps][kCapacity];
       load(bits);
       vectorized([&, format, count = count_] {
@@ -130,7 +130,7 @@ class InteriorBatch {
         }
       });
     }
-    with_format<Real>(op_.result_type, [&]<class Bits>(Format<Bits> format) {
+    with_pixel_format<Real>(op_.result_type, [&]<class Bits>(Format<Bits> format) {
       vectorized([&, count, format, to = result<Bits>()] {
         for (int i = 0; i < count; ++i) is_done[i] &= std::isfinite(sums[i]);
         for (int i = 0; i < count; ++i) to[i] = nearest_pixel(format, sums[i]);

@@ -63,7 +63,7 @@ __global__ void __launch_bounds__(kThreads)
   if (warp == 0) segments[lane_index()] = own;
   __syncthreads();
 
-  with_format<Real>(op.images.type, [&]<class Bits>(Format<Bits> format) {
+  with_pixel_format<Real>(op.images.type, [&]<class Bits>(Format<Bits> format) {
     Bits bits[Own::kInputs / kWarps];
     for_each_element<Own::kInputs, kAlongLines>([&](int i, int segment, int position) {
       const Own& from = kAlongLines ? segments[segment] : own;

@@ -5,7 +5,7 @@
 #include "ops/resample/cuda/textures.h"
 #include "ops/resample/sample.h"
 #include "runtime/cuda/launch.cuh"
-#include "runtime/cuda/pack.cuh"
+#include "slices/cuda/pack.cuh"
 
 namespace gpuops {
 namespace cuda {
@@ -64,7 +64,7 @@ __device__ uint32_t sample_patches(const Sample& op, const Sampler<Real>& sample
   };
 
   if constexpr (kOrder == 0) {
-    with_format<Real>(op.result_type, [&]<class Bits>(Format<Bits>) {
+    with_pixel_format<Real>(op.result_type, [&]<class Bits>(Format<Bits>) {
       Bits bits[kBatch][1];
       load(0, bits);
 #pragma unroll
@@ -75,7 +75,7 @@ __device__ uint32_t sample_patches(const Sample& op, const Sampler<Real>& sample
 #pragma unroll 1
     for (int slab = 0; slab < Own::kSlabs; ++slab) {
       Real values[kBatch][Own::kSlab];
-      with_format<Real>(op.points.images.type, [&]<class Bits>(Format<Bits> format) {
+      with_pixel_format<Real>(op.points.images.type, [&]<class Bits>(Format<Bits> format) {
         Bits bits[kBatch][Own::kSlab];
         load(slab, bits);
         const auto convert = [&] {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "ops/order/cpu/row_keys.h"
 #include "ops/top/ranking.h"
 #include "runtime/cpu/vectorize.h"
+#include "slices/cpu/row_keys.h"
 
 namespace gpuops::cpu {
 

@@ -4,11 +4,11 @@
 #include <utility>
 #include <vector>
 
-#include "ops/order/ranks.h"
+#include "collective/cpu/radix_sort.h"
+#include "numeric/ranks.h"
 #include "ops/top/cpu/choose.h"
 #include "ops/top/cpu/scores.h"
 #include "runtime/cpu/parallel.h"
-#include "runtime/cpu/radix_sort.h"
 
 namespace gpuops {
 namespace {

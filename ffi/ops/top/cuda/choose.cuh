@@ -2,9 +2,9 @@
 
 #include <cstdint>
 
-#include "ops/order/ranks.h"
+#include "collective/cuda/team.cuh"
+#include "numeric/ranks.h"
 #include "ops/top/cuda/scores.cuh"
-#include "runtime/cuda/team.cuh"
 
 namespace gpuops::cuda {
 

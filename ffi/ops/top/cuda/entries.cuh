@@ -3,8 +3,8 @@
 #include <bit>
 #include <cstdint>
 
-#include "ops/order/ranks.h"
-#include "runtime/cuda/team.cuh"
+#include "collective/cuda/team.cuh"
+#include "numeric/ranks.h"
 
 namespace gpuops::cuda {
 

@@ -2,8 +2,8 @@
 
 #include <cstdint>
 
-#include "ops/order/cuda/row_batch.cuh"
 #include "ops/top/ranking.h"
+#include "slices/cuda/row_batch.cuh"
 
 namespace gpuops::cuda {
 

@@ -2,8 +2,11 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "ops/user/cuda/library.h"
+#include "ops/user/headers/flat_loop.h"
+#include "slices/slicing.h"
 
 namespace gpuops::user {
 namespace {
@@ -14,6 +17,9 @@ constexpr int64_t kWantedBlocks = 8192;
 constexpr int64_t kThreadPacks = 8;
 constexpr int64_t kPartPacksPerThread = 16;
 constexpr int64_t kWarp = 32;
+// For each thread of a flat map. Small tiles keep the GPU's reads and writes close together.
+constexpr int64_t kMostFlatPacks = 4;
+constexpr int kStripRows = 8;
 
 // Neighbouring threads take neighbouring packs, whether those share a slice or not.
 void share_among_threads(Plan& plan, int64_t most_parts) {
@@ -36,15 +42,69 @@ void share_among_threads(Plan& plan, int64_t most_parts) {
                             loop.reduced.packs / loop.reducers / kPartPacksPerThread}));
 }
 
+// The loop must have been planned with one lane.
+FlatLoop flattened(const Loop& loop, ShapeView extents, std::span<const Buffer> buffers,
+                   int lanes) {
+  FlatLoop flat{};
+  static_cast<Loop&>(flat) = loop;
+  const Dimension none{1, nullptr, 1, {}, {}};
+  for (Dimension* last : {&flat.column, &flat.row}) {
+    Space& rest = flat.kept;
+    *last = std::exchange(rest.dimensions[rest.rank - 1], none);
+    rest.rank = std::max(rest.rank - 1, 1);
+  }
+  const Dimension& plane = flat.kept.dimensions[flat.kept.rank - 1];
+  flat.rows = Period(flat.column.extent);
+  flat.planes = Period(flat.row.extent * flat.column.extent);
+  flat.regular = Divisor(plane.extent * flat.row.extent * flat.column.extent);
+
+  const int64_t size = product(extents);
+  const Buffer* largest_broadcast = nullptr;
+  for (size_t i = 0; i < buffers.size(); ++i) {
+    const int64_t step = flat.column.strides[i];
+    const int64_t row_jump = flat.row.strides[i] - step * flat.column.extent;
+    const int64_t plane_jump = plane.strides[i] - flat.row.strides[i] * flat.row.extent;
+    flat.steps[i] = {static_cast<int>(step), static_cast<int>(row_jump),
+                     plane.extent == 1 ? 0 : static_cast<int>(plane_jump)};
+    flat.sizes[i] = buffers[i].size();
+    if (flat.sizes[i] >= size) continue;
+    if (flat.sizes[i] > INT32_MAX) flat.regular = Divisor(flat.column.extent);
+    if (largest_broadcast == nullptr || flat.sizes[i] > largest_broadcast->size()) {
+      largest_broadcast = &buffers[i];
+    }
+  }
+
+  const int packs =
+      kBlockThreads * static_cast<int>(std::clamp<int64_t>(
+                          size / (kWantedBlocks / 2 * kBlockThreads * lanes), 1, kMostFlatPacks));
+  flat.spans = Spans(size, size, lanes, packs * lanes);
+  if (largest_broadcast == nullptr) return flat;
+  // In strips, an operand with long rows stays in the cache until its next use.
+  const Slicings slicings(extents, {&largest_broadcast, 1});
+  const Slicing& shared = slicings.best([](const Slicing&) { return true; });
+  flat.has_strips = shared.inner >= kMostFlatPacks * kBlockThreads * lanes;
+  if (flat.has_strips) flat.strips = Strips(shared, lanes, {1, kBatchPacks, kStripRows, false});
+  return flat;
+}
+
 }  // namespace
 
 void Generated::prepare(const Attributes& parameters) { load_kernels(parameters); }
 
 void Generated::run(CudaStream stream) const {
-  run_stages(share_among_threads, [&](const std::string& entry, const Plan& plan) {
-    const int64_t shape[] = {plan.parts * plan.loop.tiles.value(), 1, 1, kBlockThreads, 1, 1, 0};
-    launch_kernel(call_.parameters(), entry, shape, stream, &plan.loop);
-  });
+  const auto launch = [&](const std::string& entry, int64_t blocks, const void* loop) {
+    const int64_t shape[] = {blocks, 1, 1, kBlockThreads, 1, 1, 0};
+    launch_kernel(call_.parameters(), entry, shape, stream, loop);
+  };
+  if (reduces_) {
+    return run_stages(share_among_threads, [&](const std::string& entry, const Plan& plan) {
+      launch(entry, plan.parts * plan.loop.tiles.value(), &plan.loop);
+    });
+  }
+  if (product(call_.loop()) == 0) return;
+  const Plan plan(axes_, invocation_.buffers, invocation_.values, 1);
+  const FlatLoop flat = flattened(plan.loop, call_.loop(), invocation_.buffers, lanes_);
+  launch(invocation_.entry, flat.has_strips ? flat.strips.count : flat.spans.count, &flat);
 }
 
 }  // namespace gpuops::user

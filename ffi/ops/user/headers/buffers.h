@@ -14,9 +14,12 @@ namespace gpuops::user {
 
 template <int kIndex, class Stored>
 struct Buffer {
+  GPUOPS_KERNEL static Stored* data(const Loop& loop) {
+    return static_cast<Stored*>(loop.arguments.data[kIndex]);
+  }
   template <class Pack>
   GPUOPS_KERNEL static Stored* address(const Loop& loop, const Pack& pack) {
-    return static_cast<Stored*>(loop.arguments.data[kIndex]) + pack.offsets[kIndex];
+    return data(loop) + pack.offsets[kIndex];
   }
 
   GPUOPS_KERNEL void start(const Loop&) {}
@@ -35,7 +38,7 @@ struct Constant : Buffer<kIndex, Stored> {
   } own;
 
   GPUOPS_KERNEL void start(const Loop& loop) {
-    own.value = Element<Stored>::load(*static_cast<const Stored*>(loop.arguments.data[kIndex]));
+    own.value = Element<Stored>::load(*this->data(loop));
   }
   GPUOPS_KERNEL Lanes lanes(int) const { return own; }
 };
@@ -136,19 +139,6 @@ struct Total : Buffer<kIndex, Stored> {
     }
   }
 };
-
-template <class Body, int kLanes, class... Buffers>
-GPUOPS_KERNEL void map_pack(const Loop& loop, int64_t index, Buffers&... buffers) {
-  Pack<sizeof...(Buffers)> pack{kLanes};
-  loop.kept.advance(index, pack);
-  (buffers.start(loop), ...);
-  with_count<kLanes>(pack.lanes, [&](int lanes) {
-    pack.lanes = lanes;
-    (buffers.fetch(loop, pack, 0), ...);
-    run_lanes<kLanes>(Body(loop.arguments), lanes, buffers.lanes(0)...);
-    (buffers.flush(loop, pack, 0), ...);
-  });
-}
 
 // Reduces one part of the slices in a kept pack, as one of `loop.reducers` threads.
 template <class Body, int kLanes, class... Buffers>

@@ -7,10 +7,10 @@
 // After the back end's header.
 #include "ops/user/headers/buffers.h"
 
-#define GPUOPS_ENTRY(name, ...)                                                               \
-  extern "C" __attribute__((visibility("default"))) void name(const gpuops::user::Loop& loop, \
-                                                              int64_t begin, int64_t end) {   \
-    __VA_ARGS__(loop, begin, end);                                                            \
+#define GPUOPS_ENTRY(name, Parameter, ...)                                                         \
+  extern "C" __attribute__((visibility("default"))) void name(const gpuops::user::Parameter& loop, \
+                                                              int64_t begin, int64_t end) {        \
+    __VA_ARGS__(loop, begin, end);                                                                 \
   }
 
 namespace gpuops::user {
@@ -18,8 +18,13 @@ namespace gpuops::user {
 template <class Body, int kLanes, class... Buffers>
 void map(const Loop& loop, int64_t begin, int64_t end) {
   [&](Buffers... buffers) {
+    (buffers.start(loop), ...);
     for (int64_t index = begin; index < end; ++index) {
-      map_pack<Body, kLanes>(loop, index, buffers...);
+      Pack<sizeof...(Buffers)> pack{kLanes};
+      loop.kept.advance(index, pack);
+      (buffers.fetch(loop, pack, 0), ...);
+      run_lanes<kLanes>(Body(loop.arguments), pack.lanes, buffers.lanes(0)...);
+      (buffers.flush(loop, pack, 0), ...);
     }
   }(Buffers()...);
 }

@@ -4,22 +4,76 @@
 #include <cstdint>
 
 #include "ops/user/headers/cuda_lanes.cuh"
+#include "ops/user/headers/flat_loop.h"
+#include "slices/cuda/broadcast.cuh"
 // After the back end's header.
 #include "ops/user/headers/buffers.h"
 
-#define GPUOPS_ENTRY(name, ...)                                             \
+#define GPUOPS_ENTRY(name, Parameter, ...)                                  \
   extern "C" __global__ void __launch_bounds__(gpuops::user::kBlockThreads) \
-      name(const __grid_constant__ gpuops::user::Loop loop) {               \
+      name(const __grid_constant__ gpuops::user::Parameter loop) {          \
     __VA_ARGS__(loop);                                                      \
   }
 
 namespace gpuops::user {
 
+// The operands and results of `map`. The offset of one that spans the loop is the pack's index.
+
+template <int kIndex, class Stored, int kLanes>
+struct SpanningInput : Input<kIndex, Stored, kLanes> {
+  template <class Pack>
+  __device__ void fetch(const FlatLoop& loop, const Pack& pack, int) {
+    this->staged[0].read(this->data(loop) + pack.index, 1, pack.lanes);
+  }
+};
+
+template <int kIndex, class Stored, int kLanes>
+struct BroadcastInput : Input<kIndex, Stored, kLanes> {
+  template <class Pack>
+  __device__ void fetch(const FlatLoop& loop, const Pack& pack, int) {
+    const Stored* first = this->address(loop, pack);
+    if (pack.lanes == 1) return this->staged[0].read(first, 0, 1);
+    this->staged[0].packed = cuda::load_broadcast<kLanes>(
+        first, loop.steps[kIndex], pack.row_ends, pack.plane_ends,
+        static_cast<const Stored*>(this->data(loop)) + loop.sizes[kIndex]);
+  }
+};
+
+template <int kIndex, class Stored, int kLanes>
+struct SpanningOutput : Output<kIndex, Stored, kLanes> {
+  template <class Pack>
+  __device__ void flush(const FlatLoop& loop, const Pack& pack, int64_t) {
+    this->staged.write(this->data(loop) + pack.index, 1, pack.lanes);
+  }
+};
+
 template <class Body, int kLanes, class... Buffers>
-__device__ __forceinline__ void map(const Loop& loop) {
-  const int64_t index = int64_t{blockIdx.x} * kBlockThreads + threadIdx.x;
-  if (index >= loop.kept.packs) return;
-  [&](Buffers... buffers) { map_pack<Body, kLanes>(loop, index, buffers...); }(Buffers()...);
+__device__ __forceinline__ void map(const FlatLoop& loop) {
+  [&](Buffers... buffers) {
+    (buffers.start(loop), ...);
+    const Body body(loop.arguments);
+    const auto run = [&](int64_t index, int lanes) {
+      const auto pack = loop.pack_at<sizeof...(Buffers)>(index, lanes);
+      (buffers.fetch(loop, pack, 0), ...);
+      run_lanes<kLanes>(body, lanes, buffers.lanes(0)...);
+      (buffers.flush(loop, pack, 0), ...);
+    };
+    const Path path = loop.has_strips ? loop.strips.tile<kLanes>(blockIdx.x).path(threadIdx.x)
+                                      : loop.spans.tile<kLanes>(blockIdx.x).path(threadIdx.x);
+    // The body may be long, so a thread has only one pack in flight.
+#pragma unroll 1
+    for (int step = 0; step < path.count; ++step) {
+      const int64_t index = path.index[step];
+      const int64_t left = loop.spans.size - index;
+      if (left >= kLanes && (loop.regular.value() == loop.spans.size ||
+                             loop.regular.remainder(index) + kLanes <= loop.regular.value())) {
+        run(index, kLanes);
+      } else if constexpr (kLanes > 1) {
+#pragma unroll 1
+        for (int lane = 0; lane < kLanes && lane < left; ++lane) run(index + lane, 1);
+      }
+    }
+  }(Buffers()...);
 }
 
 template <class Body, int kLanes, class... Buffers>

@@ -5,48 +5,33 @@
 
 #include "ops/user/headers/elements.h"
 #include "ops/user/headers/loop.h"
+#include "slices/cuda/pack.cuh"
 
 namespace gpuops::user {
 
 // The packs that a reducing thread has in flight.
 inline constexpr int kUnroll = GPUOPS_PACKS_IN_FLIGHT;
 
-template <int kBytes>
-struct alignas(kBytes < 16 ? kBytes : 16) Bits {
-  uint32_t words[kBytes / 4];
-};
-template <>
-struct Bits<2> {
-  uint16_t word;
-};
-template <>
-struct Bits<1> {
-  uint8_t word;
-};
-
 template <class Stored, int kLanes>
 class Staging {
  public:
+  using Vector = cuda::Pack<Stored, kLanes>;
+  Vector packed;
+
   // It stays packed until `contents`, so that no load waits for the one before.
   __device__ void read(const Stored* first, int64_t stride, int lanes) {
     if (is_vector(first, stride, lanes)) {
-      bits_ = *reinterpret_cast<const Vector*>(first);
-      return;
-    }
-    if (kLanes > 1 && stride == 0 && lanes > 0) {
-      const Stored repeated = *first;
-      for (Stored& lane : lanes_) lane = repeated;
+      packed = *reinterpret_cast<const Vector*>(first);
+    } else if (kLanes > 1 && stride == 0 && lanes > 0) {
+      packed = Vector::filled(*first);
     } else {
-#pragma unroll
-      for (int lane = 0; lane < kLanes; ++lane) {
-        lanes_[lane] = lane < lanes ? first[lane * stride] : Stored{};
-      }
+      packed = Vector::from_lanes(
+          [&](int lane) { return lane < lanes ? first[lane * stride] : Stored{}; });
     }
-    memcpy(&bits_, lanes_, sizeof(bits_));
   }
 
   __device__ const Stored* contents() {
-    memcpy(lanes_, &bits_, sizeof(bits_));
+    memcpy(lanes_, &packed, sizeof(packed));
     return lanes_;
   }
 
@@ -55,8 +40,8 @@ class Staging {
 
   __device__ void write(Stored* first, int64_t stride, int lanes) {
     if (is_vector(first, stride, lanes)) {
-      memcpy(&bits_, lanes_, sizeof(bits_));
-      *reinterpret_cast<Vector*>(first) = bits_;
+      memcpy(&packed, lanes_, sizeof(packed));
+      *reinterpret_cast<Vector*>(first) = packed;
       return;
     }
 #pragma unroll
@@ -66,14 +51,11 @@ class Staging {
   }
 
  private:
-  using Vector = Bits<kLanes * sizeof(Stored)>;
-
   __device__ static bool is_vector(const Stored* first, int64_t stride, int lanes) {
     const bool is_aligned = reinterpret_cast<uintptr_t>(first) % alignof(Vector) == 0;
     return kLanes > 1 && is_aligned && stride == 1 && lanes == kLanes;
   }
 
-  Vector bits_;
   Stored lanes_[kLanes];
 };
 
@@ -117,7 +99,7 @@ __device__ __forceinline__ Stored shuffled_down(Stored value, int distance) {
 // has the result.
 template <class Total, class Stored>
 __device__ __forceinline__ bool merge_threads(const Loop& loop, Stored& total) {
-  __shared__ Bits<16> memory[kBlockThreads * sizeof(Stored) / 16];
+  __shared__ uint4 memory[kBlockThreads * sizeof(Stored) / 16];
   Stored* own = reinterpret_cast<Stored*>(memory) + threadIdx.x;
   const int reducer = reducer_index(loop);
   int half = loop.reducers / 2;

@@ -1,0 +1,138 @@
+// The medians of short lines and small squares, in any layout. Neighbouring threads take
+// neighbouring elements of the flat array, whichever plane they lie in, and the cache is their
+// tile.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <utility>
+
+#include "ops/filter/cuda/network_medians.cuh"
+#include "runtime/cuda/launch.cuh"
+#include "runtime/cuda/tuning.cuh"
+#include "slices/cuda/load_keys.cuh"
+
+namespace gpuops::cuda {
+
+// A thread has a few outputs along one of the window's axes, and so one *band* of it.
+struct Bands {
+  static constexpr int kOutputs = 4;
+
+  struct Axis {
+    NarrowDivisor length;
+    NarrowDivisor stride;
+
+    explicit Axis(const WindowAxis& own) : length(own.length), stride(own.stride) {}
+
+    // The offsets of so many elements from `first` on, less that of element `origin`. Returns a bit
+    // for each that is the fill value.
+    template <int kCount>
+    __device__ uint32_t locate(int first, int origin, Mode mode, int (&offsets)[kCount]) const {
+      int indices[kCount];
+      uint32_t beyond = 0;
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) indices[i] = first + i;
+      if (first < 0 || first > length.value() - kCount) {
+#pragma unroll
+        for (int i = 0; i < kCount; ++i) {
+          const int own = fold(indices[i], length.value(), mode);
+          beyond |= uint32_t{own == kBeyond} << i;
+          indices[i] = max(own, 0);
+        }
+      }
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) offsets[i] = (indices[i] - origin) * stride.value();
+      return beyond;
+    }
+  };
+
+  Axis along;
+  Axis across;
+  NarrowDivisor per_line;
+  // Offsets have 32 bits, so a launch takes only so many of the outermost slices.
+  int64_t first_element = 0;
+  int threads = 0;
+
+  Bands(const WindowAxis& along, const WindowAxis& across)
+      : along(along), across(across), per_line(ceil_div<int>(along.length, kOutputs)) {}
+};
+
+template <int kHeight, int kWidth>
+__global__ void __launch_bounds__(kThreads)
+    direct_medians(const __grid_constant__ RankFilter op, const __grid_constant__ Bands bands) {
+  constexpr int kRows = kHeight + Bands::kOutputs - 1;
+  const unsigned thread = blockIdx.x * kThreads + threadIdx.x;
+  if (thread >= bands.threads) return;
+  int line = thread;
+  const int stride = bands.along.stride.value();
+  const int within = bands.along.stride.peel(line);
+  const int top = bands.per_line.peel(line) * Bands::kOutputs;
+  const int offset = (line * bands.along.length.value() + top) * stride + within;
+  const Mode mode = op.input.planes.mode;
+
+  int rows[kRows];
+  int columns[kWidth] = {};
+  const uint32_t rows_beyond = bands.along.locate(top - kHeight / 2, top, mode, rows);
+  uint32_t columns_beyond = 0;
+  if constexpr (kWidth > 1) {
+    const int column = bands.across.length.remainder(bands.across.stride.quotient(offset));
+    columns_beyond = bands.across.locate(column - kWidth / 2, column, mode, columns);
+  }
+  uint32_t keys[kRows * kWidth];
+  with_width_for<uint32_t>(op.codec.type(), [&]<class Bits>(Bits) {
+    const Bits* origin = op.input.own<Bits>() + bands.first_element + offset;
+#pragma unroll
+    for (int i = 0; i < kRows * kWidth; ++i)
+      keys[i] = __ldg(origin + (rows[i / kWidth] + columns[i % kWidth]));
+  });
+  if ((rows_beyond | columns_beyond) != 0) {
+    const auto fill = static_cast<uint32_t>(op.input.fill.number(0).bits);
+#pragma unroll
+    for (int i = 0; i < kRows * kWidth; ++i) {
+      if ((rows_beyond >> i / kWidth | columns_beyond >> i % kWidth) & 1) keys[i] = fill;
+    }
+  }
+  convert_to_keys(op.codec, keys);
+  uint32_t outputs[Bands::kOutputs];
+  MedianNetwork<kHeight, kWidth, Bands::kOutputs>::template run<kWidth>(
+      op, keys, op.codec.type().is_float(), outputs);
+  write_column(op, outputs, bands.along.length.value() - top, bands.first_element + offset, stride);
+}
+
+// Returns whether there is a network for this call: a line or a square, of one of these sides.
+template <int... kSides>
+bool filter_direct_medians(const RankFilter& op, CudaStream stream) {
+  const Planes& planes = op.input.planes;
+  WindowAxis along = planes.rows;
+  WindowAxis across = planes.columns;
+  // The last band of a short axis is mostly empty.
+  const auto waste = [](const WindowAxis& own) {
+    return 1.0 * round_up<int64_t>(own.length, Bands::kOutputs) / own.length;
+  };
+  if (along.size == 1 || (across.size > 1 && waste(along) > 1.25 * waste(across)))
+    std::swap(along, across);
+  if (across.size == 1) across = along;
+  const int64_t slice = std::max(along.length * along.stride, across.length * across.stride);
+  if (along.halo != 0 || across.halo != 0 || slice > INT32_MAX / 2 ||
+      !op.input.fill.indexer.is_constant())
+    return false;
+
+  const auto run =
+      [&]<int kHeight, int kWidth>(MedianNetwork<kHeight, kWidth, Bands::kOutputs> network) {
+        if (along.size != kHeight || !network.suits(op)) return false;
+        Bands bands(along, across);
+        const int64_t most = INT32_MAX / 2 / slice * slice;
+        for (; bands.first_element < planes.elements(); bands.first_element += most) {
+          const int64_t elements = std::min(planes.elements() - bands.first_element, most);
+          bands.threads = static_cast<int>(elements / along.length * bands.per_line.value());
+          launch(direct_medians<kHeight, kWidth>, {ceil_div(bands.threads, kThreads), kThreads},
+                 stream, op, bands);
+        }
+        return true;
+      };
+  return ((run(MedianNetwork<kSides, 1, Bands::kOutputs>()) ||
+           run(MedianNetwork<kSides, kSides, Bands::kOutputs>())) ||
+          ...);
+}
+
+}  // namespace gpuops::cuda

@@ -1,0 +1,73 @@
+// Medians by selection networks that are built when this compiles.
+#pragma once
+
+#include <array>
+
+#include "ops/filter/network.h"
+#include "ops/filter/rank_filter.h"
+
+namespace gpuops::cuda {
+
+// For a column of kOutputs windows.
+template <int kHeight, int kWidth, int kOutputs>
+struct MedianNetwork {
+  static constexpr SelectionNetwork kNetwork{kHeight, kWidth, kHeight * kWidth / 2, kOutputs};
+  static constexpr int kSlots = kNetwork.slots();
+  static constexpr auto kAllSteps = [] {
+    std::array<NetworkStep, kNetwork.size()> steps;
+    for (int i = 0; i < kNetwork.size(); ++i) steps[i] = kNetwork[i];
+    return steps;
+  }();
+
+  static bool suits(const RankFilter& op) {
+    return !op.ignores_nan && op.input.planes.area() == kHeight * kWidth &&
+           op.rank == kHeight * kWidth / 2;
+  }
+
+  // The keys lie in rows that are kPitch apart.
+  template <int kPitch, class Key>
+  __device__ __forceinline__ static void run(const RankFilter& op, const Key* keys,
+                                             bool may_have_nan, Key (&outputs)[kOutputs]) {
+    using Kind = NetworkStep::Kind;
+    static constexpr auto kSteps = kAllSteps;
+    uint32_t with_nan = 0;
+#pragma unroll
+    for (int row = 0; may_have_nan && row < kOutputs + kHeight - 1; ++row) {
+      Key greatest = 0;
+#pragma unroll
+      for (int i = 0; i < kWidth; ++i) greatest = max(greatest, keys[row * kPitch + i]);
+      if (greatest == static_cast<Key>(op.codec.last_key()))
+        with_nan |= ((1u << kHeight) - 1) << row;
+    }
+    Key slots[kSlots];
+#pragma unroll
+    for (size_t i = 0; i < kSteps.size(); ++i) {
+      const auto [kind, slot, a, b] = kSteps[i];
+      if (kind == Kind::kLoad) slots[slot] = keys[a * kPitch + b];
+      if (kind == Kind::kMin) slots[slot] = min(slots[a], slots[b]);
+      if (kind == Kind::kMax) slots[slot] = max(slots[a], slots[b]);
+      if (kind == Kind::kStore) outputs[b] = slots[a];
+    }
+    if (with_nan == 0) return;
+#pragma unroll
+    for (int i = 0; i < kOutputs; ++i) {
+      if (with_nan >> (i + kHeight - 1) & 1) outputs[i] = op.codec.last_key();
+    }
+  }
+};
+
+// Writes the first `count` outputs, a stride apart from `offset` on.
+template <class Key, int kOutputs, class Stride>
+__device__ void write_column(const RankFilter& op, const Key (&outputs)[kOutputs], int count,
+                             int64_t offset, Stride stride) {
+  with_width_for<Key>(op.codec.type(), [&]<class Bits>(Bits) {
+    const Format<Bits> format(op.codec.type());
+    Bits* result = static_cast<Bits*>(op.result) + offset;
+#pragma unroll
+    for (int i = 0; i < kOutputs; ++i) {
+      if (i < count) result[i * stride] = format.from_key(outputs[i]);
+    }
+  });
+}
+
+}  // namespace gpuops::cuda

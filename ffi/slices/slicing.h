@@ -1,0 +1,54 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "numeric/shape.h"
+#include "runtime/call.h"
+
+namespace gpuops {
+
+// A loop shape as (outer, length, inner), where a slice runs along the middle. The `inner` slices
+// that are interleaved with each other make up a *segment*.
+struct Slicing {
+  int64_t outer = 1;
+  int64_t length = 1;
+  int64_t inner = 1;
+  // The loop shape, with extent 1 along the slices. An Indexer of it takes a slice's index.
+  Shape kept;
+
+  int64_t segment() const { return length * inner; }
+  int64_t size() const { return outer * segment(); }
+};
+
+// The ways to slice a loop so that each of some buffers has one element for a whole slice.
+class Slicings {
+ public:
+  Slicings(ShapeView loop, std::span<const Buffer* const> buffers);
+
+  // The one whose slices are contiguous. They may have only one element.
+  const Slicing& rows() const { return all_.front(); }
+
+  // Rows, unless another that is `allowed` has longer slices, and they are short.
+  template <class Allowed>
+  const Slicing& best(Allowed allowed) const {
+    return *std::ranges::max_element(all_, {}, [&](const Slicing& each) {
+      return each.inner == 1 || allowed(each) ? std::min(each.length, kLong) : 0;
+    });
+  }
+
+  // The longest slices that are not rows, if there are any.
+  const Slicing& columns() const {
+    return *std::ranges::max_element(
+        all_, {}, [](const Slicing& each) { return each.inner > 1 ? each.length : 0; });
+  }
+
+ private:
+  static constexpr int64_t kLong = 256;
+
+  std::vector<Slicing> all_;
+};
+
+}  // namespace gpuops

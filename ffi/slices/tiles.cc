@@ -1,0 +1,94 @@
+#include "slices/tiles.h"
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+
+#include "runtime/error.h"
+#include "slices/slicing.h"
+
+namespace gpuops {
+namespace {
+
+// The packs that a warp loads at once.
+constexpr int64_t kNarrowest = 32;
+constexpr int64_t kManyRows = 32;
+// So that a byte can count the elements of a column.
+constexpr int kTallest = UINT8_MAX;
+// So many neighbouring threads always have neighbouring packs.
+constexpr int kThreadGroup = 4;
+
+NarrowDivisor of_tiles(int64_t count) {
+  require(count <= INT32_MAX, "the array is too large for one launch");
+  return NarrowDivisor(static_cast<int>(count));
+}
+
+// Rows that start on a warp's boundary coalesce best, if that leaves enough of them.
+int64_t pitch_for(const Slicing& slicing, int64_t lanes) {
+  const int64_t narrowest = kNarrowest * lanes;
+  for (int64_t alignment = narrowest; alignment >= lanes; alignment /= 2) {
+    const int64_t pitch = round_up(narrowest, std::lcm(slicing.inner, alignment));
+    if (slicing.segment() / pitch >= kManyRows * (alignment > lanes ? 4 : 1)) return pitch;
+  }
+  return std::max(narrowest / slicing.inner, int64_t{1}) * slicing.inner;
+}
+
+}  // namespace
+
+Spans::Spans(int64_t size, int64_t segment, int lanes, int length)
+    : size(size), segment(segment), length(length) {
+  const bool is_aligned = segment >= size || segment % lanes == 0;
+  per_segment = of_tiles(ceil_div<int64_t>(segment + (is_aligned ? 0 : lanes - 1), length));
+  count = size == 0 ? 0 : ceil_div(size, segment) * per_segment.value();
+}
+
+Strips::Strips(const Slicing& slicing, int lanes, Limits limits)
+    : segment(slicing.segment()),
+      pitch(pitch_for(slicing, lanes)),
+      rows(ceil_div(segment, pitch)),
+      inner(slicing.inner),
+      covers_rows(limits.covers_rows),
+      goes_down(pitch % lanes == 0 && rows >= kManyRows && pitch <= INT32_MAX / kTileThreads) {
+  const bool is_aligned = pitch % lanes == 0 && (slicing.outer == 1 || segment % lanes == 0);
+  const int extra_pack = covers_rows && !is_aligned;
+  // Both return how far the strips then reach.
+  const auto cut_across = [&](int64_t most_packs) {
+    const int64_t strips = ceil_div(pitch, (most_packs - extra_pack) * lanes);
+    width = static_cast<int>(round_up<int64_t>(ceil_div(pitch, strips), lanes));
+    across = of_tiles(ceil_div<int64_t>(pitch, width));
+    return width / lanes + extra_pack;
+  };
+  const auto cut_down = [&](int64_t most_rows) {
+    height = static_cast<int>(ceil_div(rows, ceil_div(rows, most_rows)));
+    down = of_tiles(ceil_div<int64_t>(rows, height));
+    return height;
+  };
+  if (goes_down) {
+    const auto fitting = std::bit_floor<uint64_t>(limits.batches * kBatchPacks / rows);
+    // Rather one strip a little wider than two that are narrower than a warp.
+    const int64_t fewest =
+        pitch < 2 * kNarrowest * lanes ? 2 * kNarrowest + extra_pack : kNarrowest;
+    row_packs =
+        round_up(cut_across(std::clamp<int64_t>(fitting, fewest, kTileThreads)), kThreadGroup);
+    threads_across = NarrowDivisor(row_packs);
+    step = NarrowDivisor(kTileThreads / row_packs);
+    const int batch_rows = step.value() * kBatch;
+    batches = ceil_div(cut_down(std::min(limits.batches * batch_rows, kTallest)), batch_rows);
+  } else {
+    const int threads =
+        kTileThreads / cut_down(limits.rows_gone_along) / kThreadGroup * kThreadGroup;
+    const int batch_packs = threads * kBatch;
+    const int most = std::clamp(limits.row_packs / batch_packs, 1, limits.batches);
+    batches = ceil_div(cut_across(int64_t{most} * batch_packs), batch_packs);
+    row_packs = batches * batch_packs;
+    threads_across = NarrowDivisor(threads);
+    step = NarrowDivisor(threads * lanes);
+  }
+  count = slicing.outer * across.value() * down.value();
+}
+
+bool Strips::suit(const Slicing& slicing, int lanes) {
+  return slicing.inner > 1 && 2 * slicing.segment() > int64_t{kBatchPacks} * lanes;
+}
+
+}  // namespace gpuops

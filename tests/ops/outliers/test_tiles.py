@@ -1,0 +1,64 @@
+"""Random layouts that are large enough to fill several of a GPU's tiles."""
+
+import numpy as np
+import pytest
+
+import jax_gpuops
+import oracles
+import samples
+from checks import assert_matches
+
+far = jax_gpuops.kernels.elementwise(
+    "far", "T x, U c, U r -> bool y", "y = x < c - r || x > c + r;"
+)
+DTYPES = "uint8", "int16", "bfloat16", "float16", "float32", "int32", "float64"
+
+
+def random_call(seed):
+    rng = np.random.default_rng(seed)
+    shape = samples.random_shape(rng, rng.uniform(13, 18))
+
+    def array(dtype, low, high, is_broadcast):
+        own = [1 if is_broadcast and rng.random() < 0.5 else n for n in shape]
+        return (rng.integers(4 * low, 4 * high, own) / 4).astype(dtype)
+
+    dtype = DTYPES[seed % len(DTYPES)]
+    x = array(dtype, 0, 30, False)
+    center = array(rng.choice([dtype, "float32"]), 10, 20, True)
+    radius = [3, 2.1, array(center.dtype, 0, 9, True)][rng.integers(3)]
+    axes = tuple(int(axis) for axis in np.flatnonzero(rng.random(len(shape)) < 0.5))
+    return x, 15 if rng.random() < 0.2 else center, radius, axes
+
+
+@pytest.mark.usefixtures("x64")
+@pytest.mark.parametrize("seed", range(70))
+def test_masks_counts_and_lists(seed):
+    x, center, radius, axes = random_call(seed)
+    expected = oracles.notnear_center(x, center, radius)
+    assert_matches(jax_gpuops.notnear_center(x, center, radius), expected)
+    assert_matches(jax_gpuops.notnear_count(x, center, radius, axis=axes), expected.sum(axes))
+    found = jax_gpuops.notnear_select(x, center, radius, size=expected.size)
+    assert_matches(found.values[: found.count], x[expected])
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "bfloat16", "float32"])
+def test_a_kernel_of_ones_own(dtype):
+    for seed in range(20):
+        x, center, radius, _ = random_call(seed)
+        x = x.astype(dtype)
+        center, radius = (np.asarray(bound).astype("int16") for bound in (center, radius))
+        assert_matches(far(x, center, radius), oracles.notnear_center(x, center, radius))
+
+
+@pytest.mark.parametrize("radius", [0.1, 1e-30, 1e-50, 1e30, 1e300, 2**60 + 1, 2.5, -0.0, np.inf])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16", "int32", "uint32", "int8"])
+def test_elements_beside_the_bounds_of_many_centers(dtype, radius):
+    values = samples.any_bits(np.dtype(dtype), 3000)[:3000]
+    with np.errstate(all="ignore"):
+        for center in values, np.linspace(-9, 9, len(values), dtype="float32"):
+            edges = center.astype(float)[:, None] + [-float(radius), float(radius)]
+            bits = edges.astype(dtype).view(f"i{values.itemsize}")
+            x = np.hstack([bits - 1, bits, bits + 1]).view(dtype)
+            for bounds in (center[:, None], radius), (radius, center[:, None]):
+                expected = oracles.notnear_center(x, *bounds, flag_nan=True)
+                assert_matches(jax_gpuops.notnear_center(x, *bounds, flag_nan=True), expected)

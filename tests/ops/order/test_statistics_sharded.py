@@ -99,7 +99,9 @@ def test_one_bad_pixel_map_for_a_sharded_stack(axis, spec):
 @pytest.mark.usefixtures("x64")
 @pytest.mark.parametrize("dtype", [np.int8, np.float16, np.uint32, np.float64])
 def test_long_slices_that_finish_in_different_rounds(dtype):
-    data = abs(samples.normal((2**18, 4), scale=5)) ** np.array([0, 0.5, 1, 1.5])
+    # Shorter ones would be cheaper to trade.
+    length = 2**20 // min(np.dtype(dtype).itemsize, 4)
+    data = abs(samples.normal((length, 4), scale=5)) ** np.array([0, 0.5, 1, 1.5])
     data = data.astype(dtype)
     x = put(data, plane("auto"), P("b", "a"))
     compiled, _ = compile_and_check(data, x, 0, sigma=2.2, stdfunc="mad_std")

@@ -47,7 +47,8 @@ def test_ties_across_interleaved_shards(spec):
 
 
 def test_a_sharded_vocabulary_sends_candidates_or_counts():
-    data, k = tied((4, 2**17)), np.int32([0, 50, 20_000, 90_000])
+    """There are too few rows to trade."""
+    data, k = tied((3, 2**17)), np.int32([0, 50, 90_000])
     x = put(data, plane("explicit"), P(None, ("a", "b")))
     listed = jax.jit(lambda x: top_k(x, 50)).lower(x).compile()
     assert_same_bits(listed(x), oracles.top_k(data, 50))

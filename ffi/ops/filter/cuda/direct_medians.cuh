@@ -93,9 +93,12 @@ __global__ void __launch_bounds__(kThreads)
     }
   }
   convert_to_keys(op.codec, keys);
+  using Network = MedianNetwork<kHeight, kWidth, Bands::kOutputs>;
+  const uint32_t with_nan =
+      op.codec.type().is_float() ? Network::template find_nans<kWidth, true>(op, keys) : 0;
   uint32_t outputs[Bands::kOutputs];
-  MedianNetwork<kHeight, kWidth, Bands::kOutputs>::template run<kWidth>(
-      op, keys, op.codec.type().is_float(), outputs);
+  Network::template run<kWidth>(keys, outputs);
+  if (with_nan != 0) Network::set_nans(op, with_nan, outputs);
   write_column(op, outputs, bands.along.length.value() - top, bands.first_element + offset, stride);
 }
 

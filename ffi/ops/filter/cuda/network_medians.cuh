@@ -26,19 +26,9 @@ struct MedianNetwork {
 
   // The keys lie in rows that are kPitch apart.
   template <int kPitch, class Key>
-  __device__ __forceinline__ static void run(const RankFilter& op, const Key* keys,
-                                             bool may_have_nan, Key (&outputs)[kOutputs]) {
+  __device__ __forceinline__ static void run(const Key* keys, Key (&outputs)[kOutputs]) {
     using Kind = NetworkStep::Kind;
     static constexpr auto kSteps = kAllSteps;
-    uint32_t with_nan = 0;
-#pragma unroll
-    for (int row = 0; may_have_nan && row < kOutputs + kHeight - 1; ++row) {
-      Key greatest = 0;
-#pragma unroll
-      for (int i = 0; i < kWidth; ++i) greatest = max(greatest, keys[row * kPitch + i]);
-      if (greatest == static_cast<Key>(op.codec.last_key()))
-        with_nan |= ((1u << kHeight) - 1) << row;
-    }
     Key slots[kSlots];
 #pragma unroll
     for (size_t i = 0; i < kSteps.size(); ++i) {
@@ -48,10 +38,31 @@ struct MedianNetwork {
       if (kind == Kind::kMax) slots[slot] = max(slots[a], slots[b]);
       if (kind == Kind::kStore) outputs[b] = slots[a];
     }
-    if (with_nan == 0) return;
+  }
+
+  // A bit for each output whose window holds NaN. Unrolled, this would run even for keys that are
+  // known to have none, so that is only for keys in registers.
+  template <int kPitch, bool kUnrolls, class Key>
+  __device__ static uint32_t find_nans(const RankFilter& op, const Key* keys) {
+    constexpr int kRows = kOutputs + kHeight - 1;
+    uint32_t outputs = 0;
+#pragma unroll(kUnrolls ? kRows : 1)
+    for (int row = 0; row < kRows; ++row) {
+      Key greatest = 0;
+#pragma unroll
+      for (int i = 0; i < kWidth; ++i) greatest = max(greatest, keys[row * kPitch + i]);
+      if (greatest == static_cast<Key>(op.codec.last_key()))
+        outputs |= ((1u << kHeight) - 1) << row;
+    }
+    return outputs >> (kHeight - 1);
+  }
+
+  template <class Key>
+  __device__ static void set_nans(const RankFilter& op, uint32_t with_nan,
+                                  Key (&outputs)[kOutputs]) {
 #pragma unroll
     for (int i = 0; i < kOutputs; ++i) {
-      if (with_nan >> (i + kHeight - 1) & 1) outputs[i] = op.codec.last_key();
+      if (with_nan >> i & 1) outputs[i] = op.codec.last_key();
     }
   }
 };

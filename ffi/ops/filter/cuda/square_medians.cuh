@@ -43,9 +43,12 @@ __global__ void __launch_bounds__(kThreads)
 #pragma unroll 1
   for (int row = threadIdx.x / Shape::kWidth * Shape::kOutputs; row < rows;
        row += kThreads / Shape::kWidth * Shape::kOutputs) {
+    using Network = Shape::Network;
+    const Key* keys = tile + row * Shape::kPitch + column;
     Key outputs[Shape::kOutputs];
-    Shape::Network::template run<Shape::kPitch>(op, tile + row * Shape::kPitch + column, has_nan,
-                                                outputs);
+    Network::template run<Shape::kPitch>(keys, outputs);
+    if (has_nan)
+      Network::set_nans(op, Network::template find_nans<Shape::kPitch, false>(op, keys), outputs);
     write_column(op, outputs, rows - row, offset + column * planes.columns.stride + row * stride,
                  stride);
   }

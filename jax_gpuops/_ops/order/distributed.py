@@ -59,14 +59,12 @@ class _Plan(NamedTuple):
     @classmethod
     def of(cls, effort: Effort, slices: int, devices: int, bin_bits: int) -> "_Plan":
         words, solver_bytes, most_ranks = _native.step_sizes(bin_bits, devices)
-        plan = cls(
-            bin_bits, words, solver_bytes, effort.usual_steps, True, -(-effort.ranks // most_ranks)
-        )
-        if plan.batches == 1 and effort.most_steps:
+        batches = -(-effort.ranks // most_ranks)
+        plan = cls(bin_bits, words, solver_bytes, effort.usual_steps, True, batches)
+        if batches == 1 and effort.most_steps:
             most = effort.most_steps(bin_bits)
-            if most <= min(
-                _MOST_UNCHECKED_STEPS, _MOST_UNCHECKED_BYTES // (8 * slices << bin_bits)
-            ):
+            within_bytes = _MOST_UNCHECKED_BYTES // (8 * slices << bin_bits)
+            if most <= min(_MOST_UNCHECKED_STEPS, within_bytes):
                 return plan._replace(steps=most, may_need_more=False)
         return plan
 
@@ -81,6 +79,8 @@ def _plan(effort: Effort, slices: int, own_bytes: int, devices: int, is_weighted
     wants_more = (effort.ranks > 4 or slices <= _FEW_SLICES) and not is_weighted
     most = max(min((own_bytes // 32).bit_length() - 1, 11 + wants_more), fewest)
     plans = [_Plan.of(effort, slices, devices, bits) for bits in range(most, fewest - 1, -1)]
+    # More batches would take more steps, and as many bytes in all.
+    plans = [plan for plan in plans if plan.batches == plans[0].batches]
     affordable = max(_MOST_SHARDS * own_bytes, _NEGLIGIBLE_BYTES // slices)
     return min(plans, key=lambda plan: max(plan.bytes_per_slice(), affordable))
 

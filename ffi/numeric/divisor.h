@@ -40,7 +40,8 @@ class BasicDivisor {
   // For a value and an index that both have 31 bits.
   GPUOPS_HOST_DEVICE uint32_t narrow_quotient(uint32_t index) const {
     const auto reciprocal = static_cast<uint32_t>((reciprocal_ - 1) >> (kDigits - 31)) + 1;
-    return static_cast<uint32_t>(uint64_t{2 * index} * reciprocal >> 32) >> shift_;
+    const uint32_t doubled = 2 * index;
+    return static_cast<uint32_t>(uint64_t{doubled} * reciprocal >> 32) >> shift_;
   }
 
   // Returns the remainder, and leaves the quotient in `index`.

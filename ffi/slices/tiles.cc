@@ -64,7 +64,7 @@ Strips::Strips(const Slicing& slicing, int lanes, Limits limits)
     return height;
   };
   if (goes_down) {
-    const auto fitting = std::bit_floor<uint64_t>(limits.batches * kBatchPacks / rows);
+    const auto fitting = std::bit_floor<uint64_t>(int64_t{limits.batches} * kBatchPacks / rows);
     // Rather one strip a little wider than two that are narrower than a warp.
     const int64_t fewest =
         pitch < 2 * kNarrowest * lanes ? 2 * kNarrowest + extra_pack : kNarrowest;

@@ -62,8 +62,8 @@ class SortedSlice {
 
   // The steps of the above, for a team that shares them.
 
-  GPUOPS_HOST_DEVICE Key at(int rank) const { return keys_[rank * kStride]; }
-  GPUOPS_HOST_DEVICE uint64_t& total(int rank) const { return totals_[rank * kStride]; }
+  GPUOPS_HOST_DEVICE Key at(int rank) const { return keys_[place(rank)]; }
+  GPUOPS_HOST_DEVICE uint64_t& total(int rank) const { return totals_[place(rank)]; }
 
   // Whether it has this many elements, and no NaN.
   GPUOPS_HOST_DEVICE bool has_only_numbers(int count) const {
@@ -112,6 +112,8 @@ class SortedSlice {
   }
 
  private:
+  GPUOPS_HOST_DEVICE static int place(int rank) { return rank * kStride; }
+
   // partition_point, for an answer that is often 0.
   template <class IsBefore>
   GPUOPS_HOST_DEVICE static int count_at_end(int count, IsBefore is_before) {

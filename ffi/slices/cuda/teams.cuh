@@ -262,4 +262,16 @@ class Teams {
   NarrowDivisor writers_;
 };
 
+// The `count` slices that a block takes, from `first` on, and this thread's place in their teams.
+struct TeamBlock {
+  const int64_t first;
+  const int count;
+  const Member member;
+
+  __device__ TeamBlock(const Slices& slices, const Teams& teams, unsigned index)
+      : first(int64_t{index} * teams.count()),
+        count(static_cast<int>(min(slices.count - first, int64_t{teams.count()}))),
+        member(teams.reader(threadIdx.x)) {}
+};
+
 }  // namespace gpuops::cuda

@@ -18,7 +18,7 @@
 namespace gpuops::cuda {
 
 template <class Key>
-class StripSelection {
+class StripSelection : public TeamBlock {
  public:
   static constexpr int kKeys = 64 / sizeof(Key);
   // These leave each rank enough bins to narrow its window.
@@ -81,16 +81,10 @@ class StripSelection {
     }
   };
 
-  // The block and its group have `count` slices, from `first` on.
   __device__ StripSelection(const Slices& slices, const Layout& layout)
-      : first(int64_t{blockIdx.x / layout.group.blocks} * layout.teams.count()),
-        count(static_cast<int>(min(slices.count - first, int64_t{layout.teams.count()}))),
+      : TeamBlock(slices, layout.teams, blockIdx.x / layout.group.blocks),
         slices_(slices),
-        layout_(layout),
-        own_(layout.teams.reader(threadIdx.x)) {}
-
-  const int64_t first;
-  const int count;
+        layout_(layout) {}
 
   // As TeamSelection's.
   template <class RanksOf, class Take>
@@ -187,12 +181,12 @@ class StripSelection {
   // Calls `visit(keys, included)` for this thread's share of its slice.
   template <class Visit>
   __device__ void each_batch(bool goes_back, Visit visit) const {
-    const Slice slice(slices_, first + own_.team);
+    const Slice slice(slices_, first + member.team);
     const int size = layout_.teams.size();
     const int batches = ceil_div(static_cast<int>(slices_.length), kKeys * size);
 #pragma unroll 1
     for (int batch = group().rank(); batch < batches; batch += layout_.group.blocks) {
-      const int start = (goes_back ? batches - 1 - batch : batch) * kKeys * size + own_.rank;
+      const int start = (goes_back ? batches - 1 - batch : batch) * kKeys * size + member.rank;
       Key keys[kKeys];
       const int included = layout_.teams.read_linear(
           slice, start, size, layout_.teams.share(static_cast<int>(slices_.length), start), keys);
@@ -211,23 +205,23 @@ class StripSelection {
     if (threadIdx.x < count)
       target(threadIdx.x, 0).window = {last_number(), 0}, pairs(threadIdx.x)->tie = last_number();
     __syncthreads();
-    if (own_.team < count) {
+    if (member.team < count) {
       const int size = layout_.teams.size();
       const auto length = static_cast<int>(slices_.length);
       const int spacing = length / (kSampled * size);
       Key keys[kSampled];
-      layout_.teams.read_linear({slices_, first + own_.team}, own_.rank * spacing, size * spacing,
-                                kSampled, keys);
+      layout_.teams.read_linear({slices_, first + member.team}, member.rank * spacing,
+                                size * spacing, kSampled, keys);
       Interval<Key> seen{last_number(), 0};
 #pragma unroll
       for (const Key key : keys)
         seen = {min(seen.low, key), max(seen.high, key < last_number() ? key : 0)};
       using Atomic = std::conditional_t<sizeof(Key) == 8, Word, unsigned>;
-      Interval<Key>& all = target(own_.team, 0).window;
+      Interval<Key>& all = target(member.team, 0).window;
       atomicMin(reinterpret_cast<Atomic*>(&all.low), seen.low);
       atomicMax(reinterpret_cast<Atomic*>(&all.high), seen.high);
       if (keys[0] == keys[2] && (keys[0] == keys[1] || keys[0] == keys[3])) {
-        atomicMin(reinterpret_cast<Atomic*>(&pairs(own_.team)->tie), keys[0]);
+        atomicMin(reinterpret_cast<Atomic*>(&pairs(member.team)->tie), keys[0]);
       }
     }
     __syncthreads();
@@ -250,13 +244,13 @@ class StripSelection {
 
   // What a slice lacks counts as the last key, which changes no rank's.
   __device__ void count_all() const {
-    if (own_.team >= count) return;
-    const BinScale<Key> scale = target(own_.team, 0).scale;
-    uint32_t* bins = words(own_.team);
+    if (member.team >= count) return;
+    const BinScale<Key> scale = target(member.team, 0).scale;
+    uint32_t* bins = words(member.team);
     uint32_t elements = 0;
     uint32_t nans = 0;
     uint32_t ties = 0;
-    each_batch(false, [&, tie = pairs(own_.team)->tie](const Key(&keys)[kKeys], int included) {
+    each_batch(false, [&, tie = pairs(member.team)->tie](const Key(&keys)[kKeys], int included) {
       elements += included;
 #pragma unroll
       for (const Key key : keys) atomicAdd(bins + scale.bin(key), 1), ties += key == tie;
@@ -265,26 +259,26 @@ class StripSelection {
 #pragma unroll
       for (const Key key : keys) nans += key > last_number();
     });
-    atomicAdd(header(own_.team), elements);
-    if (nans != 0) atomicAdd(header(own_.team) + 1, nans);
-    if (ties != 0) atomicAdd(header(own_.team) + 2, ties);
+    atomicAdd(header(member.team), elements);
+    if (nans != 0) atomicAdd(header(member.team) + 1, nans);
+    if (ties != 0) atomicAdd(header(member.team) + 2, ties);
   }
 
   __device__ void take_windows(bool goes_back) const {
     uint32_t leaders = 0;
 #pragma unroll 1
-    for (int i = 0; own_.team < count && i < 2 * layout_.pairs; ++i)
-      leaders |= uint32_t{target(own_.team, i).leads} << i;
+    for (int i = 0; member.team < count && i < 2 * layout_.pairs; ++i)
+      leaders |= uint32_t{target(member.team, i).leads} << i;
     if (leaders == 0) return;
     each_batch(goes_back, [&](const Key(&keys)[kKeys], int) {
 #pragma unroll 1
       for (uint32_t left = leaders; left != 0; left &= left - 1) {
-        const Target& own = target(own_.team, __ffs(left) - 1);
-        uint32_t* part = words(own_.team) + own.start;
+        const Target& own = target(member.team, __ffs(left) - 1);
+        uint32_t* part = words(member.team) + own.start;
         const Key low = own.window.low;
         const Key span = own.window.high - low;
         if (own.state == Target::kGathering) {
-          const Key tie = pairs(own_.team)->tie;
+          const Key tie = pairs(member.team)->tie;
 #pragma unroll
           for (const Key key : keys) {
             if ((key - low <= span) & (key != tie)) gathered(part)[atomicAdd(part, 1)] = key;
@@ -396,7 +390,6 @@ class StripSelection {
 
   const Slices& slices_;
   const Layout& layout_;
-  Member own_;
 };
 
 }  // namespace gpuops::cuda

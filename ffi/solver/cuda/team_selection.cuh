@@ -16,7 +16,7 @@
 namespace gpuops::cuda {
 
 template <class Key>
-class TeamSelection {
+class TeamSelection : public TeamBlock {
  public:
   // For each thread.
   static constexpr int kKeys = 128 / sizeof(Key);
@@ -53,16 +53,8 @@ class TeamSelection {
     }
   };
 
-  // The block has `count` slices, from `first` on.
   __device__ TeamSelection(const Slices& slices, const Layout& layout)
-      : first(int64_t{blockIdx.x} * layout.teams.count()),
-        count(static_cast<int>(min(slices.count - first, int64_t{layout.teams.count()}))),
-        slices_(slices),
-        layout_(layout),
-        own_(layout.teams.reader(threadIdx.x)) {}
-
-  const int64_t first;
-  const int count;
+      : TeamBlock(slices, layout.teams, blockIdx.x), slices_(slices), layout_(layout) {}
 
   // The whole block must call this. `ranks_of(team, index, elements, numbers)` returns ranks among
   // the numbers, or a negative one. `take(team, index, elements, numbers, keys)` gets their keys.
@@ -170,8 +162,8 @@ class TeamSelection {
   template <class Body>
   __device__ void each_own_target(Body body) const {
 #pragma unroll 1
-    for (int i = 0; own_.team < count && i < layout_.targets; ++i) {
-      body(targets(own_.team)[i], lists(own_.team) + i * layout_.capacity);
+    for (int i = 0; member.team < count && i < layout_.targets; ++i) {
+      body(targets(member.team)[i], lists(member.team) + i * layout_.capacity);
     }
   }
 
@@ -188,17 +180,17 @@ class TeamSelection {
     clear_bins();
     int missing = 0;
     int nans = 0;
-    if (own_.team < count) {
+    if (member.team < count) {
       Key keys[kKeys];
-      const Slice slice(slices_, first + own_.team);
-      const auto room = layout_.teams.fetch(slice, own_.rank, &key(threadIdx.x, 0), 1);
-      const int included = layout_.teams.read(slice, own_.rank, room, keys);
+      const Slice slice(slices_, first + member.team);
+      const auto room = layout_.teams.fetch(slice, member.rank, &key(threadIdx.x, 0), 1);
+      const int included = layout_.teams.read(slice, member.rank, room, keys);
 #pragma unroll
       for (int i = 0; i < kPacks; ++i) {
         pack(threadIdx.x, i) =
             Keys::from_lanes([&](int lane) { return keys[i * kLanes<Key> + lane]; });
       }
-      missing = layout_.teams.share(length, own_.rank) - included;
+      missing = layout_.teams.share(length, member.rank) - included;
       if (slices_.codec.type().is_float()) {
         nans = included - kKeys;
 #pragma unroll
@@ -206,8 +198,8 @@ class TeamSelection {
       }
     }
     __syncthreads();
-    if (missing != 0) atomicAdd(&header(own_.team).elements, -missing);
-    if (missing + nans != 0) atomicAdd(&header(own_.team).numbers, -missing - nans);
+    if (missing != 0) atomicAdd(&header(member.team).elements, -missing);
+    if (missing + nans != 0) atomicAdd(&header(member.team).numbers, -missing - nans);
     __syncthreads();
   }
 
@@ -228,9 +220,9 @@ class TeamSelection {
   }
 
   __device__ void count_bins() const {
-    if (own_.team < count && header(own_.team).is_counting) {
-      const BinScale<Key> scale = header(own_.team).scale;
-      uint32_t* own = bins(own_.team);
+    if (member.team < count && header(member.team).is_counting) {
+      const BinScale<Key> scale = header(member.team).scale;
+      uint32_t* own = bins(member.team);
       each_key([&](int, Key key) { atomicAdd(own + scale.bin(key), 1); });
     }
     __syncthreads();
@@ -313,7 +305,7 @@ class TeamSelection {
     if (target.state != Target::kToGather) return;
     const int gathered = target.gathered;
 #pragma unroll 1
-    for (int i = own_.rank; i < gathered; i += size()) {
+    for (int i = member.rank; i < gathered; i += size()) {
       const Key own = list[i];
       int place = target.first;
 #pragma unroll 2
@@ -352,7 +344,6 @@ class TeamSelection {
 
   const Slices& slices_;
   const Layout& layout_;
-  Member own_;
 };
 
 }  // namespace gpuops::cuda

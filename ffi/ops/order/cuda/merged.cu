@@ -29,18 +29,10 @@ struct Layout {
 };
 
 template <class Key>
-class Block {
+class Block : public TeamBlock {
  public:
-  const int64_t first;
-  const int count;
-  const Member own;
-
   __device__ Block(const Slices& slices, const Layout& layout)
-      : first(int64_t{blockIdx.x} * layout.teams.count()),
-        count(static_cast<int>(min(slices.count - first, int64_t{layout.teams.count()}))),
-        own(layout.teams.reader(threadIdx.x)),
-        slices_(slices),
-        layout_(layout) {}
+      : TeamBlock(slices, layout.teams, blockIdx.x), slices_(slices), layout_(layout) {}
 
   __device__ Header& header(int team) const { return dynamic_shared<Header>()[team]; }
 
@@ -51,23 +43,23 @@ class Block {
   __device__ void sort() const {
     if (threadIdx.x < count) header(threadIdx.x).length = 0;
     __syncthreads();
-    Key* all = own.team < count ? keys(own.team) : nullptr;
+    Key* all = member.team < count ? keys(member.team) : nullptr;
     if (all != nullptr) {
-      Key* room = all + own.rank * kRun<Key>;
+      Key* room = all + member.rank * kRun<Key>;
       Key run[kRun<Key>];
-      const Slice slice(slices_, first + own.team);
-      const int included =
-          layout_.teams.read(slice, own.rank, layout_.teams.fetch(slice, own.rank, room, 1), run);
+      const Slice slice(slices_, first + member.team);
+      const int included = layout_.teams.read(
+          slice, member.rank, layout_.teams.fetch(slice, member.rank, room, 1), run);
       if (slices_.where.exists) {
-        atomicAdd(&header(own.team).length, included);
-      } else if (own.rank == 0) {
-        header(own.team).length = static_cast<int>(slices_.length);
+        atomicAdd(&header(member.team).length, included);
+      } else if (member.rank == 0) {
+        header(member.team).length = static_cast<int>(slices_.length);
       }
       sort_registers<kRun<Key>>(run);
 #pragma unroll
       for (int i = 0; i < kRun<Key>; ++i) room[i] = run[i];
     }
-    merge_runs<kRun<Key>>(all, own.rank, size());
+    merge_runs<kRun<Key>>(all, member.rank, size());
   }
 
   // Returns them to the thread whose index is the team's.
@@ -77,22 +69,22 @@ class Block {
       return static_cast<int>(sorted(team).census().numbers) / 2 / kRun<Key>;
     };
     step([&](const SortedSlice<Key>& slice) {
-      const int middle = middle_of(own.team);
+      const int middle = middle_of(member.team);
       const double center = slices_.codec.value(slice.at(middle * kRun<Key>));
-      of(own.team)[own.rank + (own.rank >= middle)] =
-          slice.sums(own.rank * kRun<Key>, (own.rank + 1) * kRun<Key>, center);
+      of(member.team)[member.rank + (member.rank >= middle)] =
+          slice.sums(member.rank * kRun<Key>, (member.rank + 1) * kRun<Key>, center);
     });
     // Running sums, outward from the middle.
-    const int middle = own.team < count ? middle_of(own.team) : 0;
-    const int boundary = own.rank + (own.rank >= middle);
+    const int middle = member.team < count ? middle_of(member.team) : 0;
+    const int boundary = member.rank + (member.rank >= middle);
 #pragma unroll 1
     for (int distance = 1; distance < size(); distance *= 2) {
-      const bool adds = own.team < count && distance < abs(boundary - middle);
+      const bool adds = member.team < count && distance < abs(boundary - middle);
       const Sums nearer =
-          adds ? of(own.team)[boundary < middle ? boundary + distance : boundary - distance]
+          adds ? of(member.team)[boundary < middle ? boundary + distance : boundary - distance]
                : Sums{};
       __syncthreads();
-      if (adds) of(own.team)[boundary] = of(own.team)[boundary] + nearer;
+      if (adds) of(member.team)[boundary] = of(member.team)[boundary] + nearer;
       __syncthreads();
     }
     if (threadIdx.x >= count) return {};
@@ -104,12 +96,12 @@ class Block {
   __device__ void add_up_weights() const {
     const auto tallies = [&](int team) { return reinterpret_cast<WeightTally*>(scratch(team)); };
     const auto each_rank = [&](auto body) {
-      for (int i = 0; i < kRun<Key>; ++i) body(own.rank * kRun<Key> + i);
+      for (int i = 0; i < kRun<Key>; ++i) body(member.rank * kRun<Key> + i);
     };
     step([&](const SortedSlice<Key>& slice) {
       WeightTally tally;
-      slice.for_each_weight(own.rank, size(), [&](Key, double weight) { tally.add(weight); });
-      tallies(own.team)[own.rank] = tally;
+      slice.for_each_weight(member.rank, size(), [&](Key, double weight) { tally.add(weight); });
+      tallies(member.team)[member.rank] = tally;
     });
     if (threadIdx.x < count) {
       WeightTally all;
@@ -122,9 +114,9 @@ class Block {
       each_rank([&](int rank) { slice.total(rank) = 0; });
     });
     step([&](const SortedSlice<Key>& slice) {
-      slice.for_each_weight(own.rank, size(), [&](Key key, double weight) {
+      slice.for_each_weight(member.rank, size(), [&](Key key, double weight) {
         atomicAdd(reinterpret_cast<unsigned long long*>(&slice.total_of(key)),
-                  header(own.team).unit.count(weight));
+                  header(member.team).unit.count(weight));
       });
     });
     // Each run's last total first, and then the others from the run before.
@@ -141,7 +133,7 @@ class Block {
     }
     __syncthreads();
     step([&](const SortedSlice<Key>& slice) {
-      const int start = own.rank * kRun<Key>;
+      const int start = member.rank * kRun<Key>;
       for (int i = 0; start > 0 && i < kRun<Key> - 1; ++i)
         slice.total(start + i) += slice.total(start - 1);
     });
@@ -159,7 +151,7 @@ class Block {
 
   template <class Body>
   __device__ void step(Body body) const {
-    if (own.team < count) body(sorted(own.team));
+    if (member.team < count) body(sorted(member.team));
     __syncthreads();
   }
 

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_gpuops._core.arguments import unsigned
+from jax_gpuops._core.call import Buffer
 from jax_gpuops._sharding import collectives
 from jax_gpuops._sharding.shard import Shard
 
@@ -30,11 +31,22 @@ def on_whole_slices(
 
 
 def is_cheaper_to_trade(shard: Shard, other_bytes: int) -> bool:
-    """Than to receive so many. With too few slices to go round, trading would gather them."""
-    call, slices = shard.call, shard.slice_count
-    each = sum(a.dtype.itemsize for a in (*call.operands, *call.results) if a.loop == call.loop)
-    traded = -(-slices // shard.group_size) * call.slice_length * each
-    return bool(slices >= shard.group_size and traded < other_bytes)
+    """Than to receive so many. With too few slices to go round, trading would gather them.
+
+    Those are the first operand's own, to which a map over another operand adds none.
+    """
+    call = shard.call
+
+    def slices(buffer: Buffer) -> int:
+        kept = (axis for axis in range(len(call.loop)) if axis not in call.axes)
+        return math.prod(shard.shape[axis] for axis in kept if buffer.spans(axis))
+
+    traded = sum(
+        -(-slices(own) // shard.group_size) * call.slice_length * own.dtype.itemsize
+        for own in (*call.operands, *call.results)
+        if all(own.loop[axis] == call.loop[axis] for axis in call.axes)
+    )
+    return bool(slices(call.operands[0]) >= shard.group_size and traded < other_bytes)
 
 
 def as_bits(move: Callable[..., jax.Array], array: jax.Array, *arguments: Any) -> jax.Array:

@@ -217,14 +217,16 @@ def test_vmap_outside_shard_map(case):
 def test_vmap_over_a_sharded_axis(case, kind, mapped_argument):
     mesh, mapped = plane(kind), [False] * len(case.spans)
     mapped[mapped_argument] = True
-    data, expected = batch_of(case, 4, mapped, **SHAPE)
+    # A group has fewer members than devices, so it cannot trade them.
+    members = DEVICES // 2
+    data, expected = batch_of(case, members, mapped, **SHAPE)
     arguments = [put(a, mesh, P("a", "b") if a.ndim == 3 else P("b")) for a in data]
     compiled = (
         jax.jit(jax.vmap(case.op, [0 if m else None for m in mapped])).lower(*arguments).compile()
     )
     case.assert_matches(compiled(*arguments), expected)
-    shard = 4 * math.prod(SHAPE.values()) // DEVICES
-    assert_never_gathered(compiled, shard, 4 * case.exchanged, case.trades_slices)
+    shard = members * math.prod(SHAPE.values()) // DEVICES
+    assert_never_gathered(compiled, shard, members * case.exchanged, case.trades_slices)
 
 
 @pytest.mark.parametrize("kind", ["auto", "explicit"])

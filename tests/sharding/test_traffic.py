@@ -12,7 +12,7 @@ from jax.sharding import PartitionSpec as P
 import jax_gpuops
 import samples
 from cases import DEVICES
-from checks import collective_bytes
+from checks import collective_bytes, kernel_inputs
 from meshes import line
 
 STATISTICS = {
@@ -57,3 +57,21 @@ def test_random_shapes(statistic):
         shape[axis] *= DEVICES
         dtype = str(rng.choice(["uint8", "bfloat16", "float32"]))
         assert_moves_at_most_two_shards(statistic, tuple(shape), axis, dtype)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        jax_gpuops.quantile,
+        lambda x, sigma: jax_gpuops.sigma_clip(x, sigma).mean,
+        lambda x, share: jax_gpuops.top_k_mask(x, fraction=share),
+    ],
+    ids=["quantile", "sigma_clip", "top_k_mask"],
+)
+def test_a_map_over_a_setting_does_not_gather_the_data(function):
+    """It makes enough slices to go round, but they all have the same elements."""
+    sharding = NamedSharding(line("auto"), P("a"))
+    x = jax.ShapeDtypeStruct((2**18 * DEVICES,), "float32", sharding=sharding)
+    settings = jax.ShapeDtypeStruct((2 * DEVICES,), "float32")
+    compiled = jax.jit(jax.vmap(function, (None, 0))).lower(x, settings).compile()
+    assert max(kernel_inputs(compiled)) == x.size // DEVICES

@@ -41,6 +41,26 @@ def test_masks_counts_and_lists(seed):
     assert_matches(found.values[: found.count], x[expected])
 
 
+@pytest.mark.parametrize(
+    ("dtype", "bits", "length", "inner"),
+    [
+        ("uint8", 27, 600, 11),
+        ("uint8", 26, 213, 100),
+        ("int16", 26, 1829, 3),
+        ("float32", 25, 15, 700),
+        ("float32", 22, 2049, 3),
+        ("uint8", 24, 401, 77),
+    ],
+)
+def test_many_segments_of_about_a_tile(dtype, bits, length, inner):
+    """Only a large array's tiles have several batches."""
+    shape = 2**bits // length // inner + 1, length, inner
+    x = np.resize(np.random.default_rng(0).integers(0, 99, 2**20 + 7).astype(dtype), shape)
+    center = 50 + x[:, :1] // 50
+    assert_matches(jax_gpuops.notnear_count(x, 0, 9, axis=1), (x > 9).sum(1, np.int32))
+    assert_matches(jax_gpuops.notnear_center(x, center, 9), (x < center - 9) | (x > center + 9))
+
+
 @pytest.mark.parametrize("dtype", ["uint8", "bfloat16", "float32"])
 def test_a_kernel_of_ones_own(dtype):
     for seed in range(20):

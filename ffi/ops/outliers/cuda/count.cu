@@ -1,7 +1,6 @@
 // A block marks its tile's outliers, and then adds up each slice's marks, many at a time.
 #include <algorithm>
 #include <bit>
-#include <functional>
 
 #include "ops/outliers/count.h"
 #include "ops/outliers/cuda/marks.cuh"
@@ -47,11 +46,17 @@ class Summing {
     for (int bit = 0; bit < 32; bit += columns) pattern_ |= 1u << bit;
     const int64_t steps = is_narrow_ ? ceil_div<int64_t>(rows * columns, stride_) : rows;
     const int64_t spare = kThreads / (matrices * threads_across_.value());
-    part_bits_ = std::bit_width<uint64_t>(std::max<int64_t>(std::min(spare, steps / 2), 1)) - 1;
+    // A wide tile's threads count in bytes.
+    const int64_t fewest =
+        is_narrow_ ? 1 : std::bit_ceil<uint64_t>(ceil_div<int64_t>(rows, UINT8_MAX));
+    part_bits_ = std::bit_width<uint64_t>(std::max(std::min(spare, steps / 2), fewest)) - 1;
     by_counter_ = !owns_ && counters_.size <= std::min<int64_t>(kMostSums, 8 * slices_);
-    sums_ = static_cast<int>(by_counter_ ? counters_.size : part_bits_ > 0 ? slices_ : 0);
-    require(sums_ <= kMostSums && (is_narrow_ || rows <= UINT8_MAX << part_bits_),
-            "a tile has too many slices");
+    folds_ = !by_counter_ && slicing.inner < std::min(columns, +kMostSums);
+    sums_ = static_cast<int>(by_counter_      ? counters_.size
+                             : folds_         ? slicing.inner
+                             : part_bits_ > 0 ? slices_
+                                              : 0);
+    require(sums_ <= kMostSums, "a tile has too many slices");
   }
 
   // Otherwise the counters must start at zero.
@@ -92,16 +97,20 @@ class Summing {
       return for_each_part(marks, own,
                            [&](int slice, uint32_t sum) { own_counters.store(slice, sum); });
     }
-    const auto offset_of = [&](int slice) {
+    const auto in_segment = [&](int slice) {
       const int64_t column = own.first_column + slice;
-      const bool wraps = own.count == 1 && column >= inner_.value();
-      return counters_.indexer.offset(own.first_slice +
-                                      (wraps ? inner_.remainder(column) : column));
+      return own.count == 1 && column >= inner_.value() ? inner_.remainder(column) : column;
+    };
+    const auto offset_at = [&](int64_t column) {
+      return counters_.indexer.offset(own.first_slice + column);
     };
     const auto take = [&](int slice, uint32_t sum) {
       if (sum == 0) return;
-      if (sums_ == 0) return counters_.array.add(offset_of(slice), sum);
-      atomicAdd(sums + (by_counter_ ? offset_of(slice) : slice), sum);
+      if (sums_ == 0) return counters_.array.add(offset_at(in_segment(slice)), sum);
+      atomicAdd(sums + (by_counter_ ? offset_at(in_segment(slice))
+                        : folds_    ? in_segment(slice)
+                                    : slice),
+                sum);
     };
 
     if (segment_.value() == 1 && !owns_) {
@@ -115,11 +124,12 @@ class Summing {
     if (sums_ == 0) return;
     __syncthreads();
 #pragma unroll 1
-    for (int i = threadIdx.x; i < (by_counter_ ? sums_ : own.count * own.columns); i += kThreads) {
+    for (int i = threadIdx.x; i < (by_counter_ || folds_ ? sums_ : own.count * own.columns);
+         i += kThreads) {
       if (owns_) {
         counters_.array.store(own.first_slice + own.first_column + i, sums[i]);
       } else if (sums[i] != 0) {
-        counters_.array.add(by_counter_ ? i : offset_of(i), sums[i]);
+        counters_.array.add(by_counter_ ? i : offset_at(folds_ ? i : in_segment(i)), sums[i]);
       }
     }
   }
@@ -194,8 +204,9 @@ class Summing {
   int stride_;
   uint32_t pattern_ = 0;
   int part_bits_;
-  // The sums in shared memory: one for each counter, for each slice of the tile, or none.
-  bool by_counter_;
+  // The sums in shared memory: one for each counter, for each slice of the tile, or none. A strip
+  // that has the same slice in several columns *folds* those.
+  bool by_counter_, folds_;
   int sums_;
 };
 
@@ -223,10 +234,18 @@ void launch_count(const Count& op, CudaStream stream) {
     launch(kernel, test.launch_shape(), stream, test, op.padding, summing);
   };
   const auto suits_strips = [](const Slicing& each) { return Strips::suit(each, kCount); };
-  const Slicings of_counts = op.slicings_of_counts();
-  const Slicing& counted = of_counts.best(std::not_fn(suits_strips));
   const Slicings of_bounds = slicings_of_bounds(op.call);
   const Slicing& bounds = for_spans<Bits>(of_bounds);
+  const int batch = kBatchPacks * kCount;
+  const int span = batches_per_tile<Bits>(Predicate(op.call, bounds), most) * batch;
+  // A span holds whole segments, or else a part of one row.
+  const auto whole_in_span = [&](const Slicing& each) {
+    return (each.segment() % kCount == 0 ? span : span - kCount + 1) / each.segment();
+  };
+  const Slicings of_counts = op.slicings_of_counts();
+  const Slicing& counted = of_counts.best([&](const Slicing& each) {
+    return !suits_strips(each) || (4 * each.inner <= batch && whole_in_span(each) > 0);
+  });
 
   // Strips need slices that both share. They pay if spans would meet much shorter ones.
   const Slicings of_both = slicings_of_bounds(op.call, &op.counts);
@@ -239,16 +258,10 @@ void launch_count(const Count& op, CudaStream stream) {
                              strips.width, true));
   }
 
-  // A span holds whole segments, or else a part of one row.
-  const auto whole_in = [&](int64_t span) {
-    return (counted.segment() % kCount == 0 ? span : span - kCount + 1) / counted.segment();
-  };
-  const auto test = span_test<Bits>(op.call, bounds, most, [&](int span) {
-    return std::max<int64_t>(whole_in(span), 1) * counted.segment();
-  });
-  const int64_t span = test.tiles.length;
-  run(test, Summing(op.counts, counted, whole_in(span) > 0, std::max<int64_t>(whole_in(span), 1),
-                    std::min(counted.length, span), static_cast<int>(counted.inner), false));
+  const int64_t matrices = std::max<int64_t>(whole_in_span(counted), 1);
+  run(span_test<Bits>(op.call, bounds, most, matrices * counted.segment()),
+      Summing(op.counts, counted, whole_in_span(counted) > 0, matrices,
+              std::min<int64_t>(counted.length, span), static_cast<int>(counted.inner), false));
 }
 
 }  // namespace

@@ -53,10 +53,12 @@ void launch_mask(const Mask& op, CudaStream stream) {
   };
   const Slicings slicings = slicings_of_bounds(op.call);
   const Slicing& bounds = slicings.best([](const Slicing&) { return true; });
-  if (Strips::suit(bounds, kLanes<Bits>)) {
+  const bool fills_strip = bounds.segment() > int64_t{kStripBatches} * kBatchPacks * kLanes<Bits>;
+  if (Strips::suit(bounds, kLanes<Bits>) &&
+      (fills_strip || &bounds != &for_spans<Bits>(slicings))) {
     return run(strip_test<Bits>(op.call, bounds, kStripBatches, kStripRows));
   }
-  run(span_test<Bits>(op.call, bounds, kSpanBatches, [&](int) { return bounds.size(); }));
+  run(span_test<Bits>(op.call, bounds, kSpanBatches, bounds.size()));
 }
 
 }  // namespace

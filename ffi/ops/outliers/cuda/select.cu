@@ -117,7 +117,7 @@ void launch_select(const Select& op, CudaStream stream) {
     const Slicing& bounds = for_spans<Bits>(slicings);
     auto test =
         span_test<Bits>(op.call, bounds, rereads ? kCachedBatches : Marks::kMostBatches<Bits>,
-                        [&](int) { return listing.segment_length; });
+                        listing.segment_length);
     const auto kernel = select_spans<Bits, decltype(test)>;
     auto* progress = Workspace(op.workspace).take<LookBack::Word>(test.tiles.count);
     // The marks and the intervals of very short slices exceed the default limit.

@@ -104,15 +104,13 @@ const Slicing& for_spans(const Slicings& bounds) {
       [](const Slicing& each) { return 4 * each.inner <= kBatchPacks * kLanes<Bits>; });
 }
 
-// `segment_for(span)` is the length of the segments that spans must not straddle.
-template <class Bits, class SegmentFor>
-auto span_test(const Call& call, const Slicing& bounds, int most_batches, SegmentFor segment_for) {
+// No span straddles a multiple of `segment`.
+template <class Bits>
+auto span_test(const Call& call, const Slicing& bounds, int most_batches, int64_t segment) {
   const Predicate predicate(call, bounds);
   const int length = batches_per_tile<Bits>(predicate, most_batches) * kBatchPacks * kLanes<Bits>;
   return TileTest<Bits, Spans, SpanTable>{
-      predicate,
-      {bounds.size(), segment_for(length), kLanes<Bits>, length},
-      {bounds, length, kLanes<Bits>}};
+      predicate, {bounds.size(), segment, kLanes<Bits>, length}, {bounds, length, kLanes<Bits>}};
 }
 
 template <class Bits>

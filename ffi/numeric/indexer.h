@@ -45,23 +45,20 @@ class Indexer {
   }
 
   // Takes `(first + i * stride) * step()` for each i, and makes those the offsets of these indices.
-  template <int kCount>
-  GPUOPS_HOST_DEVICE void add_terms(int64_t first, int stride, int64_t (&offsets)[kCount]) const {
+  // Both may have 32 bits if the whole array has.
+  template <class Offset, int kCount>
+  GPUOPS_HOST_DEVICE void add_terms(Offset first, int stride, Offset (&offsets)[kCount]) const {
     GPUOPS_ROLLED
     for (int term = 0; term < term_count_; ++term) {
+      const auto& [divisor, weight] = terms_[term];
       GPUOPS_UNROLLED
       for (int i = 0; i < kCount; ++i) {
-        offsets[i] +=
-            terms_[term].divisor.quotient(first + int64_t{i} * stride) * terms_[term].weight;
+        const Offset index = first + static_cast<Offset>(i) * stride;
+        const Offset quotient =
+            sizeof(Offset) == 8 ? divisor.quotient(index) : divisor.narrow_quotient(index);
+        offsets[i] += quotient * static_cast<Offset>(weight);
       }
     }
-  }
-
-  // Calls `visit(divisor, weight)`.
-  template <class Visit>
-  GPUOPS_KERNEL void for_each_term(Visit visit) const {
-    GPUOPS_ROLLED
-    for (int i = 0; i < term_count_; ++i) visit(terms_[i].divisor, terms_[i].weight);
   }
 
   // From `index` on, this many offsets lie step() apart.

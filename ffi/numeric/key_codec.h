@@ -1,6 +1,8 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
+#include <cmath>
 #include <cstdint>
 #include <limits>
 
@@ -37,7 +39,8 @@ GPUOPS_HOST_DEVICE bool is_within(Key key, KeyRange keys) {
   return (key >= static_cast<Key>(keys.low)) & (key <= static_cast<Key>(keys.high));
 }
 
-GPUOPS_HOST_DEVICE KeyRange common(KeyRange a, KeyRange b) {
+template <class Key>
+GPUOPS_HOST_DEVICE Interval<Key> common(Interval<Key> a, Interval<Key> b) {
   return {std::max(a.low, b.low), std::min(a.high, b.high)};
 }
 
@@ -60,6 +63,8 @@ class KeyCodec {
       const uint64_t largest = format.is_float() ? format.largest() : Format<Bits>::kLowBits;
       largest_number_ = largest << (type.bytes < 4 ? 32 - 8 * type.bytes : 0);
     });
+    if (type.is_float() && type.bytes < 4) narrow_values_ = NarrowValues(*this);
+    if (type_.kind == Kind::kSigned) zero_ = std::ldexp(1.0, 8 * type.bytes - 1);
   }
 
   // Of the values.
@@ -110,12 +115,19 @@ class KeyCodec {
       return body([type = type_](Key key) { return value_as<Key>(type, key); });
     } else {
       if (is_float32()) return body([](Key key) { return value_as<Key>(kFloat32, key); });
-      if (type_.is_float()) return body(NarrowValues(*this));
-      const double zero = type_.kind == Kind::kSigned ? static_cast<Key>(last_key_ / 2 + 1) : 0;
-      return body([zero](Key key) { return key - zero; });
+      if (type_ == DType{kBFloat16})
+        return body([](Key key) -> double {
+          return std::bit_cast<float>((key ^ (key >> 15 != 0 ? 0x8000 : 0xffff)) << 16);
+        });
+      if (type_.is_float()) return body(narrow_values_);
+      return body([zero = zero_](Key key) { return key - zero; });
     }
   }
 
+  // Keys of any dtype may come in 64 bits.
+  GPUOPS_HOST_DEVICE double value(uint32_t key) const {
+    return with_values<uint32_t>([=](auto value_of) { return value_of(key); });
+  }
   GPUOPS_HOST_DEVICE double value(uint64_t key) const {
     return is_float32() ? value_as<uint32_t>(kFloat32, key) : any_value(type_, key);
   }
@@ -137,7 +149,8 @@ class KeyCodec {
   // Format::float_value for 8 and 16 bits alike, so that a kernel needs one loop for both.
   class NarrowValues {
    public:
-    GPUOPS_HOST_DEVICE explicit NarrowValues(const KeyCodec& codec)
+    NarrowValues() = default;
+    explicit NarrowValues(const KeyCodec& codec)
         : low_bits_(static_cast<uint32_t>(codec.last_key_ / 2)),
           largest_(codec.largest_magnitude()),
           shift_(20 - codec.type_.mantissa_bits),
@@ -193,6 +206,8 @@ class KeyCodec {
   uint64_t last_key_;
   // The largest magnitude that is not NaN, raised to the top of a key's type.
   uint64_t largest_number_ = 0;
+  NarrowValues narrow_values_ = {};
+  double zero_ = 0;  // An integer's key for 0.
 };
 
 }  // namespace gpuops

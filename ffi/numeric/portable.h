@@ -14,11 +14,13 @@
 #endif
 
 // The first keeps nvcc from unrolling a loop that is short or rarely runs. The second is for one
-// that indexes registers.
+// that indexes registers, and the third for one that would otherwise wait for each of its loads.
 #ifdef __CUDA_ARCH__
 #define GPUOPS_ROLLED _Pragma("unroll 1")
 #define GPUOPS_UNROLLED _Pragma("unroll")
+#define GPUOPS_IN_PAIRS _Pragma("unroll 2")
 #else
+#define GPUOPS_IN_PAIRS
 #define GPUOPS_ROLLED
 #define GPUOPS_UNROLLED
 #endif

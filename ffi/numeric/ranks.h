@@ -45,4 +45,20 @@ GPUOPS_HOST_DEVICE Index partition_point(Index count, IsBefore is_before) {
   return first;
 }
 
+// The same in [first, end), in a time that follows the answer's distance from `first`.
+template <class IsBefore>
+GPUOPS_HOST_DEVICE int near_partition_point(int first, int end, IsBefore is_before) {
+  GPUOPS_ROLLED
+  for (int reach = 0; first < end;) {
+    const int probe = first + (reach < (end - first) / 2 ? reach : (end - first) / 2);
+    if (is_before(probe)) {
+      reach = 2 * (probe - first) + 1;
+      first = probe + 1;
+    } else {
+      end = probe;
+    }
+  }
+  return first;
+}
+
 }  // namespace gpuops

@@ -36,8 +36,13 @@ struct Output {
 
   // Rounds to the nearest float.
   GPUOPS_HOST_DEVICE void store(int64_t slot, double value) const {
-    if (type.bytes != 4) return store_any(*this, slot, value);
-    static_cast<float*>(data)[slot] = static_cast<float>(value);
+    if (type.bytes == 4) {
+      static_cast<float*>(data)[slot] = static_cast<float>(value);
+    } else if (type == DType{kBFloat16}) {
+      static_cast<uint16_t*>(data)[slot] = Format<uint16_t>(kBFloat16).nearest(value);
+    } else {
+      store_any(*this, slot, value);
+    }
   }
 
  private:

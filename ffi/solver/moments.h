@@ -14,6 +14,12 @@ struct Sums {
   GPUOPS_HOST_DEVICE Sums operator+(const Sums& other) const {
     return {sum + other.sum, squares + other.squares};
   }
+
+  // With so much added to each of their `count` terms.
+  GPUOPS_HOST_DEVICE Sums shifted(double by, double count) const {
+    const double moved = sum + count * by;
+    return {moved, squares + by * (sum + moved)};
+  }
 };
 
 // Describes the elements that an ordering keeps.

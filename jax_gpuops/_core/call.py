@@ -25,6 +25,8 @@ class Buffer(NamedTuple):
     traded: tuple[tuple[str, int], ...] = ()
     # For a result: the index of the operand whose core dimensions it has.
     like: int | None = None
+    # For a result: as in its declaration.
+    inner: int = 0
 
     @property
     def shape(self) -> Shape:
@@ -32,6 +34,13 @@ class Buffer(NamedTuple):
 
     def spans(self, axis: int) -> bool:
         return self.loop[axis] != 1
+
+    def stored_axes(self) -> list[int] | None:
+        """Its dimensions in the order of memory, if that is not row-major."""
+        rank, outer = len(self.loop), len(self.loop) - self.inner
+        if math.prod(self.core) == 1 or math.prod(self.loop[outer:]) == 1:
+            return None
+        return [*range(outer), *range(rank, len(self.shape)), *range(outer, rank)]
 
 
 class Call:
@@ -78,6 +87,12 @@ class Call:
     @property
     def slice_count(self) -> Any:
         return math.prod(self.kept)
+
+    @property
+    def slice_step(self) -> Any:
+        """How many slices are interleaved with each other."""
+        spanned = (axis for axis in self.axes if self.loop[axis] != 1)
+        return math.prod(self.loop[max(spanned, default=len(self.loop)) + 1 :])
 
     def buffers(self, operand: str) -> list[Buffer]:
         return [each for each in self.operands if each.name == operand]
@@ -144,7 +159,8 @@ class Call:
         loop, core = self.kept if own.reduced else self.loop, tuple(map(self._evaluated, own.core))
         names = {name for each in self.operands for name, _ in each.traded} if core else ()
         traded = tuple(pair for pair in _named_axes(own.core, len(loop)) if pair[0] in names)
-        return Buffer(own.name, loop, core, np.dtype(self._evaluated(own.dtype)), traded=traded)
+        dtype, inner = np.dtype(self._evaluated(own.dtype)), self._evaluated(own.inner)
+        return Buffer(own.name, loop, core, dtype, traded=traded, inner=inner)
 
 
 def _named_axes(core: Any, rank: int) -> tuple[tuple[str, int], ...]:

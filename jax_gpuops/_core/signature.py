@@ -50,6 +50,9 @@ class Result:
     updates: str | None = None
     # A list of operands. This is then a list too, with their core dimensions and sharding.
     like: str | None = None
+    # How many of the last loop dimensions the kernel writes inside the core dimensions. An op that
+    # then moves the core dimensions there costs no transposition.
+    inner: Rule = 0
 
     @property
     def is_list(self) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 from jax.core import ShapedArray
 from jax.interpreters import mlir
 
-from jax_gpuops._core.call import Call
+from jax_gpuops._core.call import Buffer, Call
 from jax_gpuops._core.extension import target_name
 
 
@@ -31,10 +31,31 @@ def lower(
         updated = (i for i, each in enumerate(call.operands) if each.name == own.updates)
         updating = (i for i, each in enumerate(call.results) if each.name == own.name)
         aliases |= dict(zip(updated, updating, strict=False))
+    operands = [
+        _reordered(ctx, _as_stored, call.results[aliases[i]], own) if i in aliases else own
+        for i, own in enumerate(operands)
+    ]
     results = jax.ffi.ffi_lowering(target_name(name, preloads), operand_output_aliases=aliases)(
         ctx.replace(avals_out=types), *operands, **attributes(rank, operand_counts, counts, known)
     )
-    return results[: len(call.results)]
+    return [_reordered(ctx, _as_declared, *own) for own in zip(call.results, results, strict=False)]
+
+
+def _as_stored(array: jax.Array, axes: list[int]) -> jax.Array:
+    return array.transpose(axes).reshape(array.shape)
+
+
+def _as_declared(array: jax.Array, axes: list[int]) -> jax.Array:
+    return array.reshape([array.shape[axis] for axis in axes]).transpose(np.argsort(axes))
+
+
+def _reordered(ctx: mlir.LoweringRuleContext, reorder: Any, result: Buffer, value: Any) -> Any:
+    """XLA cancels a transposition with the next one, whereas a layout would cost a copy."""
+    if (axes := result.stored_axes()) is None:
+        return value
+    types = [ShapedArray(result.shape, result.dtype)]
+    own = ctx.replace(avals_in=types, avals_out=types)
+    return lower_program(own, lambda array: [reorder(array, axes)], [value])[0]
 
 
 def lower_program(

@@ -30,9 +30,16 @@ struct Comparators {
 
 template <class Key>
 __device__ __forceinline__ void exchange(Key& first, Key& second) {
-  const Key smaller = min(first, second);
-  second = max(first, second);
-  first = smaller;
+  if constexpr (sizeof(Key) > 4) {
+    const Key a = first;
+    const bool swaps = second < a;
+    first = swaps ? second : a;
+    second = swaps ? a : second;
+  } else {
+    const Key smaller = min(first, second);
+    second = max(first, second);
+    first = smaller;
+  }
 }
 
 template <int kLength, class Key, int... kIndices>

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <cstdint>
 #include <type_traits>
 
@@ -56,9 +57,9 @@ class Solver<ClipParameters, kHasCandidates> {
       if (take(task, findings)) return;
       search_.pass.kind = Pass::Kind::kNone;
       GPUOPS_ROLLED
-      while (clipper_.step() != Clipper::Step::kDone && !requests_pass(task)) {
+      while (clipper_.step() != ClipStep::kDone && !requests_pass(task)) {
       }
-      if (clipper_.step() == Clipper::Step::kDone && task.answers) {
+      if (clipper_.step() == ClipStep::kDone && task.answers) {
         clipper_.answer(task.parameters, task.slice);
       }
     });
@@ -88,7 +89,7 @@ class Solver<ClipParameters, kHasCandidates> {
   // Returns whether that has led to another pass.
   GPUOPS_KERNEL bool take(const Task& task, const Findings& findings) {
     const Pass& pass = search_.pass;
-    if (stage_ == Stage::kStart) clipper_.start(task.parameters);
+    if (stage_ == Stage::kStart) clipper_.start(task.parameters.usable, 0);
     if (stage_ == Stage::kSearch) take_search(task);
     if (stage_ == Stage::kMoments) {
       const Counts& counts = findings.counts;
@@ -110,7 +111,11 @@ class Solver<ClipParameters, kHasCandidates> {
         copies_.has_missed = false;
       }
       if (stage_ == Stage::kBrackets) {
-        copies_.brackets.take(task, search_, clipper_);
+        if (!copies_.brackets.take(task, search_, clipper_)) {
+          search_.start(task.parameters.codec, pass.ordering, kept(), Source::kNewSample);
+          search_.gathers = false;
+          return true;
+        }
         partition.plan(task.parameters.codec, kept(), task.parameters.clips, ClipBrackets::kCount,
                        [&](int i) { return copies_.brackets.within(kept(), i); });
         search_.request(Pass::Kind::kPartition, Source::kSlice, clipper_.summing(),
@@ -125,9 +130,11 @@ class Solver<ClipParameters, kHasCandidates> {
   GPUOPS_HOST_DEVICE void take_search(const Task& task) {
     const Selection& selection = search_.selection;
     const Ordering& ordering = search_.pass.ordering;
-    if (search_.has_gathered) {
+    if (search_.has_gathered || (!ordering.by_deviation && selection.windows().count == 1)) {
       table_rank_ = selection.table_rank();
-      table_size_ = ordering.by_deviation ? 0 : static_cast<int>(selection.inside());
+      table_size_ = ordering.by_deviation ? 0 : selection.inside();
+      table_is_tie_ = !search_.has_gathered;
+      tie_ = selection.target(0).bin.keys.low;
     }
     if constexpr (kHasCandidates) {
       if (selection.targets() == 0 ||
@@ -142,42 +149,54 @@ class Solver<ClipParameters, kHasCandidates> {
 
   GPUOPS_HOST_DEVICE void take_keys(const Task& task) {
     const Selection& selection = search_.selection;
-    clipper_.take(task.parameters, selection.target(0).bin.keys.low,
-                  selection.target(1).bin.keys.low);
+    take_keys(task, selection.target(0).bin.keys.low, selection.target(1).bin.keys.low);
+  }
+
+  GPUOPS_HOST_DEVICE void take_keys(const Task& task, uint64_t first, uint64_t second) {
+    const auto value = [&](uint64_t key) {
+      return clipper_.step() == ClipStep::kDeviation ? std::bit_cast<double>(key)
+                                                     : task.parameters.codec.value(key);
+    };
+    clipper_.take(task.parameters, value(first), value(second));
   }
 
   // Takes the clipper one step further, or asks for a pass.
   GPUOPS_KERNEL bool requests_pass(const Task& task) {
     const KeyCodec& codec = task.parameters.codec;
-    const Clipper::Step step = clipper_.step();
-    if (step == Clipper::Step::kBounds) {
-      clipper_.move_bounds(task.parameters, task.slice);
+    const ClipStep step = clipper_.step();
+    if (step == ClipStep::kBounds) {
+      clipper_.move_bounds(task.parameters, task.slice, [&](double lower, double upper) {
+        return common(task.parameters.usable, codec.between(lower, upper));
+      });
       if constexpr (kHasCandidates) copies_.start_round();
       return false;
     }
     const Ranks ranks = clipper_.ranks();
-    if (step == Clipper::Step::kMedian && table_size_ > 0 && ranks[0] >= table_rank_ &&
+    if (step == ClipStep::kMedian && table_size_ > 0 && ranks[0] >= table_rank_ &&
         ranks[1] < table_rank_ + table_size_) {
-      const uint64_t* table = search_.selection.table();
-      clipper_.take(task.parameters, table[ranks[0] - table_rank_], table[ranks[1] - table_rank_]);
+      const auto key = [&](int i) {
+        return table_is_tie_ ? tie_ : search_.selection.table()[ranks[i] - table_rank_];
+      };
+      take_keys(task, key(0), key(1));
       return false;
     }
     Ordering ordering = clipper_.ordering();
     KeyRange window = ordering.by_deviation ? KeyRange{0, Ordering::kLargestDeviation} : kept();
     Source source = Source::kSlice;
     before_ = ordering.by_deviation ? 0 : clipper_.below();
-    stage_ = step == Clipper::Step::kMoments ? Stage::kMoments : Stage::kSearch;
+    stage_ = step == ClipStep::kMoments ? Stage::kMoments : Stage::kSearch;
     if constexpr (kHasCandidates) {
       const int64_t exact_reach = ClipBrackets::exact_reach(task, clipper_);
       Bin deviations{};
       const bool suffice = candidates_suffice(task, exact_reach, deviations);
       bool& has_tried = ordering.by_deviation ? copies_.has_deviations : copies_.has_values;
-      const bool samples = task.budget.sample > 0 && copies_.overflows < Copies::kMostOverflows;
+      const bool samples = task.budget.sample > 0 && copies_.overflows < Copies::kMostOverflows &&
+                           !(step == ClipStep::kMoments && is_slice_quicker(task));
       if (!suffice && !has_tried && !is_empty(kept()) && (samples || exact_reach > 0)) {
         has_tried = true;
         stage_ = Stage::kBrackets;
         source = exact_reach > 0 ? Source::kSlice : Source::kNewSample;
-      } else if (step == Clipper::Step::kMedian && search_.candidates.partition.exists()) {
+      } else if (step == ClipStep::kMedian && search_.candidates.partition.exists()) {
         search_.selection.aim(ranks, 0);
         if (search_.start_in_segments(codec, task.budget, task.parameters.clips)) return true;
         take_keys(task);
@@ -201,18 +220,27 @@ class Solver<ClipParameters, kHasCandidates> {
     return true;
   }
 
+  // Whether the median will stay in a tie, and new tails would serve too few rounds to repay them.
+  GPUOPS_HOST_DEVICE bool is_slice_quicker(const Task& task) const {
+    const Partition& partition = search_.candidates.partition;
+    if (!partition.exists()) return false;
+    const int middle = partition.segment_of_rank(clipper_.below() + clipper_.ranks().first);
+    return partition.is_tie(middle) && partition.segment(middle).size > 4 * clipper_.loss() &&
+           !copies_.brackets.would_last(task, clipper_);
+  }
+
   // For the clipper's present step.
   GPUOPS_HOST_DEVICE bool candidates_suffice(const Task& task, int64_t exact_reach,
                                              Bin& deviations) {
     const Partition& partition = search_.candidates.partition;
     if (!partition.exists()) return false;
-    if (clipper_.step() == Clipper::Step::kMoments) {
+    if (clipper_.step() == ClipStep::kMoments) {
       // Far fewer would do, and these have by now cost more than a partition.
       const bool are_too_many = exact_reach > 0 && copies_.reads > 4 * task.parameters.length &&
                                 copies_.last_read > 2 * exact_reach * ClipBrackets::kMostReaches;
       return !are_too_many && partition.moments_of_rest(clipper_.ordering(), copies_.rest);
     }
-    if (clipper_.step() == Clipper::Step::kMedian) {
+    if (clipper_.step() == ClipStep::kMedian) {
       const Ranks ranks = clipper_.ranks();
       return partition.is_known(partition.segment_of_rank(ranks[0])) &&
              partition.is_known(partition.segment_of_rank(ranks[1]));
@@ -225,10 +253,12 @@ class Solver<ClipParameters, kHasCandidates> {
     return deviations.keys.low < deviations.keys.high;
   }
 
-  Clipper clipper_;
+  Clipper<uint64_t> clipper_;
   Stage stage_;
-  int table_size_;
-  int64_t table_rank_;
+  // The last median's neighbours. If they all tie with it, the table itself has none of them.
+  int64_t table_rank_, table_size_;
+  bool table_is_tie_;
+  uint64_t tie_;
   int64_t before_;  // The elements that sort before the search's window.
   std::conditional_t<kHasCandidates, Copies, NoCandidates> copies_;
   Search<kHasCandidates> search_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <type_traits>
 
 #include "numeric/interpolate.h"
 #include "numeric/ranks.h"
@@ -12,43 +13,52 @@
 
 namespace gpuops {
 
+inline constexpr double kMadToStd = 1.482602218505602;
+
+enum class ClipStep : uint8_t { kDone, kMoments, kMedian, kDeviation, kBounds };
+
 // Sigma clipping of one slice by astropy's rule, or its mad_std. This is a state machine, so that
 // sorted slices and searched ones share it: step() says what it needs to know next.
 //
-// The survivors of every round are a range of keys, so no mask or copy is kept between rounds.
+// The survivors of every round are a range of *places*, so no mask or copy is kept between rounds.
+// Those are keys, or the ranks of a sorted slice.
+template <class Place>
 class Clipper {
  public:
-  static constexpr double kMadToStd = 1.482602218505602;
+  using Step = ClipStep;
+  using Range = Interval<Place>;
+  using Count = std::make_signed_t<Place>;
 
-  enum class Step : uint8_t { kDone, kMoments, kMedian, kDeviation, kBounds };
-
-  GPUOPS_HOST_DEVICE void start(const ClipParameters& parameters) {
+  // The sums start out about the `shift`.
+  GPUOPS_HOST_DEVICE void start(Range usable, double shift) {
     step_ = Step::kMoments;
     is_last_ = has_median_ = false;
     retries_ = 0;
     rounds_ = below_ = loss_ = 0;
     count_ = -1;
-    kept_ = within_bounds_ = parameters.usable;
-    shift_ = 0;
+    kept_ = within_bounds_ = usable;
+    shift_ = shift;
     mean_ = std_ = median_ = spread_ = lower_ = upper_ = kNaN;
   }
 
   GPUOPS_HOST_DEVICE Step step() const { return step_; }
   // In the end, what the mask keeps.
-  GPUOPS_HOST_DEVICE KeyRange kept() const { return kept_; }
-  GPUOPS_HOST_DEVICE int64_t rounds() const { return rounds_; }
+  GPUOPS_HOST_DEVICE Range kept() const { return kept_; }
+  GPUOPS_HOST_DEVICE Count rounds() const { return rounds_; }
   // Of the elements that were last summed: how many lie before them, and how many fewer they are
   // than those of the round before.
-  GPUOPS_HOST_DEVICE int64_t below() const { return below_; }
-  GPUOPS_HOST_DEVICE int64_t loss() const { return loss_; }
+  GPUOPS_HOST_DEVICE Count below() const { return below_; }
+  GPUOPS_HOST_DEVICE Count loss() const { return loss_; }
 
   // A rough center and spread spare the first sums a second try.
   GPUOPS_HOST_DEVICE void expect(double center, double spread) {
     if (count_ < 0 && retries_ == 0) shift_ = round_shift(center, spread);
   }
 
+  // Of the sums, or of the deviations.
+  GPUOPS_HOST_DEVICE double center() const { return step_ == Step::kDeviation ? median_ : shift_; }
   GPUOPS_HOST_DEVICE Ordering ordering() const {
-    return step_ == Step::kDeviation ? Ordering{true, kept_, median_} : summing();
+    return {step_ == Step::kDeviation, kept_, center()};
   }
   GPUOPS_HOST_DEVICE Ordering summing() const { return {false, kept_, shift_}; }
   GPUOPS_HOST_DEVICE Ranks ranks() const {
@@ -56,14 +66,14 @@ class Clipper {
   }
 
   // Whether these are the elements whose sums it has already.
-  GPUOPS_HOST_DEVICE bool knows(int64_t below, int64_t count) const {
+  GPUOPS_HOST_DEVICE bool knows(Count below, Count count) const {
     return count == count_ && below == below_;
   }
 
   // After kMoments.
   GPUOPS_HOST_DEVICE void take(const ClipParameters& parameters, const Moments& moments) {
-    const int64_t below = moments.below;
-    const int64_t count = moments.count;
+    const auto below = static_cast<Count>(moments.below);
+    const auto count = static_cast<Count>(moments.count);
     const bool is_known = knows(below, count);
     // A round that rejects nothing, or everything, is the last.
     if ((is_known || count == 0) && stop(parameters)) return;
@@ -71,8 +81,8 @@ class Clipper {
       step_ = has_median_ ? Step::kDone : Step::kMedian;
       return;
     }
-    if (parameters.clips && !take_sums(moments)) return;
-    loss_ = std::max<int64_t>(count_ - count, 0);
+    if (parameters.clips && !take_sums(moments.sums, count)) return;
+    loss_ = std::max<Count>(count_ - count, 0);
     below_ = below;
     count_ = count;
     median_ = kNaN;
@@ -88,14 +98,10 @@ class Clipper {
     }
   }
 
-  // After kMedian or kDeviation, with the keys of ranks() in ordering().
-  GPUOPS_HOST_DEVICE void take(const ClipParameters& parameters, uint64_t first, uint64_t second) {
-    const bool deviations = step_ == Step::kDeviation;
-    const auto value = [&](uint64_t key) {
-      return deviations ? std::bit_cast<double>(key) : parameters.codec.value(key);
-    };
-    const double middle = interpolate(value(first), value(second), 0.5);
-    if (deviations) {
+  // After kMedian or kDeviation, with the values or deviations that have ranks().
+  GPUOPS_HOST_DEVICE void take(const ClipParameters& parameters, double first, double second) {
+    const double middle = interpolate(first, second, 0.5);
+    if (step_ == Step::kDeviation) {
       spread_ = kMadToStd * middle;
       step_ = parameters.clips ? Step::kBounds : Step::kDone;
       return;
@@ -109,12 +115,14 @@ class Clipper {
     }
   }
 
-  // After kBounds, which needs no data.
-  GPUOPS_HOST_DEVICE void move_bounds(const ClipParameters& parameters, int64_t slice) {
+  // After kBounds. `between(lower, upper)` gives the usable places whose values lie within those. A
+  // NaN leaves its end open.
+  template <class Between>
+  GPUOPS_KERNEL void move_bounds(const ClipParameters& parameters, int64_t slice, Between between) {
     const double center = parameters.centers_on_mean ? mean_ : median_;
     lower_ = center - spread_ * parameters.sigma_lower.at(slice);
     upper_ = center + spread_ * parameters.sigma_upper.at(slice);
-    within_bounds_ = common(parameters.usable, parameters.codec.between(lower_, upper_));
+    within_bounds_ = between(lower_, upper_);
     // In astropy nothing lies within a NaN bound, so that round is the last too.
     is_last_ = (++rounds_ == parameters.most_rounds) | !(lower_ <= upper_);
     kept_ = is_last_ && parameters.readmits ? within_bounds_ : common(kept_, within_bounds_);
@@ -160,9 +168,8 @@ class Clipper {
   }
 
   // Returns false if the sums must be taken again, about a better shift.
-  GPUOPS_HOST_DEVICE bool take_sums(const Moments& moments) {
-    const auto [sum, squares] = moments.sums;
-    const auto count = static_cast<double>(moments.count);
+  GPUOPS_HOST_DEVICE bool take_sums(Sums sums, double count) {
+    const auto [sum, squares] = sums;
     const double offset = sum / count;
     const double variance = (squares - offset * sum) / count;
     mean_ = shift_ + offset;
@@ -186,13 +193,13 @@ class Clipper {
   bool is_last_;
   bool has_median_;
   int retries_;
-  int64_t rounds_;
-  KeyRange kept_;
-  KeyRange within_bounds_;
+  Count rounds_;
+  Range kept_;
+  Range within_bounds_;
   double shift_;
   double lower_, upper_;
   // These describe the elements that were last summed.
-  int64_t below_, count_, loss_;
+  Count below_, count_, loss_;
   double mean_, std_, median_, spread_;
 };
 

@@ -74,10 +74,11 @@ class Quantile {
   template <class KeyOfRank>
   GPUOPS_HOST_DEVICE void answer(const QuantileParameters& parameters, int64_t slice, int64_t index,
                                  KeyOfRank key_of) const {
-    const int64_t slot = slice * parameters.q.count() + index;
+    const int64_t slot = index * parameters.slices + slice;
     const KeyCodec& codec = parameters.codec;
-    const uint64_t first = exists_ ? key_of(ranks_[0]) : codec.last_key();
-    const uint64_t second = ranks_.gap != 0 ? key_of(ranks_[1]) : first;
+    using Key = decltype(key_of(0));
+    const Key first = exists_ ? key_of(ranks_[0]) : static_cast<Key>(codec.last_key());
+    const Key second = ranks_.gap != 0 ? key_of(ranks_[1]) : first;
     const double a = codec.value(first);
     const double b = codec.value(second);
     if (parameters.interpolates) {

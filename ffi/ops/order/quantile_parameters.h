@@ -24,6 +24,8 @@ struct QuantileParameters {
   bool has_weights;
   SliceNumbers q;
   double q_divisor;
+  // The results have all slices' first quantile, then all their second, and so on.
+  int64_t slices;
   Output values = {};
   // What derivatives need: the two elements, the second's weight, and the slopes in q of the
   // quantile and of that weight.
@@ -44,7 +46,8 @@ struct QuantileParameters {
                            !is_discrete(method),
                            !call.operands("weights").empty(),
                            SliceNumbers(call, "q"),
-                           given.real("q_divisor")};
+                           given.real("q_divisor"),
+                           product(call.kept_extents())};
     require(!own.has_weights || method == Method::kInvertedCdf, "weights need inverted_cdf");
     require(own.q.count() <= INT32_MAX, "there are too many quantiles");
     const auto output = [&](const char* name) { return Output(call, name, own.q.count()); };

@@ -54,7 +54,7 @@ void add_to(Registry& registry) {
   registry.add_choices("cenfunc", kCenters);
   registry.add_choices("stdfunc", kSpreads);
   registry.constants["longest_held_slice"] = kLongestHeldSlice;
-  registry.constants["mad_to_std"] = Clipper::kMadToStd;
+  registry.constants["mad_to_std"] = kMadToStd;
   registry.constants["most_targets"] = int64_t{Budget::kMostTargets};
   registry.constants["fewest_bin_bits"] = int64_t{Counts::kFewestBinBits};
 }

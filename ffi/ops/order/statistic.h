@@ -26,6 +26,8 @@ struct Statistic {
   uint8_t* mask = nullptr;
   Workspace workspace;
   Step step;
+  // Whether to use NarrowSums.
+  bool sums_narrowly = false;
 
   Statistic(const Call& call, const Parameters& parameters, const Data& slices, bool is_step)
       : parameters(parameters),

@@ -21,6 +21,18 @@ struct Ranking : RowCodec {
            static_cast<Key>(flip_);
   }
 
+  // Magnitudes, NaNs and zeros each stand for several elements.
+  template <class Key>
+  GPUOPS_HOST_DEVICE bool tells_element(Key score) const {
+    const Key key = score ^ static_cast<Key>(flip_);
+    return !codec.is_absolute() && key != static_cast<Key>(codec.last_key()) &&
+           key != static_cast<Key>(zero_);
+  }
+  template <class Bits>
+  GPUOPS_HOST_DEVICE Bits element(Bits score) const {
+    return Format<Bits>(common).from_key(score ^ static_cast<Bits>(flip_));
+  }
+
  private:
   uint64_t flip_;
   uint64_t minus_zero_;

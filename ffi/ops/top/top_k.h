@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "ops/top/ranking.h"
 #include "runtime/backends.h"
@@ -28,48 +29,63 @@ struct TopK {
   Ranking ranking;
   SliceRows rows;
 
+  // Python plans the levels, since it must provide their workspace.
+  int levels;
+  int group_bits;
+  Workspace workspace;
+  // A mask has one for each slice. With levels, this is the largest.
+  int64_t k;
+
   // For a mask.
   SliceNumbers each_k;
 
-  // For a list. Python plans the levels, since it must provide their workspace.
-  int64_t k = 0;
+  // For a list, whose places lie as far apart as a slice's elements.
   void* values = nullptr;
   IndexArray indices;
-  int levels = 0;
-  int group_bits = 0;
-  Workspace workspace;
+  Divisor inner;
 
-  TopK(const Call& call, bool is_mask) : ranking(call, call.operand("x").type), rows(call, "x") {
+  TopK(const Call& call, bool is_mask)
+      : ranking(call, call.operand("x").type),
+        rows(call, "x"),
+        levels(static_cast<int>(call.parameters().integer("levels"))),
+        group_bits(static_cast<int>(call.parameters().integer("group_bits"))),
+        workspace(call),
+        k(is_mask ? call.parameters().integer("most") : call.result("values").core_size()) {
+    require(k <= rows.length, "k exceeds the length of the axis");
     if (is_mask) {
       rows.add_mask(call, call.result("mask"));
       each_k = SliceNumbers(call, "k");
       return;
     }
-    k = call.result("values").core_size();
-    require(k <= rows.length, "k exceeds the length of the axis");
     require(call.result("values").size() == rows.count * k &&
                 call.result("indices").size() == rows.count * k,
             "each slice needs k values and indices");
     values = call.result("values").data;
     indices = IndexArray(call.result("indices"), rows.length - 1);
-    levels = static_cast<int>(call.parameters().integer("levels"));
-    group_bits = static_cast<int>(call.parameters().integer("group_bits"));
-    workspace = Workspace(call);
+    inner = Divisor(product(call.loop().last(-1 - call.parameters().integers("axes").back())));
   }
 
   GPUOPS_HOST_DEVICE bool is_mask() const { return rows.mask != nullptr; }
   bool has_work() const { return rows.count > 0 && rows.length > 0 && (k > 0 || is_mask()); }
 
   GPUOPS_HOST_DEVICE int64_t k_of(int64_t slice) const {
-    return is_mask() ? each_k.count_at(slice, 0, rows.length) : k;
+    return is_mask() ? each_k.count_at(slice, 0, levels > 0 ? k : rows.length) : k;
   }
 
-  // Keys do not tell all of an element, so this reads it again.
+  GPUOPS_HOST_DEVICE int64_t list_start(int64_t slice) const {
+    return slice + inner.quotient(slice) * inner.value() * (k - 1);
+  }
+
+  // Without a score that tells the element, this reads it again.
   template <class Key>
-  GPUOPS_KERNEL void list(const Row& row, int64_t slice, int64_t place, int64_t index) const {
-    indices.store(slice * k + place, index);
-    RowCodec::with_bits<Key>(row, [&]<class Bits>(Bits) {
-      static_cast<Bits*>(values)[slice * k + place] = row.elements<Bits>()[row.offset(index)];
+  GPUOPS_KERNEL void list(const Row& row, int64_t start, int64_t place, int64_t index,
+                          std::optional<Key> score = {}) const {
+    const int64_t slot = start + place * inner.value();
+    indices.store(slot, index);
+    with_width_for<Key>(row.type, [&]<class Bits>(Bits) {
+      static_cast<Bits*>(values)[slot] = score && ranking.tells_element(*score)
+                                             ? ranking.element(static_cast<Bits>(*score))
+                                             : row.elements<Bits>()[row.offset(index)];
     });
   }
 

@@ -19,6 +19,7 @@ inline int device_attribute(cudaDeviceAttr attribute) {
 #ifdef GPUOPS_SMALL_GPU
   if (attribute == cudaDevAttrMultiProcessorCount) return std::min(value, 4);
   if (attribute == cudaDevAttrMaxSharedMemoryPerBlockOptin) return 64 * 1024;
+  if (attribute == cudaDevAttrSingleToDoublePrecisionPerfRatio) return 64;
 #endif
   return value;
 }

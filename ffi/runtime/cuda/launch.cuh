@@ -34,33 +34,32 @@ __device__ Word opaque(Word value) {
   return value;
 }
 
-// Every lane gets the total. The whole warp must call this.
+// Combines the values of every `stride`-th of `width` neighbouring lanes, which all get the result.
+// The whole warp must call these.
+
 template <class T>
-__device__ T warp_sum(T value) {
+__device__ T warp_sum(T value, int stride = 1) {
 #if __CUDA_ARCH__ >= 800
   if constexpr (std::is_integral_v<T> && sizeof(T) == 4) {
-    value = __reduce_add_sync(kWholeWarp, value);
-  } else
+    if (stride == 1) return __reduce_add_sync(kWholeWarp, value);
+  }
 #endif
-  {
 #pragma unroll
-    for (int distance = kWarp / 2; distance > 0; distance /= 2) {
-      value += __shfl_xor_sync(kWholeWarp, value, distance);
-    }
+  for (int distance = kWarp / 2; distance > 0; distance /= 2) {
+    if (distance >= stride) value += __shfl_xor_sync(kWholeWarp, value, distance);
   }
   return value;
 }
 
-// Over each `width` neighbouring lanes, which all get it. The whole warp must call this.
 template <class Key>
-__device__ Key max_of_lanes(Key value, int width) {
+__device__ Key max_of_lanes(Key value, int width, int stride = 1) {
 #if __CUDA_ARCH__ >= 800
   if constexpr (sizeof(Key) == 4) {
-    if (width == kWarp) return __reduce_max_sync(kWholeWarp, value);
+    if (width == kWarp && stride == 1) return __reduce_max_sync(kWholeWarp, value);
   }
 #endif
 #pragma unroll 1
-  for (int distance = width / 2; distance > 0; distance /= 2) {
+  for (int distance = width / 2; distance >= stride; distance /= 2) {
     value = max(value, __shfl_xor_sync(kWholeWarp, value, distance));
   }
   return value;

@@ -45,7 +45,7 @@ void gather_values(const Operand& operand, int64_t start, int64_t count, double*
 void gather_values(const Operand& operand, int64_t start, int64_t count, float* out) {
   vectorized([&] {
     if (operand.type == kFloat32) {
-      gather<float>(operand, start, count, out, [](float value) { return value; });
+      gather<float>(operand, start, count, out);
     } else if (operand.type == kBFloat16) {
       gather_narrow_floats<kBFloat16>(operand, start, count, out);
     } else if (operand.type == kFloat16) {

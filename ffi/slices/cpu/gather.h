@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <functional>
 
+#include "numeric/key_codec.h"
 #include "slices/operand.h"
 
 namespace gpuops::cpu {
@@ -11,25 +13,59 @@ inline bool lies_in_order(const Operand& operand, int64_t start, int64_t count) 
   return operand.indexer.step() == 1 && operand.indexer.stretch_from(start) >= count;
 }
 
-// Copies `count` consecutive elements of a broadcast operand to `out`, through `convert`.
-template <class Bits, class Out, class Convert>
-void gather(const Operand& operand, int64_t start, int64_t count, Out* __restrict out,
-            Convert convert) {
-  const Indexer& indexer = operand.indexer;
-  const int64_t step = indexer.step();
-  for (int64_t done = 0; done < count;) {
-    const int64_t length = std::min(count - done, indexer.stretch_from(start + done));
-    const Bits* source = operand.elements<Bits>() + indexer.offset(start + done);
-    if (step == 0) {
-      std::fill_n(out + done, length, convert(*source));
-    } else if (step == 1) {
-      for (int64_t i = 0; i < length; ++i) out[done + i] = convert(source[i]);
-    } else {
-      for (int64_t i = 0; i < length; ++i) out[done + i] = convert(source[i * step]);
-    }
-    done += length;
+// Calls `visit(done, length, offset)` for each stretch of some indices that lies a step apart.
+template <class Visit>
+void for_each_stretch(const Indexer& indexer, int64_t first, int64_t count, Visit visit) {
+  for (int64_t done = 0, length = 0; done < count; done += length) {
+    length = std::min(count - done, indexer.stretch_from(first + done));
+    visit(done, length, indexer.offset(first + done));
   }
 }
+
+template <class From, class To, class Convert>
+void copy_stretch(const From* from, int64_t step, int64_t count, To* __restrict to,
+                  Convert convert) {
+  if (step == 0) {
+    std::fill_n(to, count, convert(*from));
+  } else if (step == 1) {
+    for (int64_t i = 0; i < count; ++i) to[i] = convert(from[i]);
+  } else {
+    for (int64_t i = 0; i < count; ++i) to[i] = convert(from[i * step]);
+  }
+}
+
+// Copies the elements with `count` consecutive indices to `out`, through `convert`.
+template <class Bits, class Out, class Convert = std::identity>
+void gather(const Bits* elements, const Indexer& indexer, int64_t first, int64_t count, Out* out,
+            Convert convert = {}) {
+  for_each_stretch(indexer, first, count, [&](int64_t done, int64_t length, int64_t offset) {
+    copy_stretch(elements + offset, indexer.step(), length, out + done, convert);
+  });
+}
+
+template <class Bits, class Out, class Convert = std::identity>
+void gather(const Operand& operand, int64_t first, int64_t count, Out* out, Convert convert = {}) {
+  gather(operand.elements<Bits>(), operand.indexer, first, count, out, convert);
+}
+
+// The other way round, for a mask.
+inline void scatter(const uint8_t* flags, int64_t first, int64_t count, const Indexer& indexer,
+                    uint8_t* mask) {
+  for_each_stretch(indexer, first, count, [&](int64_t done, int64_t length, int64_t offset) {
+    if (indexer.step() == 1) return void(std::copy_n(flags + done, length, mask + offset));
+    for (int64_t i = 0, step = indexer.step(); i < length; ++i)
+      mask[offset + i * step] = flags[done + i];
+  });
+}
+
+// Turns elements into their keys. The analyzer cannot tell that a gather has set them all.
+// NOLINTBEGIN(clang-analyzer-core.CallAndMessage)
+template <class Key>
+void convert_to_keys(const KeyCodec codec, int64_t count, Key* __restrict keys) {
+  for (int64_t i = 0; codec.is_absolute() && i < count; ++i) keys[i] = codec.magnitude(keys[i]);
+  for (int64_t i = 0; i < count; ++i) keys[i] = codec.key(keys[i]);
+}
+// NOLINTEND(clang-analyzer-core.CallAndMessage)
 
 void gather_values(const Operand& operand, int64_t start, int64_t count, double* out);
 // For an array of float32, or of anything narrower.

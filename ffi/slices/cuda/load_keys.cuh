@@ -44,6 +44,8 @@ __device__ void convert_to_keys(const KeyCodec& codec, Key (&elements)[kCount]) 
     if (codec.is_absolute()) each([&](Key bits) { return bits & low_bits; });
     if constexpr (sizeof(Key) == 4) {
       if (type.bytes == 4) return each(float32_key);
+      if (type == DType{kBFloat16})
+        return each([](Key bits) { return float32_key(bits << 16) >> 16; });
       each([=, largest = codec.largest_magnitude(), all = 2 * low_bits + 1](Key bits) {
         return (bits & low_bits) > largest ? all : bits ^ (bits > low_bits ? all : low_bits + 1);
       });

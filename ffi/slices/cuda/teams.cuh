@@ -181,7 +181,7 @@ class Teams {
                                                if (i < stored) *flag = outside >> i & 1;
                                              });
           };
-          kIsLinear&& count == kAtOnce ? store(kAtOnce) : store(count);
+          (kIsLinear && count == kAtOnce) ? store(kAtOnce) : store(count);
         };
         are_linear_ ? write(std::true_type()) : write(std::false_type());
       }
@@ -206,11 +206,7 @@ class Teams {
 #pragma unroll
       for (int i = 0; i < kCount; ++i)
         offsets[i] = (first + i * stride) * static_cast<uint32_t>(element.step());
-      element.for_each_term([&](const Divisor& divisor, uint32_t weight) {
-#pragma unroll
-        for (int i = 0; i < kCount; ++i)
-          offsets[i] += divisor.narrow_quotient(first + i * stride) * weight;
-      });
+      element.add_terms<uint32_t>(first, stride, offsets);
 #pragma unroll
       for (int i = 0; i < kCount; ++i) visit(i, start + offsets[i]);
     }

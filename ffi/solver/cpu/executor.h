@@ -166,7 +166,7 @@ class Executor {
     double* weights = slices_.is_weighted() ? room : nullptr;
     for (int64_t first = part * kKeyBlock; first < slices_.length; first += parts_ * kKeyBlock) {
       int64_t count = 0;
-      vectorized([&] { count = slice.read(first, block_size(first), keys, 1, weights); });
+      vectorized([&] { count = slice.read(first, block_size(first), keys, weights); });
       block.add(keys, weights, count);
     }
   }

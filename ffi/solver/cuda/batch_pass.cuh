@@ -7,6 +7,7 @@
 
 #include "slices/cuda/reader.cuh"
 #include "solver/cuda/candidates.cuh"
+#include "solver/narrow_sums.h"
 #include "solver/partition.h"
 #include "solver/pass.h"
 #include "solver/selection.h"
@@ -35,46 +36,70 @@ struct SharedCounts {
   }
 };
 
-template <class Key>
-__device__ void add_to_sums(const KeyCodec& codec, const KeyBatch<Key>& batch, uint32_t lanes,
-                            double center, Sums& sums) {
-  codec.with_values<Key>([&](auto value) {
-#pragma unroll
-    for (int lane = 0; lane < KeyBatch<Key>::kLanes; ++lane) {
-      const double offset = value(batch.keys[lane]) - center;
-      if (lanes >> lane & 1) sums = {sums.sum + offset, fma(offset, offset, sums.squares)};
-    }
-  });
-}
+// A thread's Sums, in float64 or by NarrowSums.
+template <bool kIsNarrow>
+struct Adder {
+  const double& center;
+  Sums sums = {};
 
-template <class Key, class Source>
+  __device__ Adder(const KeyCodec&, const double& center) : center(center) {}
+  __device__ Sums total() const { return sums; }
+
+  template <class Key>
+  __device__ void add(const KeyCodec& codec, const KeyBatch<Key>& batch, uint32_t lanes) {
+    codec.with_values<Key>([&, center = center](auto value) {
+#pragma unroll
+      for (int lane = 0; lane < KeyBatch<Key>::kLanes; ++lane) {
+        const double offset = value(batch.keys[lane]) - center;
+        if (lanes >> lane & 1) sums = {sums.sum + offset, fma(offset, offset, sums.squares)};
+      }
+    });
+  }
+};
+
+template <>
+struct Adder<true> : NarrowSums {
+  using NarrowSums::NarrowSums;
+
+  __device__ void add(const KeyCodec&, KeyBatch<uint32_t> batch, uint32_t lanes) {
+#pragma unroll 1
+    for (; lanes != 0; lanes >>= kQuad, batch.rotate()) {
+#pragma unroll
+      for (int lane = 0; lane < kQuad; ++lane) {
+        if (lanes >> lane & 1) NarrowSums::add(batch.keys[lane]);
+      }
+    }
+  }
+};
+
+template <class Key, bool kIsNarrow, class Source>
 __device__ Sums take_moments(const Source& source, const KeyCodec& codec, const Ordering& ordering,
                              SharedCounts counts) {
   uint32_t elements = 0;
   uint32_t below = 0;
   uint32_t kept = 0;
-  Sums sums{};
+  Adder<kIsNarrow> sums(codec, ordering.center);
   source.for_each_batch([&](const KeyBatch<Key>& batch, int64_t) {
     const uint32_t low = batch.lanes_below(ordering.kept.low);
     const uint32_t inside = batch.present & ~(low | batch.lanes_above(ordering.kept.high));
     elements += __popc(batch.present);
     below += __popc(low);
     kept += __popc(inside);
-    add_to_sums(codec, batch, inside, ordering.center, sums);
+    sums.add(codec, batch, inside);
   });
   counts.add_of_warp(Counts::kElements, elements);
   counts.add_of_warp(Counts::kBelow, below);
   counts.add_of_warp(Counts::kKept, kept);
-  return sums;
+  return sums.total();
 }
 
-template <class Key, bool kMaySum, class Source>
+template <class Key, bool kMaySum, bool kIsNarrow, class Source>
 __device__ Sums take_partition(const Source& source, const KeyCodec& codec,
                                const Partition& partition, const double& center,
                                SharedCounts counts, CandidateBuffer<Key>& candidates) {
   uint32_t elements = 0;
   uint32_t above_own_cut = 0;
-  Sums sums{};
+  Adder<kIsNarrow> sums(codec, center);
   const int lane = lane_index();
   source.for_each_batch([&](const KeyBatch<Key>& batch, int64_t) {
     elements += __popc(batch.present);
@@ -89,13 +114,11 @@ __device__ Sums take_partition(const Source& source, const KeyCodec& codec,
       chosen ^= above * partition.change_at_cut(i);
     }
     candidates.add(batch, chosen % Partition::kSummed);
-    if (kMaySum && partition.has_sums()) {
-      add_to_sums(codec, batch, chosen / Partition::kSummed, center, sums);
-    }
+    if (kMaySum && partition.has_sums()) sums.add(codec, batch, chosen / Partition::kSummed);
   });
   counts.add_of_warp(Counts::kElements, elements);
   if (lane < partition.cuts()) atomicAdd(counts.words + Counts::kFirst + lane, above_own_cut);
-  return sums;
+  return sums.total();
 }
 
 // The word before the bins counts the other lanes, since a branch would cost more.

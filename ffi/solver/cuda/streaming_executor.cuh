@@ -81,13 +81,14 @@ class alignas(16) StreamingExecutor {
   __device__ StreamingExecutor(const typename Data::One& slice, const BlockGroup& blocks,
                                CandidateBuffers<Key> candidates,
                                const Search<kHasCandidates>& search, uint64_t* team_memory,
-                               uint32_t* counts)
+                               uint32_t* counts, bool sums_narrowly)
       : reader_{slice, kQuad * BlockTeam::kSize * blocks.count()},
         blocks_(blocks),
         candidates_(candidates),
         search_(&search),
         team_memory_(team_memory),
-        counts_(counts) {}
+        counts_(counts),
+        sums_narrowly_(sums_narrowly) {}
 
   __device__ const BlockGroup& blocks() const { return blocks_; }
   __device__ BlockTeam team() const { return BlockTeam(team_memory_.get()); }
@@ -103,14 +104,16 @@ class alignas(16) StreamingExecutor {
                 [&](int i) { reinterpret_cast<uint4*>(counts_.get())[i] = {}; });
     if (kHasCandidates && pass.source == Pass::Source::kNewSample) draw_sample(this);
     Sums sums{};
+    constexpr bool kMayBeNarrow = kMayClip && sizeof(Key) == 4;
+    const bool is_narrow = kMayBeNarrow && sums_narrowly_;
     if constexpr (kIsWeighted) {
       pass.kind == Pass::Kind::kWeigh ? weight_bound(this) : windows<Windowing::kWeights>(this);
     } else if (is_plain_histogram(pass, search_->selection.windows())) {
       plain_histogram(this);
     } else if (pass.kind == Pass::Kind::kPartition) {
-      sums = partition<kMayClip>(this);
+      sums = is_narrow ? partition<kMayClip, kMayBeNarrow>(this) : partition<kMayClip, false>(this);
     } else if (kMayClip && pass.kind == Pass::Kind::kMoments) {
-      sums = moments(this);
+      sums = is_narrow ? moments<kMayBeNarrow>(this) : moments<false>(this);
     } else if (kMayClip && pass.ordering.by_deviation) {
       windows<Windowing::kDeviations>(this);
     } else {
@@ -172,20 +175,21 @@ class alignas(16) StreamingExecutor {
                               self->counts());
   }
 
-  template <bool kMaySum>
+  template <bool kMaySum, bool kIsNarrow>
   __device__ __noinline__ static Sums partition(Self self) {
     const Search<kHasCandidates>& search = self->search_[0];
     CandidateBuffer<Key> buffer = self->empty_buffer();
-    const Sums sums = take_partition<Key, kMaySum>(
+    const Sums sums = take_partition<Key, kMaySum, kIsNarrow>(
         self->whole_slice(), self->codec(), search.candidates.partition,
         search.pass.ordering.center, self->counts(), buffer);
     self->keep(buffer);
     return sums;
   }
 
+  template <bool kIsNarrow>
   __device__ __noinline__ static Sums moments(Self self) {
-    return take_moments<Key>(self->source(), self->codec(), self->search_->pass.ordering,
-                             self->counts());
+    return take_moments<Key, kIsNarrow>(self->source(), self->codec(), self->search_->pass.ordering,
+                                        self->counts());
   }
 
   template <Windowing kWindowing>
@@ -239,6 +243,7 @@ class alignas(16) StreamingExecutor {
   SharedPointer<const Search<kHasCandidates>> search_;
   SharedPointer<uint64_t> team_memory_;
   SharedPointer<uint32_t> counts_;
+  bool sums_narrowly_;
 };
 
 }  // namespace gpuops::cuda

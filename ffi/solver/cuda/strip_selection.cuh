@@ -351,7 +351,7 @@ class StripSelection : public TeamBlock {
         // Neighbouring lanes start in different banks.
         for (int i = 0; lane_index() < bins && i < share; ++i)
           own += words[bin + lane_index() * share + ((i + lane_index()) & (share - 1))];
-        const uint32_t before = Team<false>(kWarp).sum_before(own);
+        const uint32_t before = Team<Seating::kInWarp>(kWarp).sum_before(own);
         const int lane =
             __ffs(__ballot_sync(kWholeWarp, static_cast<int>(before + own) > rank)) - 1;
         rank -= __shfl_sync(kWholeWarp, before, lane);

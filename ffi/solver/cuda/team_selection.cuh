@@ -234,7 +234,7 @@ class TeamSelection : public TeamBlock {
           reinterpret_cast<uint4*>(bins(0) + threadIdx.x * kBins)[(i + threadIdx.x / 2) % 4];
       sum += sizes.x + sizes.y + sizes.z + sizes.w;
     }
-    const uint32_t before = Team<true>(blockDim.x).sum_before(sum);
+    const uint32_t before = Team<Seating::kBlock>(blockDim.x).sum_before(sum);
     if (threadIdx.x < members()) starts(0)[threadIdx.x] = before;
     __syncthreads();
   }

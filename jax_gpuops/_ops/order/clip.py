@@ -10,10 +10,12 @@ from jax.typing import ArrayLike
 
 from jax_gpuops import _native
 from jax_gpuops._core.arguments import Array, as_axes, as_choice, as_flag, as_integer, check_scalar
+from jax_gpuops._core.call import Call
 from jax_gpuops._core.inputs import as_data, with_rank
 from jax_gpuops._core.scalars import Floats, as_floats, floats_operand, packed_floats
 from jax_gpuops._core.signature import Operand, Result, Signature
 from jax_gpuops._core.widths import count_dtype, real_dtype
+from jax_gpuops._ops.order import in_rows
 from jax_gpuops._ops.order.distributed import Effort, Steps, statistic_op
 from jax_gpuops._ops.order.statistics import DATA, Axis, workspace_bytes
 from jax_gpuops._primitives import dispatch
@@ -38,6 +40,14 @@ class SigmaClip(NamedTuple):
 jax.export.register_namedtuple_serialization(SigmaClip, serialized_name="jax_gpuops.SigmaClip")
 
 
+def _workspace_bytes(call: Call) -> Any:
+    """The tails are candidates too, and a real image loses a tenth of its pixels to them.
+
+    With mad_std, so many would cost more than they save.
+    """
+    return workspace_bytes(call, 240 if call["stdfunc"] == "std" else 120)
+
+
 _SIGNATURE = Signature(
     [
         *DATA,
@@ -60,10 +70,10 @@ _SIGNATURE = Signature(
         "count_dtype": np.dtype,
         "with_mask": bool,
     },
-    # Both tails are candidates too.
-    workspace=functools.partial(workspace_bytes, per_mille=120),
+    workspace=_workspace_bytes,
 )
 _clip = statistic_op(Steps("sigma_clip", _SIGNATURE), lambda call: Effort(ranks=4, usual_steps=11))
+_clip.define_program(functools.partial(in_rows.program_for, _clip))
 _clip.define_constant()
 _clip.skip_if_unused("with_mask")
 

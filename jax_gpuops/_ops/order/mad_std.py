@@ -1,5 +1,6 @@
 """A robust standard deviation."""
 
+import functools
 from typing import Any
 
 import jax
@@ -11,6 +12,7 @@ from jax_gpuops import _native
 from jax_gpuops._core.arguments import as_axes, as_flag, wide_float
 from jax_gpuops._core.inputs import as_data, with_rank
 from jax_gpuops._core.signature import Result, Signature
+from jax_gpuops._ops.order import in_rows
 from jax_gpuops._ops.order.distributed import Effort, Steps, statistic_op
 from jax_gpuops._ops.order.quantile import nanmedian
 from jax_gpuops._ops.order.statistics import DATA, Axis, median_dtype, workspace_bytes
@@ -24,6 +26,7 @@ _SIGNATURE = Signature(
     workspace=workspace_bytes,
 )
 _spread = statistic_op(Steps("mad_std", _SIGNATURE), lambda call: Effort(ranks=4, usual_steps=11))
+_spread.define_program(functools.partial(in_rows.program_for, _spread))
 
 
 def _spread_jvp(primals: Arrays, tangents: Arrays, **parameters: Any) -> tuple[Arrays, Arrays]:

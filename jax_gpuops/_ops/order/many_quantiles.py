@@ -11,6 +11,7 @@ import numpy as np
 
 from jax_gpuops import _native
 from jax_gpuops._core.call import Call
+from jax_gpuops._ops.order import in_rows
 from jax_gpuops._ops.order.keys import to_keys
 from jax_gpuops._ops.order.statistics import as_rows
 from jax_gpuops._primitives.op import Arrays, Op
@@ -40,21 +41,6 @@ def _by_sorting(
     return {own.name: results[own.name].reshape(own.shape) for own in call.results}
 
 
-def _by_transposing(quantiles: Op, call: Call, **arguments: Any) -> Arrays:
-    rank, count = len(call.loop), len(call.axes)
-    for name in (own.name for own in call.operands):
-        arguments[name] = jnp.moveaxis(arguments[name], call.axes, range(rank - count, rank))
-    results = quantiles(**arguments | {"axes": tuple(range(-count, 0))})
-    return {own.name: results[own.name].reshape(own.shape) for own in call.results}
-
-
-def _are_long_and_interleaved(call: Call) -> bool:
-    """Each pass over such a slice uses only a part of the memory sectors that it fetches."""
-    spanned = [axis for axis, extent in enumerate(call.loop) if extent > 1]
-    is_long = call.slice_length > 2 * _native.constants["longest_held_slice"]
-    return bool(is_long and spanned[-1] not in call.axes)
-
-
 def program_for(quantiles: Op, look_up: Op, call: Call) -> Callable[..., Arrays] | None:
     count = call["quantiles"]
     if not isinstance(math.prod(call.loop) * count, int) or 0 in call.loop or count <= FEW:
@@ -63,6 +49,4 @@ def program_for(quantiles: Op, look_up: Op, call: Call) -> Callable[..., Arrays]
     is_sort_quicker = batches > _BATCHES_PER_SORT * min(call.slice_count, _MOST_SLOWDOWN)
     if is_sort_quicker and not call.buffers("weights"):
         return functools.partial(_by_sorting, look_up, call)
-    if _are_long_and_interleaved(call):
-        return functools.partial(_by_transposing, quantiles, call)
-    return None
+    return in_rows.program_for(quantiles, call)

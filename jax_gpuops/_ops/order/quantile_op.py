@@ -62,7 +62,9 @@ def results_in(bits: Rule, real: Rule) -> list[Result]:
     """Takes the dtypes of the elements' bits, and of the weights and slopes."""
     extras = {"lower_bits": bits, "upper_bits": bits}
     extras |= dict.fromkeys(["weight", "slope", "weight_slope"], real)
-    result = functools.partial(Result, core=("quantiles",), reduced=True)
+    result = functools.partial(
+        Result, core=("quantiles",), reduced=True, inner=lambda call: len(call.loop)
+    )
     return [
         result("values", "dtype"),
         *(result(*own, when="with_neighbors") for own in extras.items()),

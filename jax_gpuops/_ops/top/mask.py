@@ -12,13 +12,14 @@ from jax.typing import ArrayLike
 from jax_gpuops._core.arguments import WITH_BOOL, Array, as_axes, as_flag, broadcasts
 from jax_gpuops._core.call import Call
 from jax_gpuops._core.inputs import read, with_rank
-from jax_gpuops._core.isolation import kept_known
+from jax_gpuops._core.isolation import are_known, kept_known
+from jax_gpuops._core.scalars import HostWords
 from jax_gpuops._core.signature import Operand, Result, Signature
 from jax_gpuops._ops.order import quantile_op
 from jax_gpuops._ops.order.distributed import part_bytes, should_trade
 from jax_gpuops._ops.order.statistics import Axis
+from jax_gpuops._ops.top import levels
 from jax_gpuops._ops.top.amount import K, as_amount, k_operand, read_amount
-from jax_gpuops._ops.top.levels import most_searched
 from jax_gpuops._ops.top.masked import MaskedLast
 from jax_gpuops._ops.top.quota import own_quota
 from jax_gpuops._ops.top.threshold import Tally, as_count
@@ -30,17 +31,18 @@ from jax_gpuops._sharding.shard import Shard
 _SIGNATURE = Signature(
     [Operand("x", "T"), K],
     [Result("mask", bool)],
-    {"axes": tuple, "largest": bool, "absolute": bool},
+    # `most` is the largest k, or 0 if that is not known.
+    {"axes": tuple, "most": int, "largest": bool, "absolute": bool},
 )
 # A CPU thread chooses within a whole slice, which pays if each has some and they fit in its cache.
 _FEWEST_CPU_SLICES = 16
 _LONGEST_CPU_SLICE = 2**20
 
-_kernel = Op("top_k_flags", _SIGNATURE)
+_kernel = Op("top_k_flags", levels.with_plan(_SIGNATURE))
 
 
 def _by_threshold(
-    shard: Shard | None, *, x: jax.Array, k: Any, axes: Any, **ranking: bool
+    shard: Shard | None, *, x: jax.Array, k: Any, axes: Any, most: int, **ranking: bool
 ) -> Arrays:
     search = {"x": x, "axes": axes, **quantile_op.kth_options(x.dtype, **ranking)}
     if shard:
@@ -67,17 +69,19 @@ def _by_threshold(
 
 def _is_short(call: Call) -> bool:
     length = call.slice_length
-    return 0 in call.loop or (isinstance(length, int) and length <= most_searched(call["T"]))
+    return 0 in call.loop or (isinstance(length, int) and length <= levels.most_searched(call["T"]))
 
 
 def _on_one_device(call: Call, *, x: jax.Array, k: jax.Array, **parameters: Any) -> Any:
+    plan = levels.for_mask(call)
+
     def by_kernel(x: jax.Array, k: jax.Array) -> Arrays:
-        return _kernel(x=x, k=k, **parameters)
+        return _kernel(x=x, k=k, **parameters, **(plan or levels.Plan())._asdict())
 
     def by_threshold(x: jax.Array, k: jax.Array) -> Arrays:
         return _by_threshold(None, x=x, k=k, **parameters)
 
-    if _is_short(call):
+    if plan is not None or 0 in call.loop:
         return by_kernel(x, k)
     count, length = call.slice_count, call.slice_length
     if (
@@ -101,10 +105,12 @@ _mask: Op = Op("top_k_mask", _SIGNATURE, _on_shard)
 _mask.define_program(lambda call: functools.partial(_on_one_device, call))
 
 
-@dispatch.jit(2, 3, 4)
-def _top_k_mask(x: jax.Array, k: Any, axes: tuple[int, ...], largest: bool, absolute: bool) -> Any:
-    x = x.astype(np.uint8) if x.dtype == bool else x
-    return _mask(x=x, k=k_operand(k, x.ndim), axes=axes, largest=largest, absolute=absolute)["mask"]
+@dispatch.jit(2, 3, 4, 5)
+def _top_k_mask(
+    x: jax.Array, k: Any, most: int, axes: tuple[int, ...], largest: bool, absolute: bool
+) -> Any:
+    x, k = x.astype(np.uint8) if x.dtype == bool else x, k_operand(k, x.ndim)
+    return _mask(x=x, k=k, most=most, axes=axes, largest=largest, absolute=absolute)["mask"]
 
 
 def _for_each_slice(name: str, value: Any, x: Array, axes: tuple[int, ...]) -> Any:
@@ -172,5 +178,8 @@ def top_k_mask(
     amount = as_amount(name, _for_each_slice(name, value, x, axes), length, owner)
     flags = as_flag("largest", largest), as_flag("absolute", absolute)
     moved = None if where is None else MaskedLast(x, where, axes, *flags)
-    mask: jax.Array = _top_k_mask(moved.array if moved else x, amount, axes, *flags)
+    # In a trace, a k on the host is a constant anyway. Elsewhere a new one must compile nothing.
+    is_fixed = isinstance(amount, HostWords) and not are_known(x)
+    most = int(amount.words.view(np.uint64).max(initial=0)) if is_fixed else 0
+    mask: jax.Array = _top_k_mask(moved.array if moved else x, amount, most, axes, *flags)
     return moved.restored(mask) if moved else mask

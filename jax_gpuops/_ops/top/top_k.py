@@ -1,6 +1,5 @@
 """The k largest or smallest elements, in order."""
 
-import dataclasses
 import functools
 import math
 from typing import Any
@@ -23,26 +22,19 @@ from jax_gpuops._ops.top.pick import pick
 from jax_gpuops._primitives import dispatch
 from jax_gpuops._primitives.op import Arrays, Op
 
+_listed = functools.partial(
+    Result, core=("k",), reduced=True, inner=lambda call: -1 - call["axes"][-1]
+)
 _SIGNATURE = Signature(
     [Operand("x", "T")],
-    [
-        Result("values", "T", ("k",), reduced=True),
-        Result("indices", "index_dtype", ("k",), reduced=True),
-    ],
+    [_listed("values", "T"), _listed("indices", "index_dtype")],
     {"axes": tuple, "k": int, "largest": bool, "absolute": bool, "index_dtype": np.dtype},
 )
-_kernel = Op(
-    "top_k_list",
-    dataclasses.replace(
-        _SIGNATURE,
-        parameters={**_SIGNATURE.parameters, "levels": int, "group_bits": int},
-        workspace=levels.workspace_bytes,
-    ),
-)
+_kernel = Op("top_k_list", levels.with_plan(_SIGNATURE))
 
 
 def _on_one_device(call: Call, *, x: jax.Array, **parameters: Any) -> Any:
-    plan = levels.best_plan(call)
+    plan = levels.for_list(call)
 
     def by_kernel(x: jax.Array) -> Arrays:
         return _kernel(x=x, **parameters, **(plan or levels.Plan())._asdict())
@@ -78,7 +70,7 @@ def _arranged(
         x=numbers, k=k, axes=axes, largest=largest, absolute=absolute, index_dtype=dtype
     )
     values, indices = (
-        jnp.moveaxis(own.squeeze([axis - 1 for axis in axes]), -1, axes[-1])
+        jnp.moveaxis(own, -1, axes[-1]).squeeze([axis - 1 for axis in axes])
         for own in (results["values"], results["indices"])
     )
     return values.astype(x.dtype), indices

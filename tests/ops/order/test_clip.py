@@ -14,6 +14,7 @@ import oracles
 import samples
 from checks import assert_clips_alike, assert_matches, temporary_bytes
 from jax_gpuops import mad_std, notnear_center, sigma_clip, sigma_clipped_stats
+from jax_gpuops._ops.order import in_rows
 from order_oracles import MAD_TO_STD
 
 NAN, INF = float("nan"), float("inf")
@@ -117,6 +118,38 @@ def test_a_mean_far_larger_than_the_spread(length):
         )
         constant = sigma_clip(np.full(length, 1e200 / 3))
         assert (constant.mean, constant.std, constant.count) == (1e200 / 3, 0, length)
+
+
+@pytest.mark.usefixtures("x64")
+@pytest.mark.parametrize("length", [30, 700])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_rejected_value_leaves_no_trace_in_the_sums(length, dtype):
+    x = samples.normal((30, length), dtype)
+    x[:, 0] = 10.0 ** np.arange(30)
+    check(x, axis=1)
+
+
+@pytest.mark.parametrize("length", [9, 700, 40_000])
+def test_the_sums_keep_their_digits_at_any_scale(length):
+    """A GPU with slow float64 takes them in narrower numbers."""
+    scales = 10.0 ** np.array([[-42], [-30], [-17], [0], [19], [37]])
+    noise = samples.normal((len(scales), length), np.float64)
+    for x in (noise * scales).astype(np.float32), (noise * 4e8).astype(np.int32):
+        clipped, expected = sigma_clip(x, 2, axis=1), oracles.sigma_clip(x, 2, axis=1)
+        np.testing.assert_array_equal(clipped.mask, expected[0])
+        np.testing.assert_allclose(clipped.std, expected[5], 2e-7)
+
+
+@pytest.mark.parametrize("piece_bytes", [2**18, 2**28])
+def test_long_interleaved_slices_are_copied_in_pieces(piece_bytes, monkeypatch):
+    monkeypatch.setattr(in_rows, "_PIECE_BYTES", piece_bytes)
+    x = samples.normal((2, 16_400 + piece_bytes.bit_length(), 37)) ** 3
+    check(x, axis=1, where=samples.normal(x.shape[1:], seed=1) > -1)
+
+
+def test_the_copy_of_a_large_array_is_a_share_of_it():
+    x = jax.ShapeDtypeStruct((2**20, 2**10), np.float32)
+    assert temporary_bytes(lambda x: sigma_clip(x, axis=0), x) < 0.25 * 4 * x.size
 
 
 @pytest.mark.usefixtures("x64")
@@ -244,7 +277,7 @@ def test_keepdims_gives_bounds_that_broadcast():
 @pytest.mark.parametrize("shape", [(2**20, 16), (2**12, 2**12), (1, 2**24)], ids=str)
 def test_a_mask_that_nothing_uses_is_not_written(shape):
     x = jax.ShapeDtypeStruct(shape, np.float32)
-    others = 6 * 4 * shape[0] + (shape[1] > 8192) * 0.13 * 4 * x.size
+    others = 6 * 4 * shape[0] + (shape[1] > 8192) * 0.25 * 4 * x.size
     for mean in lambda x: sigma_clip(x, axis=1).mean, lambda x: sigma_clipped_stats(x, axis=1)[0]:
         assert temporary_bytes(mean, x) < others + x.size / 8
     x = samples.normal((3, 99)) ** 3

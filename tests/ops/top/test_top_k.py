@@ -84,6 +84,21 @@ def test_many_slices_take_smaller_teams_and_more_levels(length, k):
 
 
 @pytest.mark.usefixtures("x64")
+@pytest.mark.parametrize("dtype", samples.ONE_PER_WIDTH, ids=str)
+@pytest.mark.parametrize("length", [2, 3, 8, 13, 47, 300, 1100])
+def test_many_interleaved_slices(length, dtype):
+    rng = np.random.default_rng(length)
+    for outer, inner, k in (270, 1, length), (99, 3, 2), (2, 141, length // 2):
+        x = rng.choice(samples.any_bits(dtype, 2 * length), (outer, length, inner))
+        check(x, k, axis=1, largest=inner != 3, absolute=inner == 1)
+
+
+@pytest.mark.parametrize(("length", "k"), [(2999, 2), (9001, 40), (70_001, 3), (17_000, 5000)])
+def test_long_interleaved_slices(length, k):
+    check(samples.normal((length, 37), jnp.bfloat16), k, axis=0)
+
+
+@pytest.mark.usefixtures("x64")
 @pytest.mark.parametrize(
     "dtype", [np.dtype(np.float32), np.dtype(np.int8), samples.FLOAT8[0]], ids=str
 )

@@ -60,6 +60,32 @@ def test_every_width_and_several_axes(dtype):
     check(x[:9], 99, axis=(0, 2))
 
 
+@pytest.mark.usefixtures("x64")
+@pytest.mark.parametrize("dtype", samples.ONE_PER_WIDTH, ids=str)
+@pytest.mark.parametrize("length", [2, 3, 8, 13, 47, 300, 1100])
+def test_many_interleaved_slices(length, dtype):
+    rng = np.random.default_rng(length)
+    for outer, inner in (270, 1), (99, 3), (2, 141):
+        x = rng.choice(samples.any_bits(dtype, 2 * length), (outer, length, inner))
+        k = rng.integers(0, length + 1, (outer, inner))
+        check(x, k, axis=1, largest=inner != 3, absolute=inner == 1)
+
+
+@pytest.mark.parametrize(("length", "inner"), [(9001, 141), (40_000, 19), (70_001, 3)])
+def test_ties_in_long_interleaved_slices(length, inner):
+    x = samples.normal((length, inner), scale=3).round()
+    check(x, np.linspace(0, length, inner).astype(int), axis=0)
+
+
+@pytest.mark.parametrize(("length", "k"), [(9001, 5), (2**17 + 3, 50), (2**17, 900)])
+def test_a_k_that_is_known_in_a_trace(length, k):
+    x = samples.distributed_columns(length)
+    ks = np.arange(x.shape[1]) % 3 * k // 2
+    for own, axis in (x, 0), (x.T.copy(), 1):
+        mask = functools.partial(top_k_mask, k=ks, axis=axis, largest=axis == 0)
+        assert_matches(jax.jit(mask)(own), oracles.top_k_mask(own, ks, axis, largest=axis == 0))
+
+
 def test_many_long_slices():
     x = samples.normal((17, 20_011), scale=9).round()
     check(x, np.arange(17) ** 4 // 3, axis=1)

@@ -46,7 +46,7 @@ __device__ const uint16_t* sort_positions(const Key* keys, int count, int key_by
     uint32_t total = 0;
 #pragma unroll
     for (int i = 0; i < kCountersPerThread; ++i) total += counts[i] = counter(i);
-    uint32_t start = Team<true>(blockDim.x).sum_before(total);
+    uint32_t start = Team<Seating::kBlock>(blockDim.x).sum_before(total);
 #pragma unroll
     for (int i = 0; i < kCountersPerThread; ++i) {
       counter(i) = start;

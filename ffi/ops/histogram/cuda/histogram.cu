@@ -13,10 +13,12 @@ namespace {
 // Each window of the bins reads all the data. With more, atomics in device memory are quicker.
 constexpr int kMostWindows = 10;
 
-// With one block for each slice, that sets its Binning first. With more, an earlier launch must.
+// Clears each edge's count too. With one block for each slice, that sets its Binning first. With
+// more, an earlier launch must.
 template <class Key>
 __global__ void __launch_bounds__(kLargestBlock)
-    make_bins(const __grid_constant__ BinMaker maker, BinTables<Key> tables, int parts, int edges) {
+    make_bins(const __grid_constant__ BinMaker maker, BinTables<Key> tables, IndexArray counts,
+              int parts, int edges) {
   const int64_t slice = blockIdx.x / parts;
   if (parts == 1) {
     const bool too_fine =
@@ -30,6 +32,7 @@ __global__ void __launch_bounds__(kLargestBlock)
   for (int64_t edge = blockIdx.x % parts * blockDim.x + threadIdx.x; edge < edges;
        edge += parts * blockDim.x) {
     is_guessed &= maker.add_edge(slice, static_cast<int>(edge), binning, tables.starts(slice));
+    if (edge < maker.bins) counts.store(slice * maker.bins + edge, 0);
   }
   if (!is_guessed) tables.binnings[slice].way = Binning<Key>::Way::kBySearch;
 }
@@ -138,14 +141,15 @@ void launch_histogram(const Histogram& op, CudaStream stream) {
   const Slices& slices = op.slices;
   const int bins = op.maker.bins;
   const BinTables<Key> tables(op);
-  clear(op.counts.data, op.counts.bytes(slices.count * bins), stream);
   const auto edges = static_cast<int>(tables.length);
+  if (edges == 0) clear(op.counts.data, op.counts.bytes(slices.count * bins), stream);
   const int makers = std::min<int>(edges / (2 * kLargestBlock), kManyBlocks);
   const int at_once = makers > 1 ? 0 : edges;
-  launch(make_bins<Key>, {slices.count, block_for(at_once)}, stream, op.maker, tables, 1, at_once);
+  launch(make_bins<Key>, {slices.count, block_for(at_once)}, stream, op.maker, tables, op.counts, 1,
+         at_once);
   if (makers > 1) {
-    launch(make_bins<Key>, {slices.count * makers, kLargestBlock}, stream, op.maker, tables, makers,
-           edges);
+    launch(make_bins<Key>, {slices.count * makers, kLargestBlock}, stream, op.maker, tables,
+           op.counts, makers, edges);
   }
 
   const int bytes_each = sizeof(uint32_t) + (edges > 0 ? sizeof(Key) : 0);

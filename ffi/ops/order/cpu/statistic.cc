@@ -1,76 +1,22 @@
 #include "ops/order/statistic.h"
 
 #include <algorithm>
-#include <utility>
 #include <vector>
 
-#include "collective/batcher.h"
 #include "ops/order/clip_solver.h"
+#include "ops/order/cpu/short.h"
 #include "ops/order/cpu/tree_reader.h"
 #include "ops/order/look_up.h"
 #include "ops/order/quantile_solver.h"
-#include "ops/order/sorted.h"
 #include "ops/order/tree_quantile.h"
 #include "solver/cpu/executor.h"
 
 namespace gpuops {
 namespace {
 
-constexpr int64_t kLongestSorted = 256;
-// The slices that are sorted side by side, one in each lane of a few vectors.
-constexpr int64_t kLanes = 16;
 constexpr int64_t kElementsPerTask = int64_t{1} << 14;
-
-using Network = std::vector<std::pair<int, int>>;
-
-template <class Key>
-void exchange_lanes(Key* __restrict first, Key* __restrict second) {
-#pragma GCC unroll 1
-  for (int lane = 0; lane < kLanes; ++lane) {
-    const Key a = first[lane];
-    const Key b = second[lane];
-    first[lane] = std::min(a, b);
-    second[lane] = std::max(a, b);
-  }
-}
-
-// Sorts up to kLanes slices, each in its own lane of `keys`, and sets their `lengths`.
-template <class Key>
-void sort_side_by_side(const Slices& slices, const Network& network, int64_t first, int count,
-                       Key* keys, int* lengths) {
-  if (count < kLanes) std::fill_n(keys, slices.length * kLanes, 0);
-  cpu::vectorized([&] {
-    for (int lane = 0; lane < count; ++lane) {
-      lengths[lane] = static_cast<int>(
-          cpu::SliceReader<Key>(slices, first + lane).read(0, slices.length, keys + lane, kLanes));
-      for (int64_t i = lengths[lane]; i < slices.length; ++i) keys[i * kLanes + lane] = ~Key{0};
-    }
-    for (const auto& [i, j] : network) exchange_lanes(keys + i * kLanes, keys + j * kLanes);
-  });
-}
-
-template <class Key, class Parameters>
-void solve_short(const Statistic<Parameters>& op, const ThreadPool& pool, int64_t grain) {
-  const auto length = static_cast<int>(op.slices.length);
-  Network network;
-  for_each_comparator(length, [&](int i, int j) { network.emplace_back(i, j); });
-  cpu::parallel_for(pool, op.slices.count, grain, [&](int64_t begin, int64_t end) {
-    alignas(64) Key keys[kLongestSorted * kLanes];
-    int lengths[kLanes];
-    std::vector<uint64_t> totals(op.parameters.is_weighted() ? length * kLanes : 0);
-    for (int64_t first = begin; first < end; first += kLanes) {
-      const int count = std::min<int64_t>(kLanes, end - first);
-      sort_side_by_side(op.slices, network, first, count, keys, lengths);
-      for (int lane = 0; lane < count; ++lane) {
-        const SortedSlice<Key, kLanes> sorted(op.slices, first + lane, keys + lane, lengths[lane],
-                                              totals.data());
-        const KeyRange kept = sorted.solve(op.parameters);
-        if (!op.has_mask()) continue;
-        cpu::SliceReader<Key>(op.slices, first + lane).write_mask(0, length, kept, op.mask);
-      }
-    }
-  });
-}
+// So many interleaved slices may share a cache line.
+constexpr int64_t kNeighbors = 64;
 
 template <class Key, class Parameters, class Data>
 void solve_long(Statistic<Parameters, Data> op, const ThreadPool& pool, int64_t grain) {
@@ -112,12 +58,13 @@ void Statistic<Parameters, Data>::run(const ThreadPool& pool) const {
   if (!has_work()) return;
   int64_t grain = ceil_div(kElementsPerTask, slices.length + 1);
   // Slices that share cache lines go to one thread, if that leaves enough for the others.
-  if (slices.are_interleaved() && slices.count >= 4 * kLanes * pool.thread_count) {
-    grain = round_up<int64_t>(grain, 4 * kLanes);
+  if (slices.are_interleaved() && slices.count >= kNeighbors * pool.thread_count) {
+    grain = round_up(grain, kNeighbors);
   }
   with_key_type(slices.codec.type(), [&]<class Key>(Key) {
-    if (slices.length > kLongestSorted || step.exists()) return solve_long<Key>(*this, pool, grain);
-    solve_short<Key>(*this, pool, grain);
+    if (slices.length > cpu::kLongestSorted || step.exists())
+      return solve_long<Key>(*this, pool, grain);
+    cpu::solve_short<Key>(*this, pool);
   });
 }
 

@@ -15,7 +15,7 @@ class SliceReader<Key, TreeSlices> {
   SliceReader(const TreeSlices& slices, int64_t index) : slice_(slices, index) {}
 
   // Writes the keys of the elements that lie in some whole chunks, and returns their number.
-  int64_t read(int64_t first, int64_t count, Key* keys, int64_t = 1, double* = nullptr) const {
+  int64_t read(int64_t first, int64_t count, Key* keys, double* = nullptr) const {
     int64_t size = 0;
     for (int64_t done = 0; done < count;) {
       const auto [row, start] = slice_.at(first + done);

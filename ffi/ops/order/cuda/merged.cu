@@ -2,7 +2,7 @@
 // block's first threads do them for all its slices side by side.
 #include "collective/cuda/merge_sort.cuh"
 #include "ops/order/cuda/regimes.h"
-#include "ops/order/sorted.h"
+#include "ops/order/sorted_clip.h"
 #include "runtime/cuda/device.h"
 #include "slices/cuda/teams.cuh"
 
@@ -63,16 +63,21 @@ class Block : public TeamBlock {
   }
 
   // Returns them to the thread whose index is the team's.
-  __device__ RunSums add_up_runs() const {
+  __device__ RunSums add_up_runs(const Statistic<ClipParameters>& op) const {
     const auto of = [&](int team) { return reinterpret_cast<Sums*>(scratch(team)); };
     const auto middle_of = [&](int team) {
       return static_cast<int>(sorted(team).census().numbers) / 2 / kRun<Key>;
     };
     step([&](const SortedSlice<Key>& slice) {
       const int middle = middle_of(member.team);
-      const double center = slices_.codec.value(slice.at(middle * kRun<Key>));
+      const auto sums = [&](const auto& clip) {
+        return clip.sums(member.rank * kRun<Key>,
+                         min((member.rank + 1) * kRun<Key>, slice.length()),
+                         clip.value(middle * kRun<Key>));
+      };
       of(member.team)[member.rank + (member.rank >= middle)] =
-          slice.sums(member.rank * kRun<Key>, (member.rank + 1) * kRun<Key>, center);
+          op.sums_narrowly ? sums(SortedClip<sizeof(Key) == 4, Key>(op.parameters, slice))
+                           : sums(SortedClip<false, Key>(op.parameters, slice));
     });
     // Running sums, outward from the middle.
     const int middle = member.team < count ? middle_of(member.team) : 0;
@@ -166,9 +171,10 @@ __global__ void __launch_bounds__(Teams::kLargestBlock)
   const Block<Key> block(op.slices, layout);
   block.sort();
   if constexpr (Parameters::kMayClip) {
-    const RunSums runs = parameters.clips ? block.add_up_runs() : RunSums{};
+    const RunSums runs = parameters.clips ? block.add_up_runs(op) : RunSums{};
     if (threadIdx.x < block.count) {
-      block.header(threadIdx.x).kept = block.sorted(threadIdx.x).solve(parameters, runs);
+      block.header(threadIdx.x).kept =
+          SortedClip<false, Key>(parameters, block.sorted(threadIdx.x)).solve(runs);
     }
     if (!op.has_mask()) return;
     __syncthreads();

@@ -29,6 +29,8 @@ __global__ void __launch_bounds__(Teams::kLargestBlock)
       });
 }
 
+// So small a team has too few bins to select.
+constexpr int kLargestSortingTeam = 8;
 // A block that holds longer interleaved slices has too few of them to fill a sector.
 constexpr int kLongestHeldAcross = 2048;
 // A longer row repays the sample that lets the Solver read it once.
@@ -53,7 +55,9 @@ bool solve_in_strips(const Statistic<QuantileParameters>& op, CudaStream stream)
     using Layout = Selection::Layout;
     const int64_t pairs = op.parameters.q.count();
     if (op.parameters.has_weights || pairs > Selection::kMostPairs ||
-        op.slices.length <= kLongestHeldAcross)
+        op.slices.length <=
+            (op.slices.are_interleaved() ? kLongestHeldAcross : 2 * kLongestHeldSlice) ||
+        op.slices.count == 1)
       return false;
     const auto kernel = select_quantiles<Selection>;
     Layout layout =
@@ -88,7 +92,8 @@ bool solve_selected(const Statistic<QuantileParameters>& op, CudaStream stream) 
         static_cast<int>(ceil_div<int64_t>(op.slices.length, TeamSelection<Key>::kKeys));
     // Sorting costs more with each doubling of a team, and selecting with each quantile.
     const int64_t most = bit_width(size - 1) - 2 + std::max(bit_width(size - 1) - 5, 0);
-    if (op.parameters.has_weights || op.parameters.q.count() > most || size > Teams::kLargestBlock)
+    if (op.parameters.has_weights || op.parameters.q.count() > most ||
+        size <= kLargestSortingTeam || size > Teams::kLargestBlock)
       return false;
     const auto targets = static_cast<int>(op.parameters.q.count());
     const size_t bytes = Layout::team_bytes(size, targets);

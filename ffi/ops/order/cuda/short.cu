@@ -1,7 +1,7 @@
 // A thread sorts its slice in registers, and keeps it in shared memory, which can be indexed.
 #include "collective/cuda/sort_registers.cuh"
 #include "ops/order/cuda/regimes.h"
-#include "ops/order/sorted.h"
+#include "ops/order/sorted_clip.h"
 #include "runtime/cuda/device.h"
 #include "slices/cuda/teams.cuh"
 
@@ -82,19 +82,25 @@ __global__ void __launch_bounds__(kSorters, resident_blocks_for(kBytes, true))
   if (slice < op.slices.count) {
     const Columns<Key, kBytes> columns(op.slices, 0);
     columns.fill(teams, slice);
-    kept[threadIdx.x] = columns.sorted(slice).solve(op.parameters);
+    kept[threadIdx.x] =
+        SortedClip<false, Key, kSorters>(op.parameters, columns.sorted(slice)).solve();
   }
   if (!op.has_mask()) return;
   __syncwarp();
   const int64_t first = slice - lane_index();
   const auto count = static_cast<int>(min(op.slices.count - first, int64_t{teams.count()}));
-  teams.write_mask<Key, 64 / sizeof(Key)>(
-      op.slices, first, count, lane_index(), kWarp, op.mask,
-      [&](int team) { return kept[threadIdx.x - lane_index() + team]; });
+  const auto write = [&]<int kAtOnce>(std::integral_constant<int, kAtOnce>) {
+    teams.write_mask<Key, kAtOnce>(
+        op.slices, first, count, lane_index(), kWarp, op.mask,
+        [&](int team) { return kept[threadIdx.x - lane_index() + team]; });
+  };
+  // A thread pays for all that it could write at once.
+  const bool has_few = kBytes == kSmallBytes && op.slices.length <= 8;
+  has_few ? write(std::integral_constant<int, 4>())
+          : write(std::integral_constant<int, 64 / sizeof(Key)>());
 }
 
-// Slices that lack nothing have their quantiles at the same ranks. For the shortest, working those
-// out is much of the work, so a thread takes several `rounds` of them.
+// A thread takes several `rounds` of the shortest slices.
 template <class Key, int kBytes>
 __global__ void __launch_bounds__(kSorters, resident_blocks_for(kBytes, false))
     solve(const __grid_constant__ Statistic<QuantileParameters> op,
@@ -110,22 +116,15 @@ __global__ void __launch_bounds__(kSorters, resident_blocks_for(kBytes, false))
     }
   };
   each_round(1, [&](const auto&, int64_t slice) { teams.prefetch({op.slices, slice}); });
-  const auto length = static_cast<int>(op.slices.length);
-  bool are_usual = parameters.q.are_shared() && !parameters.has_weights && length > 0;
+  bool are_usual = true;
   each_round(0, [&](const auto& columns, int64_t slice) {
     columns.fill(teams, slice);
-    are_usual = are_usual && columns.sorted(slice).has_only_numbers(length);
+    are_usual = are_usual && columns.sorted(slice).is_usual(parameters);
   });
   if (kBytes == kSmallBytes && __all_sync(kWholeWarp, are_usual)) {
-#pragma unroll 1
-    for (int64_t i = 0; i < parameters.q.count(); ++i) {
-      const Quantile usual(parameters, 0, i, Census::unweighted(length, length));
-      each_round(0, [&](const auto& columns, int64_t slice) {
-        usual.answer(parameters, slice, i,
-                     [&](int rank) { return columns.sorted(slice).at(rank); });
-      });
-    }
-    return;
+    return answer_usual(parameters, [&](auto answer) {
+      each_round(0, [&](const auto& columns, int64_t slice) { answer(columns.sorted(slice)); });
+    });
   }
   each_round(0,
              [&](const auto& columns, int64_t slice) { columns.sorted(slice).solve(parameters); });
@@ -158,6 +157,9 @@ bool launch_sorters(const Statistic<Parameters>& op, CudaStream stream) {
 
 template <class Parameters>
 bool solve_short(const Statistic<Parameters>& op, CudaStream stream) {
+  // These kernels have no registers for NarrowSums. In a slice of a few elements, most float64
+  // arithmetic is the slice's own anyway.
+  if (op.sums_narrowly && op.slices.length > 16) return false;
   return with_key_type(op.slices.codec.type(), [&]<class Key>(Key) {
     return launch_sorters<Key, kSmallBytes, kMediumBytes, kLargeBytes>(op, stream);
   });

@@ -1,23 +1,29 @@
 #include "ops/order/statistic.h"
 
 #include "ops/order/cuda/regimes.h"
+#include "runtime/cuda/device.h"
 
 namespace gpuops {
 
 template <class Parameters, class Data>
 void Statistic<Parameters, Data>::run(CudaStream stream) const {
   if (!has_work()) return;
-  if constexpr (!Parameters::kMayClip) {
-    if (!step.exists() && cuda::solve_in_strips(*this, stream)) return;
+  Statistic op = *this;
+  if constexpr (Parameters::kMayClip) {
+    op.sums_narrowly = cuda::device_attribute(cudaDevAttrSingleToDoublePrecisionPerfRatio) > 4;
+  } else if (!step.exists() && cuda::solve_in_strips(op, stream)) {
+    return;
   }
-  if (!step.exists() && slices.length <= 2 * kLongestHeldSlice && slices.have_small_offsets()) {
-    if (cuda::solve_short(*this, stream)) return;
+  // One histogram tells a Solver all about 8-bit keys.
+  const int64_t longest_held = (slices.codec.type().bytes == 1 ? 2 : 4) * kLongestHeldSlice;
+  if (!step.exists() && slices.length <= longest_held && slices.have_small_offsets()) {
+    if (cuda::solve_short(op, stream)) return;
     if constexpr (!Parameters::kMayClip) {
-      if (cuda::solve_selected(*this, stream)) return;
+      if (cuda::solve_selected(op, stream)) return;
     }
-    if (cuda::solve_merged(*this, stream)) return;
+    if (cuda::solve_merged(op, stream)) return;
   }
-  cuda::solve_streamed(*this, stream);
+  cuda::solve_streamed(op, stream);
 }
 
 template void Statistic<QuantileParameters>::run(CudaStream) const;

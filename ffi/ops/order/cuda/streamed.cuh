@@ -62,7 +62,8 @@ __global__ void __launch_bounds__(kBlock, 2)
                   own,
                   solver.search(),
                   reinterpret_cast<uint64_t*>(memory + plan.kTeamOffset),
-                  reinterpret_cast<uint32_t*>(memory + plan.counts_offset)};
+                  reinterpret_cast<uint32_t*>(memory + plan.counts_offset),
+                  op.sums_narrowly};
     }
     __syncthreads();
     const bool answers = executor.blocks().rank() == 0;

@@ -132,7 +132,7 @@ template <class Bits>
 const Bits* BlockTester<Bits>::elements(int64_t start, int64_t count) {
   const Operand& x = predicate_.x;
   if (lies_in_order(x, start, count)) return x.elements<Bits>() + x.indexer.offset(start);
-  gather<Bits>(x, start, count, gathered_, [](Bits bits) { return bits; });
+  gather<Bits>(x, start, count, gathered_);
   return gathered_;
 }
 

@@ -8,7 +8,7 @@
 #include "numeric/ranks.h"
 #include "ops/top/cpu/choose.h"
 #include "ops/top/cpu/scores.h"
-#include "runtime/cpu/parallel.h"
+#include "slices/cpu/side_by_side.h"
 
 namespace gpuops {
 namespace {
@@ -22,35 +22,49 @@ void halve(const Key* __restrict scores, int64_t pairs, Key* __restrict maxima) 
   for (int64_t i = 0; i < pairs; ++i) maxima[i] = std::max(scores[2 * i], scores[2 * i + 1]);
 }
 
-constexpr int kMostCounted = 32;
+constexpr int kMostCounted = 64;
 
 // For short slices: an element's place is the number that beat it.
-template <class Key, int kMost>
-void rank_by_counting(const TopK& op, int64_t begin, int64_t end) {
+template <class Key>
+void rank_by_counting(const TopK& op, const cpu::SideBySide& lanes) {
+  constexpr int kLanes = cpu::SideBySide::kLanes;
   const Ranking ranking = op.ranking;
-  const auto length = static_cast<int>(op.rows.length);
-  for (int64_t slice = begin; slice < end; ++slice) {
-    const Row row = op.rows[slice];
-    alignas(64) Key scores[kMost] = {};
-    alignas(64) Key places[kMost] = {};
-    RowCodec::with_bits<Key>(row, [&]<class Bits>(Bits) {
-      for (int i = 0; i < length; ++i) scores[i] = row.elements<Bits>()[row.offset(i)];
-    });
-    for (Key& score : scores) score = ranking.score(ranking.key(score));
-    for (int other = 0; other < length; ++other) {
-      const Key rival = scores[other];
-#pragma GCC unroll 1
-      for (int i = 0; i < kMost; ++i)
-        places[i] += (rival > scores[i]) | ((rival == scores[i]) & (other < i));
+  const SlicedOperand& x = op.rows.x;
+  const int size = lanes.size();
+  alignas(64) Key scores[kMostCounted * kLanes];
+  alignas(64) uint8_t places[kMostCounted * kLanes];
+  with_width_for<Key>(x.type, [&]<class Bits>(Bits) {
+    lanes.read(static_cast<const Bits*>(x.data), x.start, x.element, scores);
+  });
+  cpu::convert_to_keys(ranking.codec, size, scores);
+  for (int i = 0; i < size; ++i) scores[i] = ranking.score(scores[i]);
+  for (int row = 0; row < size; row += kLanes) {
+    Key own[kLanes] = {};
+    for (int rival = 0; rival < row; rival += kLanes) {
+      for (int lane = 0; lane < kLanes; ++lane)
+        own[lane] += scores[rival + lane] >= scores[row + lane];
     }
-    if (op.is_mask()) {
-      const auto k = static_cast<Key>(op.k_of(slice));
-      for (int i = 0; i < length; ++i) row.mask[row.offset(i)] = places[i] < k;
-      continue;
+    for (int rival = row + kLanes; rival < size; rival += kLanes) {
+      for (int lane = 0; lane < kLanes; ++lane)
+        own[lane] += scores[rival + lane] > scores[row + lane];
     }
-    int order[kMost];
-    for (int i = 0; i < length; ++i) order[places[i]] = i;
-    for (int place = 0; place < op.k; ++place) op.list<Key>(row, slice, place, order[place]);
+    std::copy_n(own, kLanes, places + row);
+  }
+
+  if (op.is_mask()) {
+    uint8_t k[kLanes] = {};
+    for (int lane = 0; lane < lanes.count; ++lane) k[lane] = op.k_of(lanes.first + lane);
+    for (int row = 0; row < size; row += kLanes) {
+      for (int lane = 0; lane < kLanes; ++lane) places[row + lane] = places[row + lane] < k[lane];
+    }
+    return lanes.write(places, op.rows.mask_start, x.element, op.rows.mask);
+  }
+  for (int lane = 0; lane < lanes.count; ++lane) {
+    uint8_t order[kMostCounted] = {};
+    for (int i = 0; i < lanes.length; ++i) order[places[i * kLanes + lane]] = i;
+    const Row row = op.rows[lanes.first + lane];
+    const int64_t start = op.list_start(lanes.first + lane);
+    for (int place = 0; place < op.k; ++place) op.list<Key>(row, start, place, order[place]);
   }
 }
 
@@ -85,7 +99,8 @@ class Worker {
     entries_.resize(k);
     for (int64_t i = 0; i < k; ++i) entries_[i] = {~scores_[chosen[i]], index_of(chosen[i])};
     sort_entries(row.type.bytes);
-    for (int64_t i = 0; i < k; ++i) op_.list<Key>(row, slice, i, entries_[i].second);
+    for (int64_t i = 0; i < k; ++i)
+      op_.list<Key>(row, op_.list_start(slice), i, entries_[i].second, ~entries_[i].first);
   }
 
  private:
@@ -154,14 +169,13 @@ class Worker {
 void TopK::run(const ThreadPool& pool) const {
   if (!has_work()) return;
   with_key_type(ranking.common, [&]<class Key>(Key) {
+    if (rows.length <= kMostCounted) {
+      return cpu::side_by_side(pool, rows.count, rows.length, [&](const cpu::SideBySide& lanes) {
+        cpu::vectorized([&] { rank_by_counting<Key>(*this, lanes); });
+      });
+    }
     const int64_t grain = ceil_div(kElementsPerTask, rows.length);
     cpu::parallel_for(pool, rows.count, grain, [&](int64_t begin, int64_t end) {
-      if (rows.length <= kMostCounted) {
-        return cpu::vectorized([&] {
-          rows.length <= 8 ? rank_by_counting<Key, 8>(*this, begin, end)
-                           : rank_by_counting<Key, kMostCounted>(*this, begin, end);
-        });
-      }
       Worker<Key> worker(*this, pool);
       for (int64_t slice = begin; slice < end; ++slice) worker.take(slice);
     });

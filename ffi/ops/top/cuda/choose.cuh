@@ -11,29 +11,10 @@ namespace gpuops::cuda {
 // Each thread of a team owns this many bins in shared memory.
 inline constexpr int kBinsPerThread = 8;
 
-// For a thread that has a whole slice: it counts how many scores beat each.
-template <class Key>
-__device__ Chosen choose_alone(const KeyBatch<Key>& batch, int length, int k) {
-  uint32_t lanes = 0;
-#pragma unroll
-  for (int lane = 0; lane < batch.kLanes; ++lane) {
-    if (lane >= length) break;
-    int place = 0;
-#pragma unroll
-    for (int other = 0; other < batch.kLanes; ++other) {
-      if (other % kQuad == 0 && other >= length) break;
-      place += other < lane ? batch.keys[other] >= batch.keys[lane]
-                            : batch.keys[other] > batch.keys[lane];
-    }
-    lanes |= uint32_t{place < k} << lane;
-  }
-  return {lanes, 0, 0, 0};
-}
-
 // Radix selection of the k highest scores in a team's registers, where each thread has consecutive
 // ones. The bins divide just the range that can hold the k-th, so one or two passes usually do.
-template <bool kIsBlock, class Key>
-__device__ Chosen choose(const Team<kIsBlock>& team, KeyBatch<Key> batch, int k, uint32_t* bins) {
+template <Seating kSeating, class Key>
+__device__ Chosen choose(const Team<kSeating>& team, KeyBatch<Key> batch, int k, uint32_t* bins) {
   struct alignas(16) OwnBins {
     uint32_t sizes[kBinsPerThread];
   };
@@ -41,7 +22,7 @@ __device__ Chosen choose(const Team<kIsBlock>& team, KeyBatch<Key> batch, int k,
     int bin;
     uint16_t before, size;
   };
-  __shared__ Crossing crossings[kIsBlock ? 1 : Team<false>::kThreads];
+  __shared__ Crossing crossings[Team<kSeating>::kMostTeams];
   OwnBins& own_bins = reinterpret_cast<OwnBins*>(bins)[team.rank()];
   own_bins = {};
 
@@ -51,6 +32,7 @@ __device__ Chosen choose(const Team<kIsBlock>& team, KeyBatch<Key> batch, int k,
   auto [low, high] = team.template hull<Key>({bound, best});
   const int bin_bits = bit_width(team.size() * kBinsPerThread) - 1;
   int quota = k;
+  int inside = 0;
 #pragma unroll 1
   for (bool is_done = false; !team.holds_for_all_teams(is_done);) {
     const Key span = high - low;
@@ -82,6 +64,20 @@ __device__ Chosen choose(const Team<kIsBlock>& team, KeyBatch<Key> batch, int k,
     low = high - min(high - low, (Key{1} << shift) - 1);
     quota -= crossing.before;
     is_done = shift == 0 || crossing.size == quota;
+    // A pass that separates nothing has probably met ties, which the few bins of a small team
+    // would take many more to prove.
+    if (kSeating == Seating::kInWarp &&
+        !team.holds_for_all_teams(is_done || crossing.size != inside)) {
+      Interval<Key> own{high, low};
+#pragma unroll
+      for (const Key score : batch.keys) {
+        if (high - score <= high - low) own = {min(own.low, score), max(own.high, score)};
+      }
+      own = team.hull(own);
+      low = own.low, high = own.high;
+      is_done |= low == high;
+    }
+    inside = crossing.size;
   }
   batch.present = batch.kAll;
   const uint32_t above = batch.lanes_above(high);

@@ -1,115 +1,68 @@
 #pragma once
 
-#include <bit>
 #include <cstdint>
+#include <type_traits>
 
+#include "collective/cuda/merge_sort.cuh"
 #include "collective/cuda/team.cuh"
-#include "numeric/ranks.h"
 
 namespace gpuops::cuda {
 
-// A chosen score, and its place among those that were searched. The best sorts first.
-template <class Key>
-struct alignas(2 * sizeof(Key)) Entry {
-  Key place;
-  Key complement;
-
-  __device__ bool operator<(const Entry& other) const {
-    if constexpr (sizeof(Key) == 4) {
-      return std::bit_cast<uint64_t>(*this) < std::bit_cast<uint64_t>(other);
-    } else {
-      return complement != other.complement ? complement < other.complement : place < other.place;
-    }
-  }
-};
-
-// A team's entries in shared memory. Gaps keep its threads in different banks.
+// A team's chosen scores in shared memory, each with its place among those that were searched.
 template <class Key>
 class Entries {
  public:
-  static int bytes(int count) { return spaced(count) * sizeof(Entry<Key>); }
+  // Of each thread that sorts. Odd, so that neighbouring runs start in different banks.
+  static constexpr int kRun = 32 / sizeof(Key) + 1;
+
+  // So few, for each thread or in all, are ranked sooner by counting the better ones.
+  GPUOPS_HOST_DEVICE static bool are_counted(int count, int threads) {
+    return count <= 16 || count <= std::min(threads, 128);
+  }
+  static int bytes(int count) { return (round_up(count, kRun) + 1) * sizeof(Entry); }
 
   __device__ Entries(std::byte* memory, int count)
-      : all_(reinterpret_cast<Entry<Key>*>(memory)), count_(count) {}
+      : all_(reinterpret_cast<Entry*>(memory)), count_(count) {}
 
-  __device__ Entry<Key>& operator[](int index) const { return all_[spaced(index)]; }
+  __device__ void set(int index, Key score, int place) const {
+    all_[index] = Entry{~score} << kKeyBits | static_cast<uint32_t>(place);
+  }
 
-  // Calls `visit(rank, entry)` once for each entry, on any thread. They must all have been written.
-  template <bool kIsBlock, class Visit>
-  __device__ void rank(const Team<kIsBlock>& team, Visit visit) const {
-    // So few, for each thread or in all, are ranked sooner by counting the better ones.
-    const bool counts = count_ <= 16 || count_ <= min(team.size(), 128);
-    if (!counts) sort(team);
+  // Calls `visit(rank, score, place)` once for each, on any thread. They must all have been set,
+  // and the whole block must call this.
+  template <Seating kSeating, class Visit>
+  __device__ void rank(const Team<kSeating>& team, Visit visit) const {
+    const bool counts = are_counted(count_, team.size());
+    if (!counts) sort(team.rank());
 #pragma unroll 1
     for (int i = team.rank(); i < count_; i += team.size()) {
-      const Entry<Key> own = (*this)[i];
-      int place = counts ? 0 : i;
+      const Entry own = all_[i];
+      int rank = counts ? 0 : i;
 #pragma unroll 4
-      for (int other = 0; other < (counts ? count_ : 0); ++other) place += (*this)[other] < own;
-      visit(place, own);
+      for (int other = 0; other < (counts ? count_ : 0); ++other) rank += all_[other] < own;
+      visit(rank, ~static_cast<Key>(own >> kKeyBits), static_cast<int>(own));
     }
   }
 
  private:
-  static constexpr int kStagesAtOnce = 3;
-  static constexpr int kHeld = 1 << kStagesAtOnce;
+  // The best sorts first.
+  using Entry = std::conditional_t<sizeof(Key) == 4, uint64_t, __uint128_t>;
+  static constexpr int kKeyBits = 8 * sizeof(Key);
 
-  GPUOPS_HOST_DEVICE static int spaced(int index) { return index + (index >> 4); }
-
-  // Compares each entry with the one whose index differs in these bits.
-  template <int kBits>
-  __device__ static void exchange(Entry<Key> (&held)[kHeld]) {
+  __device__ void sort(int rank) const {
+    const int first = rank * kRun;
+    if (first < count_) {
+      Entry run[kRun];
 #pragma unroll
-    for (int i = 0; i < kHeld; ++i) {
-      if (i > (i ^ kBits)) continue;
-      const Entry<Key> a = held[i];
-      const Entry<Key> b = held[i ^ kBits];
-      const bool swaps = b < a;
-      held[i] = {swaps ? b.place : a.place, swaps ? b.complement : a.complement};
-      held[i ^ kBits] = {swaps ? a.place : b.place, swaps ? a.complement : b.complement};
+      for (int i = 0; i < kRun; ++i) run[i] = first + i < count_ ? all_[first + i] : ~Entry{0};
+      sort_registers<kRun>(run);
+#pragma unroll
+      for (int i = 0; i < kRun; ++i) all_[first + i] = run[i];
     }
+    merge_runs<kRun>(first < count_ ? all_ : nullptr, rank, ceil_div(count_, kRun));
   }
 
-  // Bitonic, with three stages in registers at a time. Each merge starts by mirroring its second
-  // half, so every exchange puts the better entry first, and those beyond the count need not exist.
-  template <bool kIsBlock>
-  __device__ void sort(const Team<kIsBlock>& team) const {
-    const int bits = bit_width(count_ - 1);
-#pragma unroll 1
-    for (int merged = kStagesAtOnce; merged <= bits; ++merged) {
-#pragma unroll 1
-      for (int left = merged; left > 0; left -= kStagesAtOnce) {
-        const int shift = max(left - kStagesAtOnce, 0);
-        const int low_bits = (1 << shift) - 1;
-#pragma unroll 1
-        for (int set = team.rank(); set < 1 << (bits - kStagesAtOnce); set += team.size()) {
-          const int first = (set & ~low_bits) << kStagesAtOnce | (set & low_bits);
-          if (first >= count_) break;
-          const auto index = [&, mirror = left == merged ? low_bits : 0](int i) {
-            return (i < kHeld / 2 ? first : first ^ mirror) + (i << shift);
-          };
-          Entry<Key> held[kHeld];
-#pragma unroll
-          for (int i = 0; i < kHeld; ++i) {
-            held[i] = {~Key{0}, ~Key{0}};
-            if (index(i) < count_) held[i] = (*this)[index(i)];
-          }
-          if (merged == kStagesAtOnce) exchange<1>(held), exchange<3>(held), exchange<1>(held);
-          if (left == merged) exchange<7>(held);
-          if (left != merged && left >= 3) exchange<4>(held);
-          if (left >= 2) exchange<2>(held);
-          exchange<1>(held);
-#pragma unroll
-          for (int i = 0; i < kHeld; ++i) {
-            if (index(i) < count_) (*this)[index(i)] = held[i];
-          }
-        }
-        team.sync();
-      }
-    }
-  }
-
-  Entry<Key>* all_;
+  Entry* all_;
   int count_;
 };
 

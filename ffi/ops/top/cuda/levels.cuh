@@ -94,36 +94,46 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
-// For slices whose elements lie far apart. Each thread takes a group, and its neighbours that of
-// the next slices.
+// For slices whose elements lie far apart: neighbouring threads take neighbouring slices. Each quad
+// of a thread's batches goes along a `part`, which is a small group or a share of a large one.
 template <class Key>
 __global__ void __launch_bounds__(kThreads)
     find_interleaved_maxima(const __grid_constant__ TopK op, const __grid_constant__ Levels levels,
-                            Divisor slices) {
+                            Divisor slices, int part) {
+  constexpr int kQuads = KeyBatch<Key>::kQuads;
   const int64_t thread = int64_t{blockIdx.x} * kThreads + threadIdx.x;
-  const int64_t group = slices.quotient(thread);
+  const int64_t first = slices.quotient(thread) * kQuads * part;
   const int64_t slice = slices.remainder(thread);
-  if (group >= levels.length(1)) return;
-  Row row = op.rows[slice];
-  row.length = min(row.length, (group + 1) << op.group_bits);
-  Key most = 0;
+  const Row row = op.rows[slice];
+  if (first >= row.length) return;
+  Key most[kQuads] = {};
 #pragma unroll 1
-  for (int64_t first = group << op.group_bits; first < row.length; first += KeyBatch<Key>::kLanes) {
-    const KeyBatch<Key> batch = load_scores<Key>(op, 0, {row, first, kQuad});
-    most = max(most, max_of<batch.kLanes>(batch.keys));
+  for (int i = 0; i < part; i += kQuad) {
+    const KeyBatch<Key> batch = load_scores<Key>(op, 0, {row, first + i, part});
+#pragma unroll
+    for (int quad = 0; quad < kQuads; ++quad)
+      most[quad] = max(most[quad], max_of<kQuad>(batch.keys + kQuad * quad));
   }
-  RowCodec::with_bits<Key>(row, [&]<class Bits>(Bits) {
-    reinterpret_cast<Bits*>(levels.maxima(op, 1, slice))[group] = most;
+  with_width_for<Key>(row.type, [&]<class Bits>(Bits) {
+    using Maxima = Pack<Bits, kQuads>;
+    Bits* own = reinterpret_cast<Bits*>(levels.maxima(op, 1, slice)) + (first >> op.group_bits);
+    if (part >> op.group_bits == 0) return void(*own = max_of<kQuads>(most));
+    *reinterpret_cast<Maxima*>(own) = Maxima::from_lanes([&](int quad) { return most[quad]; });
   });
 }
 
 template <class Key>
 void fill_levels(const TopK& op, const Levels& levels, CudaStream stream) {
+  constexpr int kLargestPart = 32;
   const int64_t slices = op.rows.count;
   for (int level = 1; level <= op.levels; ++level) {
     if (level == 1 && op.rows.x.element.step() > 1) {
-      const int64_t blocks = ceil_div<int64_t>(slices * levels.length(1), kThreads);
-      launch(find_interleaved_maxima<Key>, {blocks, kThreads}, stream, op, levels, Divisor(slices));
+      constexpr int kQuads = KeyBatch<Key>::kQuads;
+      const int group = 1 << op.group_bits;
+      const int part = group <= kLargestPart ? group : group / kQuads;
+      const int64_t threads = slices * ceil_div<int64_t>(op.rows.length, kQuads * part);
+      launch(find_interleaved_maxima<Key>, {ceil_div<int64_t>(threads, kThreads), kThreads}, stream,
+             op, levels, Divisor(slices), part);
       continue;
     }
     const int64_t tiles = ceil_div<int64_t>(levels.length(level - 1), kMaximaTile<Key>);

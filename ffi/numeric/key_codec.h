@@ -124,10 +124,10 @@ class KeyCodec {
     }
   }
 
-  // Keys of any dtype may come in 64 bits.
   GPUOPS_HOST_DEVICE double value(uint32_t key) const {
     return with_values<uint32_t>([=](auto value_of) { return value_of(key); });
   }
+  // Keys of any dtype may come in 64 bits.
   GPUOPS_HOST_DEVICE double value(uint64_t key) const {
     return is_float32() ? value_as<uint32_t>(kFloat32, key) : any_value(type_, key);
   }

@@ -18,6 +18,7 @@ static __global__ void module_marker() {}
 static const Module kModule(module_marker);
 
 inline constexpr int kWarp = 32;
+inline constexpr int kLargestBlock = 1024;
 inline constexpr unsigned kWholeWarp = 0xffffffff;
 
 __device__ inline int lane_index() { return threadIdx.x % kWarp; }

@@ -24,7 +24,6 @@ struct Member {
 // a slice, or across interleaved ones.
 class Teams {
  public:
-  static constexpr int kLargestBlock = 1024;
   static constexpr int kUsualBlock = 256;
 
   // Each thread has up to `most` elements. A block should have about `threads`, and no more than

@@ -64,7 +64,7 @@ class StripSelection : public TeamBlock {
                               ? static_cast<int>(std::min<int64_t>(slices.step(), widest))
                               : 1;
         // Two smaller blocks take turns with their passes.
-        const int threads = Teams::kLargestBlock / (count > 8 ? 1 : 2);
+        const int threads = kLargestBlock / (count > 8 ? 1 : 2);
         const auto words =
             static_cast<int>(std::bit_floor<unsigned>(threads * words_each / std::max(count, 4)));
         const Layout own{Teams::of_strip(slices, threads, count), threads, pairs, words};

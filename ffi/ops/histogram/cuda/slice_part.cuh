@@ -7,8 +7,6 @@
 
 namespace gpuops::cuda {
 
-inline constexpr int kLargestBlock = 1024;
-
 inline int block_for(int64_t threads) {
   return static_cast<int>(
       std::clamp<int64_t>(round_up<int64_t>(threads, kWarp), kWarp, kLargestBlock));

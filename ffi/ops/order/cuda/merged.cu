@@ -165,7 +165,7 @@ class Block : public TeamBlock {
 };
 
 template <class Key, class Parameters>
-__global__ void __launch_bounds__(Teams::kLargestBlock)
+__global__ void __launch_bounds__(kLargestBlock)
     solve(const __grid_constant__ Statistic<Parameters> op, const __grid_constant__ Layout layout) {
   const Parameters& parameters = op.parameters;
   const Block<Key> block(op.slices, layout);
@@ -205,7 +205,7 @@ bool solve_merged(const Statistic<Parameters>& op, CudaStream stream) {
     const int pitch = (keys + 1) | 1;
     const size_t bytes = sizeof(Header) + scratch * sizeof(uint64_t) + pitch * sizeof(Key);
     const auto fitting = static_cast<int>(allow_most_shared_memory(solve<Key, Parameters>) / bytes);
-    if (fitting == 0 || size > Teams::kLargestBlock) return false;
+    if (fitting == 0 || size > kLargestBlock) return false;
     const Teams teams(op.slices, kRun<Key>, Teams::kUsualBlock, fitting);
     launch(
         solve<Key, Parameters>,

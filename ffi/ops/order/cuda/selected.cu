@@ -9,7 +9,7 @@ namespace gpuops::cuda {
 namespace {
 
 template <class Selection>
-__global__ void __launch_bounds__(Teams::kLargestBlock)
+__global__ void __launch_bounds__(kLargestBlock)
     select_quantiles(const __grid_constant__ Statistic<QuantileParameters> op,
                      const __grid_constant__ typename Selection::Layout layout) {
   const Selection selection(op.slices, layout);
@@ -54,10 +54,9 @@ bool solve_in_strips(const Statistic<QuantileParameters>& op, CudaStream stream)
     using Selection = StripSelection<Key>;
     using Layout = Selection::Layout;
     const int64_t pairs = op.parameters.q.count();
+    // There are no more strips than slices, which settles most calls before the layout is known.
     if (op.parameters.has_weights || pairs > Selection::kMostPairs ||
-        op.slices.length <=
-            (op.slices.are_interleaved() ? kLongestHeldAcross : 2 * kLongestHeldSlice) ||
-        op.slices.count == 1)
+        op.slices.length <= kLongestHeldAcross || !suits_strips(op.slices, op.slices.count))
       return false;
     const auto kernel = select_quantiles<Selection>;
     Layout layout =
@@ -93,7 +92,7 @@ bool solve_selected(const Statistic<QuantileParameters>& op, CudaStream stream) 
     // Sorting costs more with each doubling of a team, and selecting with each quantile.
     const int64_t most = bit_width(size - 1) - 2 + std::max(bit_width(size - 1) - 5, 0);
     if (op.parameters.has_weights || op.parameters.q.count() > most ||
-        size <= kLargestSortingTeam || size > Teams::kLargestBlock)
+        size <= kLargestSortingTeam || size > kLargestBlock)
       return false;
     const auto targets = static_cast<int>(op.parameters.q.count());
     const size_t bytes = Layout::team_bytes(size, targets);

@@ -99,8 +99,9 @@ class Worker {
     entries_.resize(k);
     for (int64_t i = 0; i < k; ++i) entries_[i] = {~scores_[chosen[i]], index_of(chosen[i])};
     sort_entries(row.type.bytes);
+    const int64_t start = op_.list_start(slice);
     for (int64_t i = 0; i < k; ++i)
-      op_.list<Key>(row, op_.list_start(slice), i, entries_[i].second, ~entries_[i].first);
+      op_.list<Key>(row, start, i, entries_[i].second, ~entries_[i].first);
   }
 
  private:

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <type_traits>
 
@@ -12,12 +13,8 @@ namespace gpuops::cuda {
 template <class Key>
 class Entries {
  public:
-  // Of each thread that sorts. Odd, so that neighbouring runs start in different banks.
-  static constexpr int kRun = 32 / sizeof(Key) + 1;
-
-  // So few, for each thread or in all, are ranked sooner by counting the better ones.
-  GPUOPS_HOST_DEVICE static bool are_counted(int count, int threads) {
-    return count <= 16 || count <= std::min(threads, 128);
+  static int64_t fewest_threads(int64_t count) {
+    return count > kAlwaysCounted ? ceil_div<int64_t>(count, kRun) : 0;
   }
   static int bytes(int count) { return (round_up(count, kRun) + 1) * sizeof(Entry); }
 
@@ -32,7 +29,8 @@ class Entries {
   // and the whole block must call this.
   template <Seating kSeating, class Visit>
   __device__ void rank(const Team<kSeating>& team, Visit visit) const {
-    const bool counts = are_counted(count_, team.size());
+    // So few, for each thread or in all, are ranked sooner by counting the better ones.
+    const bool counts = count_ <= kAlwaysCounted || count_ <= std::min(team.size(), 128);
     if (!counts) sort(team.rank());
 #pragma unroll 1
     for (int i = team.rank(); i < count_; i += team.size()) {
@@ -48,6 +46,9 @@ class Entries {
   // The best sorts first.
   using Entry = std::conditional_t<sizeof(Key) == 4, uint64_t, __uint128_t>;
   static constexpr int kKeyBits = 8 * sizeof(Key);
+  static constexpr int kAlwaysCounted = 16;
+  // Of each thread that sorts. Odd, so that neighbouring runs start in different banks.
+  static constexpr int kRun = 32 / sizeof(Key) + 1;
 
   __device__ void sort(int rank) const {
     const int first = rank * kRun;

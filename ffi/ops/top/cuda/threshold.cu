@@ -23,8 +23,6 @@ struct Comparison {
   }
 };
 
-constexpr int kLargestBlock = 1024;
-
 // The blocks that share out the slices' items.
 class Grid {
  public:

@@ -16,8 +16,7 @@ namespace {
 
 // With so few slices the GPU has threads to spare, which shorten the sort.
 constexpr int kFewSlices = 256;
-constexpr int kLargestTeam = 1024;
-static_assert(kLargestTeam * sizeof(KeyBatch<uint32_t>::keys) == TopK::kSearchedBytes);
+static_assert(kLargestBlock * sizeof(KeyBatch<uint32_t>::keys) == TopK::kSearchedBytes);
 // So many fill a sector, and larger blocks wait longer at their barriers.
 constexpr int kFewestAcross = 8;
 constexpr int kWarpTeamsThreads = Team<Seating::kInWarp>::kThreads;
@@ -46,7 +45,7 @@ __device__ void write_mask_across(const Team<Seating::kAcross>& team, const Row&
 }
 
 template <class Key, Seating kSeating>
-__global__ void __launch_bounds__(kSeating == Seating::kInWarp ? kWarpTeamsThreads : kLargestTeam,
+__global__ void __launch_bounds__(kSeating == Seating::kInWarp ? kWarpTeamsThreads : kLargestBlock,
                                   kSeating == Seating::kInWarp ? 8 : 1)
     choose_in_slices(const __grid_constant__ TopK op, const __grid_constant__ Levels levels,
                      TeamShape shape) {
@@ -118,9 +117,9 @@ void launch_teams(const TopK& op, CudaStream stream) {
   int64_t threads =
       ceil_div<int64_t>(std::max(levels.length(op.levels), grouped), KeyBatch<Key>::kLanes);
   if (op.rows.count <= kFewSlices)
-    threads = std::max(threads, std::min<int64_t>(sorted, kLargestTeam / 2));
-  threads = std::max(threads, ceil_div<int64_t>(sorted > 16 ? sorted : 0, Entries<Key>::kRun));
-  require(threads <= kLargestTeam && sorted * int{sizeof(Key)} <= TopK::kSortedBytes &&
+    threads = std::max(threads, std::min<int64_t>(sorted, kLargestBlock / 2));
+  threads = std::max(threads, Entries<Key>::fewest_threads(sorted));
+  require(threads <= kLargestBlock && sorted * int{sizeof(Key)} <= TopK::kSortedBytes &&
               op.k <= levels.length(op.levels),
           "the levels do not fit the slices");
   fill_levels<Key>(op, levels, stream);
@@ -146,8 +145,8 @@ void launch_teams(const TopK& op, CudaStream stream) {
     const size_t limit = allow_most_shared_memory(kernel);
     const auto size = static_cast<int>(threads);
     const int64_t neighbors = std::max<int64_t>(element.step(), kWarpTeamsThreads / size);
-    for (int bits =
-             across_bits(neighbors, size, std::clamp(kFewestAcross * size, kThreads, kLargestTeam));
+    for (int bits = across_bits(neighbors, size,
+                                std::clamp(kFewestAcross * size, kThreads, kLargestBlock));
          bits > 0; --bits) {
       const TeamShape shape = shape_for(round_up(size, kWarp >> bits), bits);
       if (size_t{1} * shape.bytes << bits <= limit) return run(kernel, shape, 1 << bits);

@@ -89,7 +89,7 @@ GPUOPS_HOST_DEVICE Interval<Bits> interval_around(Format<Bits> format, Number ce
 
 template <class Float>
 GPUOPS_HOST_DEVICE bool is_beyond(Float x, Float lower, Float upper, bool flag_nan) {
-  return (x < lower) | (x > upper) | (flag_nan & !((x >= lower) & (x <= upper)));
+  return flag_nan ? !((x >= lower) & (x <= upper)) : (x < lower) | (x > upper);
 }
 
 // The definition itself, for bounds that serve one element only. It is exact if a double holds x

@@ -40,13 +40,6 @@ def implement(
     lanes, combine_lanes = (_CPU_LANES,) * 2 if platform == "cpu" else (cuda_lanes, 1)
     entry, combine_entry = f"gpuops_{own.name}", f"gpuops_{own.name}_combine"
 
-    is_flat = platform == "cuda" and not monoids
-    # The C++ types that read the operands.
-    inputs = [
-        "Constant" if fixed else "Input" if not is_flat else _flat_input(each.loop == call.loop)
-        for each, fixed in zip(call.operands[:count], is_constant, strict=False)
-    ]
-    buffers = [_operand(i, item, inputs[i], lanes) for i, item in enumerate(own.operands)]
     parts = [
         _includes({item.type for item in own.items}, platform, lanes),
         *(f"using {letter} = {value_type(dtype)};" for letter, dtype in letters.items()),
@@ -56,18 +49,32 @@ def implement(
     ]
     files = files | {"body": files["body"] + "}\n"}
     if monoids:
-        partials = [_operand(i, item, "Input", combine_lanes) for i, item in enumerate(own.results)]
-        partials += _totals(own.results, len(partials), combine_lanes)
-        buffers += _totals(own.results, count, lanes)
+        buffers = [
+            _operand(i, item, "Constant" if is_constant[i] else "Input", lanes)
+            for i, item in enumerate(own.operands)
+        ] + _totals(own.results, count, lanes)
+        partials = [
+            _operand(i, item, "Input", combine_lanes) for i, item in enumerate(own.results)
+        ] + _totals(own.results, len(own.results), combine_lanes)
         parts += [
             _copying_body(own.results),
             _entry(entry, "Loop", "reduce<GpuopsBody", lanes, buffers),
             _entry(combine_entry, "Loop", "reduce<GpuopsCopy", combine_lanes, partials),
         ]
+    elif platform == "cpu":
+        buffers = [
+            _in_tile(i, item, i >= count, is_constant[i]) for i, item in enumerate(own.items)
+        ]
+        parts.append(_entry(entry, "MapTile", "map<GpuopsBody", lanes, buffers))
     else:
-        loop, output = ("FlatLoop", "SpanningOutput") if is_flat else ("Loop", "Output")
-        buffers += [_result(i, item, output, lanes) for i, item in enumerate(own.results, count)]
-        parts.append(_entry(entry, loop, "map<GpuopsBody", lanes, buffers))
+        kinds = [
+            "SpanningInput" if a.loop == call.loop else "BroadcastInput" for a in call.operands
+        ]
+        buffers = [
+            _operand(i, item, "Constant" if is_constant[i] else kinds[i], lanes)
+            for i, item in enumerate(own.operands)
+        ] + [_result(i, item, lanes) for i, item in enumerate(own.results, count)]
+        parts.append(_entry(entry, "FlatLoop", "map<GpuopsBody", lanes, buffers))
     files["main"] = "\n".join(parts) + "\n"
     if platform == "cpu":
         code = cxx.code(own.name, files)
@@ -101,8 +108,11 @@ def _stored_type(item: Item) -> str:
     return _NARROW.get(item.type, value_type(item.type))
 
 
-def _flat_input(spans_loop: bool) -> str:
-    return "SpanningInput" if spans_loop else "BroadcastInput"
+def _in_tile(index: int, item: Item, is_result: bool, is_constant: bool) -> str:
+    if item.core:
+        return f"TileCore<{index}, {'const ' * (not is_result)}{_stored_type(item)}>"
+    kind = "TileOutput" if is_result else "TileConstant" if is_constant else "TileInput"
+    return f"{kind}<{index}, {_stored_type(item)}>"
 
 
 def _operand(index: int, item: Item, kind: str, lanes: int) -> str:
@@ -113,9 +123,11 @@ def _operand(index: int, item: Item, kind: str, lanes: int) -> str:
     return f"{kind}<{index}, {_stored_type(item)}, {lanes}>"
 
 
-def _result(index: int, item: Item, kind: str, lanes: int) -> str:
+def _result(index: int, item: Item, lanes: int) -> str:
     stored = _stored_type(item)
-    return f"Core<{index}, {stored}>" if item.core else f"{kind}<{index}, {stored}, {lanes}>"
+    return (
+        f"Core<{index}, {stored}>" if item.core else f"SpanningOutput<{index}, {stored}, {lanes}>"
+    )
 
 
 def _totals(results: Sequence[Item], first: int, lanes: int) -> list[str]:

@@ -39,10 +39,6 @@ void Generated::run_stages(const Share& share, const Run& run) const {
   Plan plan(axes_, invocation_.buffers, invocation_.values, lanes_);
   const int64_t slices = plan.loop.slices;
   if (slices == 0) return;
-  if (!reduces_) {
-    share(plan, 1);
-    return run(invocation_.entry, plan);
-  }
 
   const std::span<const Buffer> results = call_.results("results");
   const auto lines_for = [&](const Buffer& result, int64_t parts) {

@@ -26,8 +26,8 @@ class Generated {
   using Share = std::function<void(Plan&, int64_t most_parts)>;
   using Run = std::function<void(const std::string& entry, const Plan&)>;
 
-  // Runs the kernel, and where slices were cut a second one that combines their parts. The order
-  // depends on the shapes alone, so results are the same on every run.
+  // Runs a reduction, and where slices were cut a second kernel that combines their parts. The
+  // order depends on the shapes alone, so results are the same on every run.
   void run_stages(const Share& share, const Run& run) const;
 
   const Call& call_;

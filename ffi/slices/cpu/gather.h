@@ -9,10 +9,6 @@
 
 namespace gpuops::cpu {
 
-inline bool lies_in_order(const Operand& operand, int64_t start, int64_t count) {
-  return operand.indexer.step() == 1 && operand.indexer.stretch_from(start) >= count;
-}
-
 // Calls `visit(done, length, offset)` for each stretch of some indices that lies a step apart.
 template <class Visit>
 void for_each_stretch(const Indexer& indexer, int64_t first, int64_t count, Visit visit) {
@@ -66,11 +62,5 @@ void convert_to_keys(const KeyCodec codec, int64_t count, Key* __restrict keys) 
   for (int64_t i = 0; i < count; ++i) keys[i] = codec.key(keys[i]);
 }
 // NOLINTEND(clang-analyzer-core.CallAndMessage)
-
-void gather_values(const Operand& operand, int64_t start, int64_t count, double* out);
-// For an array of float32, or of anything narrower.
-void gather_values(const Operand& operand, int64_t start, int64_t count, float* out);
-// For an array of 8-bit or 16-bit integers.
-void gather_values(const Operand& operand, int64_t start, int64_t count, int32_t* out);
 
 }  // namespace gpuops::cpu

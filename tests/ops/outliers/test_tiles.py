@@ -1,4 +1,4 @@
-"""Random layouts that are large enough to fill several of a GPU's tiles."""
+"""Random layouts that are large enough to fill several tiles."""
 
 import numpy as np
 import pytest
@@ -30,6 +30,7 @@ def random_call(seed):
     return x, 15 if rng.random() < 0.2 else center, radius, axes
 
 
+@pytest.mark.vectorized
 @pytest.mark.usefixtures("x64")
 @pytest.mark.parametrize("seed", range(70))
 def test_masks_counts_and_lists(seed):
@@ -68,6 +69,35 @@ def test_a_kernel_of_ones_own(dtype):
         x = x.astype(dtype)
         center, radius = (np.asarray(bound).astype("int16") for bound in (center, radius))
         assert_matches(far(x, center, radius), oracles.notnear_center(x, center, radius))
+
+
+@pytest.mark.usefixtures("x64")
+@pytest.mark.parametrize("dtype", ["uint8", "complex128"])
+def test_elements_and_cores_arrive_from_any_broadcast(dtype):
+    both = jax_gpuops.kernels.elementwise(
+        "both", "T x, T b, T v[n] -> T y, T z[n]", "y = x + b; z[0] = v[1]; z[1] = v[0];"
+    )
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        shape = (2, *samples.random_shape(rng, rng.uniform(4, 15)))
+        x = rng.integers(0, 99, shape).astype(dtype)
+        b, v = (
+            rng.integers(0, 99, [2, *(rng.choice([1, n]) for n in shape[1:]), *core]).astype(dtype)
+            for core in ((), (2,))
+        )
+        assert_matches(both(x, b, v), (x + b, np.broadcast_to(v[..., ::-1], (*shape, 2))))
+
+
+@pytest.mark.usefixtures("x64")
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "int16", "uint32", "int64"])
+def test_integer_bounds_of_the_elements_dtype_do_not_wrap(dtype):
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    values = np.array([low, low + 1, low // 2, 0, 1, 2, high // 2, high - 1, high], dtype)
+    x, center, radius = np.meshgrid(values, values, values)
+    exact = abs(x.astype(object) - center.astype(object))
+    assert_matches(jax_gpuops.notnear_center(x, center, radius), exact > radius.astype(object))
+    for each in -1, 0, high, min(2 * high + 1, 2**63 - 1):
+        assert_matches(jax_gpuops.notnear_center(x, center, each), exact > each)
 
 
 @pytest.mark.parametrize("radius", [0.1, 1e-30, 1e-50, 1e30, 1e300, 2**60 + 1, 2.5, -0.0, np.inf])

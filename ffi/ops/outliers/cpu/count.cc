@@ -3,75 +3,77 @@
 #include <algorithm>
 #include <cstring>
 
-#include "ops/outliers/cpu/walk.h"
+#include "ops/outliers/cpu/tester.h"
 #include "runtime/cpu/vectorize.h"
+#include "slices/cpu/fold.h"
 
 namespace gpuops {
 namespace {
 
-// Holds back what goes to one counter, since other threads may be adding to the same one.
-class PendingCount {
+using cpu::Tiling;
+
+// Adds up the flags of some tiles of one strip, first tile on tile and then within the tile.
+class StripCounter {
  public:
-  explicit PendingCount(const Counters& counters) : counters_(counters) {}
+  StripCounter(const cpu::TiledPredicate& predicate, const Padding& padding, const cpu::Fold& fold)
+      : tiling_(predicate.tiling), tester_(predicate, padding), fold_(fold), space_(size_) {}
 
-  // `hits` has a number for each element from `start` on.
-  void add(int64_t start, int64_t length, const uint8_t* hits) {
-    int64_t run = counters_.length.quotient(start);
-    int64_t end = (run + 1) * counters_.length.value() - start;
-    for (int64_t begin = 0; begin < length; begin = end, end += counters_.length.value(), ++run) {
-      uint32_t sum = 0;
-      for (int64_t i = begin, last = std::min(end, length); i < last; ++i) sum += hits[i];
-      if (sum == 0) continue;
-      if (run != run_) flush();
-      run_ = run;
-      pending_ += sum;
+  const uint32_t* count(int64_t first, int64_t last) {
+    std::fill_n(totals_, fold_.reach(size_), 0);
+    for (; first < last; first += cpu::Fold::kLargest) {
+      const cpu::Tile top = tiling_[first];
+      tester_.test(top, columns_);
+      std::fill(columns_ + top.size, columns_ + size_, 0);
+      for (int64_t index = first + 1; index < std::min(first + cpu::Fold::kLargest, last);
+           ++index) {
+        const cpu::Tile tile = tiling_[index];
+        tester_.test(tile, flags_);
+        cpu::vectorized([&] { cpu::add_to(flags_, tile.size, columns_); });
+      }
+      fold_.add(columns_, totals_, space_);
     }
-  }
-
-  void flush() {
-    if (pending_ != 0) counters_.array.add(counters_.indexer.offset(run_), pending_);
-    pending_ = 0;
+    return totals_;
   }
 
  private:
-  const Counters& counters_;
-  int64_t run_ = 0;
-  uint32_t pending_ = 0;
+  alignas(64) uint8_t flags_[Tiling::kLargest];
+  alignas(64) uint8_t columns_[Tiling::kLargest];
+  alignas(64) uint32_t totals_[Tiling::kLargest];
+  const Tiling& tiling_;
+  int size_ = tiling_.size();
+  cpu::Tester tester_;
+  const cpu::Fold& fold_;
+  cpu::Fold::Space space_;
 };
-
-void add_flags(const uint8_t* flags, int64_t length, uint8_t* __restrict sums) {
-  for (int64_t i = 0; i < length; ++i) sums[i] += flags[i];
-}
-
-template <class Bits>
-void count_strip(const Counters& all, const Padding& padding, cpu::StripWalk<Bits>& strip) {
-  static_assert(cpu::Strips::kRows <= UINT8_MAX);
-  alignas(64) uint8_t flags[cpu::kBlock];
-  alignas(64) uint8_t columns[cpu::kBlock];
-  std::fill_n(columns, strip.width(), 0);
-  PendingCount counters(all);
-  strip.for_each_block([&](auto& tester, int64_t start, int64_t length) {
-    tester.test(start, length, flags);
-    cpu::clear_padding(padding, start, length, flags);
-    cpu::vectorized([&, length] {
-      if (!strip.repeating()) return counters.add(start, length, flags);
-      add_flags(flags, length, columns);
-    });
-  });
-  if (strip.repeating()) counters.add(strip.start(), strip.width(), columns);
-  counters.flush();
-}
 
 }  // namespace
 
 void Count::run(const ThreadPool& pool) const {
-  const Counters counters(counts, slicings_of_counts().rows());
-  const Predicate predicate(call, slicings_of_bounds(call).rows());
-  if (counters.size == 0) return;
-  std::memset(counters.array.data, 0, counters.array.bytes(counters.size));
-  with_width(predicate.x.type, [&]<class Bits>(Bits) {
-    cpu::walk<Bits>(pool, predicate, slicings_of_bounds(call, &counts).columns(),
-                    [&](auto& strip) { count_strip(counters, padding, strip); });
+  const IndexArray array(counts, product(call.loop()) / std::max<int64_t>(counts.size(), 1));
+  const cpu::TiledPredicate predicate(call, cpu::TiledPredicate::Order::kByCounts);
+  const Tiling& tiling = predicate.tiling;
+  const cpu::Fold fold(tiling.shape(), counts.strides);
+  const Indexer origins = tiling.origins(counts.strides);
+  const int64_t grain = predicate.grain(pool);
+  const bool has_whole_strips = tiling.count() > 0 && grain % tiling.depth() == 0;
+  if (!has_whole_strips && counts.size() > 0)
+    std::memset(array.data, 0, array.bytes(counts.size()));
+  cpu::parallel_for(pool, tiling.count(), grain, [&](int64_t first, int64_t last) {
+    StripCounter counter(predicate, padding, fold);
+    for (int64_t end = 0; first < last; first = end) {
+      end = std::min(last, round_up(first + 1, tiling.depth()));
+      const uint32_t* totals = counter.count(first, end);
+      const int size = fold.reach(tiling[first].size);
+      const IndexArray own = array.from(origins.offset(first));
+      if (end - first == tiling.depth()) {
+        own.with_elements(
+            [&](auto* out) { cpu::vectorized([=] { std::copy_n(totals, size, out); }); });
+        continue;
+      }
+      for (int i = 0; i < size; ++i) {
+        if (totals[i] != 0) own.add(i, totals[i]);
+      }
+    }
   });
 }
 

@@ -3,17 +3,12 @@
 
 #include <cstdint>
 
-#include "ops/outliers/predicate.h"
+#include "ops/outliers/cpu/values.h"
 
 namespace gpuops::cpu {
 
-// Whether bounds computed in float64 are the right ones. Between large integers they are not.
-bool has_double_bounds(const Predicate& predicate);
-
-// Whether `test_directly` is exact, and faster than intervals that serve `repeats` runs each.
-bool suits_direct_test(const Predicate& predicate, int64_t repeats);
-
-// Gives a 0 or a 1 for each of the elements from `start` on.
-void test_directly(const Predicate& predicate, int64_t start, int64_t count, uint8_t* flags);
+// Gives a 0 or a 1 for each element. It is exact if all three fit a double.
+void test_directly(Values x, Values center, Values radius, bool flag_nan, int count,
+                   uint8_t* flags);
 
 }  // namespace gpuops::cpu

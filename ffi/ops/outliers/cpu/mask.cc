@@ -1,19 +1,19 @@
 #include "ops/outliers/mask.h"
 
-#include "ops/outliers/cpu/walk.h"
+#include "ops/outliers/cpu/tester.h"
 
 namespace gpuops {
 
 void Mask::run(const ThreadPool& pool) const {
-  const Slicings slicings = slicings_of_bounds(call);
-  const Predicate predicate(call, slicings.rows());
-  with_width(predicate.x.type, [&]<class Bits>(Bits) {
-    cpu::walk<Bits>(pool, predicate, slicings.columns(), [&](auto& strip) {
-      strip.for_each_block([&](auto& tester, int64_t start, int64_t count) {
-        tester.test(start, count, flags + start);
-      });
-    });
-  });
+  const cpu::TiledPredicate predicate(call, cpu::TiledPredicate::Order::kByBounds);
+  cpu::parallel_for(pool, predicate.tiling.count(), predicate.grain(pool),
+                    [&](int64_t first, int64_t last) {
+                      cpu::Tester tester(predicate);
+                      for (int64_t index = first; index < last; ++index) {
+                        const cpu::Tile tile = predicate.tiling[index];
+                        tester.test(tile, flags + tile.start);
+                      }
+                    });
 }
 
 }  // namespace gpuops

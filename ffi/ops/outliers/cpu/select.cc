@@ -7,10 +7,10 @@
 #include <cstring>
 #include <memory>
 #include <numeric>
+#include <utility>
 #include <vector>
 
-#include "ops/outliers/cpu/block_tester.h"
-#include "ops/outliers/cpu/direct.h"
+#include "ops/outliers/cpu/tester.h"
 #include "runtime/cpu/parallel.h"
 #include "runtime/cpu/vectorize.h"
 
@@ -19,7 +19,8 @@ namespace {
 
 constexpr int64_t kWordBits = 64;
 constexpr int64_t kBatch = 512;
-constexpr int64_t kChunk = 16 * cpu::kBlock;
+constexpr int64_t kBlock = cpu::Tiling::kLargest;
+constexpr int64_t kChunk = 16 * kBlock;
 
 uint64_t to_word(const uint8_t* flags) {
   static_assert(std::endian::native == std::endian::little);
@@ -32,11 +33,44 @@ uint64_t to_word(const uint8_t* flags) {
   return word;
 }
 
+// The flags of the flat loop from some element on, in pieces that need not be tiles.
+class FlagStream {
+ public:
+  FlagStream(const cpu::TiledPredicate& predicate, const Padding& padding, int64_t start)
+      : tiling_(predicate.tiling),
+        tester_(predicate, padding),
+        next_tile_(tiling_.index_at(start)),
+        begin_(start - tiling_[next_tile_].start) {}
+
+  // Up to kBlock of them. A word's worth may be read beyond.
+  const uint8_t* take(int64_t count) {
+    if (begin_ + count > end_ && begin_ <= end_) {
+      std::memmove(flags_, flags_ + begin_, end_ - begin_);
+      end_ -= std::exchange(begin_, 0);
+    }
+    while (begin_ + count > end_) {
+      const cpu::Tile tile = tiling_[next_tile_++];
+      tester_.test(tile, flags_ + end_);
+      end_ += tile.size;
+    }
+    return flags_ + std::exchange(begin_, begin_ + count);
+  }
+
+ private:
+  alignas(64) uint8_t flags_[3 * kBlock + kWordBits] = {};
+  const cpu::Tiling& tiling_;
+  cpu::Tester tester_;
+  int64_t next_tile_;
+  int64_t begin_;
+  int64_t end_ = 0;
+};
+
 template <class Bits>
 class Selection {
  public:
   explicit Selection(const Select& op)
-      : predicate_(op.call, slicings_of_bounds(op.call).rows()),
+      : predicate_(op.call, cpu::TiledPredicate::Order::kFlat),
+        x_(op.call.operand("x"), op.call.loop()),
         padding_(op.padding),
         listing_(op.listing),
         chunks_per_segment_(ceil_div(listing_.segment_length, kChunk)),
@@ -49,8 +83,8 @@ class Selection {
     const int64_t grain =
         cpu::kTaskBytes / (std::clamp<int64_t>(listing_.segment_length, 1, kChunk) * sizeof(Bits));
     cpu::parallel_for(pool, chunk_count, grain, [&](int64_t first, int64_t last) {
-      cpu::BlockTester<Bits> tester(predicate_, cpu::suits_direct_test(predicate_, 1));
-      for (int64_t chunk = first; chunk < last; ++chunk) mark(tester, chunk);
+      FlagStream stream(predicate_, padding_, locate(first).start);
+      for (int64_t chunk = first; chunk < last; ++chunk) mark(stream, chunk);
     });
     std::partial_sum(hits_before_.begin(), hits_before_.end(), hits_before_.begin());
     cpu::parallel_for(pool, chunk_count, grain, [&](int64_t first, int64_t last) {
@@ -75,19 +109,16 @@ class Selection {
             words_.get() + segment * words_per_segment_ + offset / kWordBits};
   }
 
-  void mark(cpu::BlockTester<Bits>& tester, int64_t index) {
+  void mark(FlagStream& stream, int64_t index) {
     const Chunk chunk = locate(index);
-    alignas(64) uint8_t flags[cpu::kBlock];
     int64_t hits = 0;
-    for (int64_t done = 0; done < chunk.length; done += cpu::kBlock) {
-      const int64_t length = std::min(cpu::kBlock, chunk.length - done);
-      tester.prepare(chunk.start + done, length);
-      tester.test(chunk.start + done, length, flags);
-      cpu::clear_padding(padding_, chunk.start + done, length, flags);
-      std::fill(flags + length, flags + round_up(length, kWordBits), 0);
+    for (int64_t done = 0; done < chunk.length; done += kBlock) {
+      const int64_t length = std::min(kBlock, chunk.length - done);
+      const uint8_t* flags = stream.take(length);
       cpu::vectorized([&] {
         for (int64_t i = 0; i < length; i += kWordBits) {
-          hits += std::popcount(chunk.words[(done + i) / kWordBits] = to_word(flags + i));
+          const uint64_t own = ~uint64_t{0} >> std::max<int64_t>(i + kWordBits - length, 0);
+          hits += std::popcount(chunk.words[(done + i) / kWordBits] = to_word(flags + i) & own);
         }
       });
     }
@@ -110,7 +141,7 @@ class Selection {
           }
         }
         const int64_t first_slot = chunk.segment * listing_.capacity + rank;
-        listing_.write<Bits>(predicate_.x, indices, first_slot, [=](auto body) {
+        listing_.write<Bits>(x_, indices, first_slot, [=](auto body) {
           for (int i = 0; i < std::min(count, wanted); ++i) body(i, i);
         });
         rank += count;
@@ -127,7 +158,8 @@ class Selection {
     }
   }
 
-  Predicate predicate_;
+  cpu::TiledPredicate predicate_;
+  Operand x_;
   const Padding& padding_;
   const Listing& listing_;
   int64_t chunks_per_segment_;

@@ -81,25 +81,6 @@ struct Assignable {
   GPUOPS_KERNEL Variable operator[](int lane) const { return {first + lane}; }
 };
 
-template <int kIndex, class Stored, int kLanes>
-struct Output : Buffer<kIndex, Stored> {
-  Staging<Stored, kLanes> staged;
-
-  GPUOPS_KERNEL static void put(Stored& place, ValueOf<Stored> value) {
-    place = Element<Stored>::store(value);
-  }
-
-  template <class Pack>
-  GPUOPS_KERNEL void fetch(const Loop& loop, const Pack& pack, int) {
-    staged.open(this->address(loop, pack), loop.lane_strides[kIndex]);
-  }
-  GPUOPS_KERNEL Assignable<Stored, Output> lanes(int) { return {staged.space()}; }
-  template <class Pack>
-  GPUOPS_KERNEL void flush(const Loop& loop, const Pack& pack, int64_t) {
-    staged.write(this->address(loop, pack), loop.lane_strides[kIndex], pack.lanes);
-  }
-};
-
 // A reduction's result, with a running total for each lane. Monoid has `identity` and `combine`.
 template <int kIndex, class Stored, int kLanes, class Monoid>
 struct Total : Buffer<kIndex, Stored> {

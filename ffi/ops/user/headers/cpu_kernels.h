@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "ops/user/headers/cpu_lanes.h"
+#include "ops/user/headers/map_tile.h"
 // After the back end's header.
 #include "ops/user/headers/buffers.h"
 
@@ -15,18 +16,51 @@
 
 namespace gpuops::user {
 
+// The operands and results of `map`, whose handler lays each out as the tile has it.
+
+template <int kIndex, class Stored>
+struct TileConstant {
+  static typename Constant<kIndex, Stored>::Lanes lanes(const MapTile& tile, int64_t) {
+    return {Element<Stored>::load(*static_cast<const Stored*>(tile.data[kIndex]))};
+  }
+};
+
+template <int kIndex, class Stored>
+struct TileInput {
+  static Converting<const Stored> lanes(const MapTile& tile, int64_t first) {
+    return {static_cast<const Stored*>(tile.data[kIndex]) + first};
+  }
+};
+
+template <int kIndex, class Stored>
+struct TileOutput {
+  static void put(Stored& place, ValueOf<Stored> value) { place = Element<Stored>::store(value); }
+  static Assignable<Stored, TileOutput> lanes(const MapTile& tile, int64_t first) {
+    return {static_cast<Stored*>(tile.data[kIndex]) + first};
+  }
+};
+
+// One with core dimensions comes as a pointer for each element.
+template <int kIndex, class Stored>
+struct TileCore {
+  struct Lanes {
+    void* const* cores;
+    Stored* operator[](int lane) const { return static_cast<Stored*>(cores[lane]); }
+  };
+  static Lanes lanes(const MapTile& tile, int64_t first) {
+    return {static_cast<void* const*>(tile.data[kIndex]) + first};
+  }
+};
+
 template <class Body, int kLanes, class... Buffers>
-void map(const Loop& loop, int64_t begin, int64_t end) {
-  [&](Buffers... buffers) {
-    (buffers.start(loop), ...);
-    for (int64_t index = begin; index < end; ++index) {
-      Pack<sizeof...(Buffers)> pack{kLanes};
-      loop.kept.advance(index, pack);
-      (buffers.fetch(loop, pack, 0), ...);
-      run_lanes<kLanes>(Body(loop.arguments), pack.lanes, buffers.lanes(0)...);
-      (buffers.flush(loop, pack, 0), ...);
+void map(const MapTile& tile, int64_t begin, int64_t end) {
+  for (int64_t first = begin; first < end; first += kLanes) {
+    const int count = end - first < kLanes ? static_cast<int>(end - first) : kLanes;
+    for (int i = 0; i < tile.streams; ++i) {
+      prefetch(tile.next[i].first + first * tile.next[i].bytes, count * tile.next[i].bytes);
     }
-  }(Buffers()...);
+    run_lanes<kLanes>(Body(tile), count, Buffers::lanes(tile, first)...);
+  }
 }
 
 template <class Body, int kLanes, class... Buffers>

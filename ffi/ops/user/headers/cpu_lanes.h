@@ -11,20 +11,21 @@ inline constexpr int kUnroll = 1;
 inline constexpr int kLineBytes = 64;
 inline constexpr int kPrefetchBytes = 4096;
 
+// The CPU's own prefetcher stops at the end of each page.
+__attribute__((always_inline)) inline void prefetch(const char* first, int bytes) {
+  for (int byte = 0; byte < bytes; byte += kLineBytes) __builtin_prefetch(first + byte);
+}
+
 template <class Stored, int kLanes>
 class Staging {
  public:
-  void read(Stored* first, int64_t stride, int lanes) {
-    open(first, stride);
+  void read(const Stored* first, int64_t stride, int lanes) {
+    lanes_ = stride == 1 ? first : copy_;
     if (stride == 0) {
       const Stored repeated = lanes > 0 ? *first : Stored{};
       for (int lane = 0; lane < lanes; ++lane) copy_[lane] = repeated;
     } else if (stride == 1) {
-      // The CPU's own prefetcher stops at the end of each page.
-      const uintptr_t ahead = reinterpret_cast<uintptr_t>(first) + kPrefetchBytes;
-      for (uintptr_t byte = 0; byte < lanes * sizeof(Stored); byte += kLineBytes) {
-        __builtin_prefetch(reinterpret_cast<const void*>(ahead + byte));
-      }
+      prefetch(reinterpret_cast<const char*>(first) + kPrefetchBytes, lanes * sizeof(Stored));
     } else {
       for (int lane = 0; lane < lanes; ++lane) copy_[lane] = first[lane * stride];
     }
@@ -32,16 +33,8 @@ class Staging {
 
   const Stored* contents() const { return lanes_; }
 
-  void open(Stored* first, int64_t stride) { lanes_ = stride == 1 ? first : copy_; }
-  Stored* space() const { return lanes_; }
-
-  void write(Stored* first, int64_t stride, int lanes) const {
-    if (stride == 1) return;
-    for (int lane = 0; lane < lanes; ++lane) first[lane * stride] = copy_[lane];
-  }
-
  private:
-  Stored* lanes_;
+  const Stored* lanes_;
   alignas(kLineBytes) Stored copy_[kLanes];
 };
 

@@ -40,10 +40,17 @@ struct BroadcastInput : Input<kIndex, Stored, kLanes> {
 };
 
 template <int kIndex, class Stored, int kLanes>
-struct SpanningOutput : Output<kIndex, Stored, kLanes> {
+struct SpanningOutput : Buffer<kIndex, Stored> {
+  Staging<Stored, kLanes> staged;
+
+  __device__ static void put(Stored& place, ValueOf<Stored> value) {
+    place = Element<Stored>::store(value);
+  }
+
+  __device__ Assignable<Stored, SpanningOutput> lanes(int) { return {staged.space()}; }
   template <class Pack>
   __device__ void flush(const FlatLoop& loop, const Pack& pack, int64_t) {
-    this->staged.write(this->data(loop) + pack.index, 1, pack.lanes);
+    staged.write(this->data(loop) + pack.index, 1, pack.lanes);
   }
 };
 

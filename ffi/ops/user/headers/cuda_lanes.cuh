@@ -35,7 +35,6 @@ class Staging {
     return lanes_;
   }
 
-  __device__ void open(Stored*, int64_t) {}
   __device__ Stored* space() { return lanes_; }
 
   __device__ void write(Stored* first, int64_t stride, int lanes) {

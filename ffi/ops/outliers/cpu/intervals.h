@@ -1,0 +1,27 @@
+#pragma once
+
+#include "ops/outliers/cpu/values.h"
+
+namespace gpuops::cpu {
+
+// The ends of such floats' intervals are floats, which take fewer instructions to compare than
+// keys.
+template <class Bits>
+inline constexpr bool kHasNativeFloat = sizeof(Bits) >= 4;
+
+// Whether bounds computed in float64 are the right ones. Between large integers they are not.
+inline bool has_double_bounds(DType type, Values center, Values radius) {
+  return type.is_float() || (center.fit_double() && radius.fit_double());
+}
+
+// Then an interval takes a few instructions, in the integers' own width.
+inline bool has_bounds_of_own_type(DType type, Values center, Values radius) {
+  return !type.is_float() && center.are_of(type) && radius.are_of(type);
+}
+
+// The ends of `count` intervals, for elements of this type.
+template <class Bits>
+void find_intervals(DType type, Values center, Values radius, bool flag_nan, int count, Bits* low,
+                    Bits* high);
+
+}  // namespace gpuops::cpu

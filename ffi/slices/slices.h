@@ -5,6 +5,7 @@
 
 #include "numeric/indexer.h"
 #include "numeric/key_codec.h"
+#include "numeric/weight.h"
 #include "runtime/call.h"
 #include "slices/padding.h"
 
@@ -28,13 +29,6 @@ struct SlicedOperand {
     if (sizeof(Key) == type.bytes || sizeof(Key) == 8) return static_cast<const Key*>(data)[offset];
     if (type.bytes == 2) return static_cast<const uint16_t*>(data)[offset];
     return static_cast<const uint8_t*>(data)[offset];
-  }
-
-  GPUOPS_HOST_DEVICE double value_at(int64_t offset) const {
-    if (is_float32()) return static_cast<const float*>(data)[offset];
-    return with_width(type, [&]<class Bits>(Bits) {
-      return Format<Bits>(type).to_double(static_cast<const Bits*>(data)[offset]);
-    });
   }
 };
 
@@ -101,8 +95,13 @@ struct Slice {
     return includes(i);
   }
 
-  GPUOPS_HOST_DEVICE double weight(int64_t i) const {
-    return all->weights.value_at(weights_start + all->weights.element.offset(i));
+  GPUOPS_HOST_DEVICE Weight weight(int64_t i) const {
+    const SlicedOperand& weights = all->weights;
+    const int64_t offset = weights_start + weights.element.offset(i);
+    if (weights.is_float32()) return Weight(static_cast<const float*>(weights.data)[offset]);
+    return with_width(weights.type, [&]<class Bits>(Bits) {
+      return Weight(Format<Bits>(weights.type), static_cast<const Bits*>(weights.data)[offset]);
+    });
   }
 };
 

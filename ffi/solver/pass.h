@@ -76,9 +76,9 @@ struct WeightTally {
   uint32_t numbers = 0;
   bool is_invalid = false;
 
-  GPUOPS_HOST_DEVICE void add(double weight) {
+  GPUOPS_HOST_DEVICE void add(Weight weight) {
     ++numbers;
-    if (WeightBound::is_valid(weight)) {
+    if (weight.is_valid()) {
       bound.add(weight);
     } else {
       is_invalid = true;

@@ -2,12 +2,11 @@
 #pragma once
 
 #include <algorithm>
-#include <bit>
 #include <cstdint>
 
-#include "numeric/key_codec.h"
 #include "numeric/portable.h"
 #include "numeric/ranks.h"
+#include "numeric/weight.h"
 
 namespace gpuops {
 
@@ -16,13 +15,10 @@ struct WeightUnit {
   int exponent;
 
   // Rounds up, so that no positive weight becomes zero. An invalid one does.
-  GPUOPS_HOST_DEVICE uint64_t count(double weight) const {
-    constexpr uint64_t kHiddenBit = uint64_t{1} << 52;
-    if (!(weight > 0 && weight < kInfinity)) return 0;
-    const auto bits = std::bit_cast<uint64_t>(weight);
-    const auto biased = static_cast<int>(bits >> 52);
-    const uint64_t mantissa = bits % kHiddenBit + (biased == 0 ? 0 : kHiddenBit);
-    const int shift = std::max(biased, 1) - 1075 - exponent;
+  GPUOPS_HOST_DEVICE uint64_t count(Weight weight) const {
+    if (weight.is_zero() || !weight.is_valid()) return 0;
+    const uint64_t mantissa = weight.mantissa();
+    const int shift = weight.last_place() - exponent;
     return shift >= 0 ? mantissa << shift : ((mantissa - 1) >> std::min(-shift, 63)) + 1;
   }
 };
@@ -37,13 +33,9 @@ struct WeightBound {
   uint64_t of_band = 0;
   uint64_t of_band_before = 0;
 
-  GPUOPS_HOST_DEVICE static bool is_valid(double weight) {
-    return weight >= 0 && weight < kInfinity;
-  }
-
-  GPUOPS_HOST_DEVICE void add(double weight) {
-    const auto biased = static_cast<uint32_t>(std::bit_cast<uint64_t>(weight) >> 52);
-    if (weight != 0) add(static_cast<int>(biased / kBandBits), 1u << biased % kBandBits);
+  GPUOPS_HOST_DEVICE void add(Weight weight) {
+    const auto biased = static_cast<uint32_t>(weight.biased_exponent());
+    if (!weight.is_zero()) add(static_cast<int>(biased / kBandBits), 1u << biased % kBandBits);
   }
 
   GPUOPS_HOST_DEVICE void add(int to_band, uint64_t amount) {

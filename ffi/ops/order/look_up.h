@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "numeric/number.h"
 #include "ops/order/quantile.h"
 #include "runtime/backends.h"
 #include "runtime/call.h"
@@ -31,7 +32,8 @@ struct LookUp {
       const int64_t offset = start + keys.element.offset(rank);
       return keys.type.bytes == 8 ? keys.bits_at<uint64_t>(offset) : keys.bits_at<uint32_t>(offset);
     };
-    const auto count = static_cast<int64_t>(elements.value_at(elements.start.offset(slice)));
+    const Number own = Number::at(elements.data, elements.type, elements.start.offset(slice));
+    const auto count = static_cast<int64_t>(own.bits);
     const int64_t index = slot % parameters.q.count();
     Quantile(parameters, slice, index, census_of_sorted(parameters.codec, count, key_of))
         .answer(parameters, slice, index, key_of);

@@ -74,12 +74,12 @@ class SortedSlice {
   // Sets each number's total to the weight of all up to its key, and returns Census::ranks.
   GPUOPS_HOST_DEVICE int64_t add_up_weights(int numbers) const {
     WeightTally tally;
-    for_each_weight(0, 1, [&](Key, double weight) { tally.add(weight); });
+    for_each_weight(0, 1, [&](Key, Weight weight) { tally.add(weight); });
     if (tally.is_invalid) return 0;
     const WeightUnit unit = tally.bound.unit(slices_.length);
     GPUOPS_ROLLED
     for (int rank = 0; rank < numbers; ++rank) total(rank) = 0;
-    for_each_weight(0, 1, [&](Key key, double weight) { total_of(key) += unit.count(weight); });
+    for_each_weight(0, 1, [&](Key key, Weight weight) { total_of(key) += unit.count(weight); });
     uint64_t sum = 0;
     GPUOPS_ROLLED
     for (int rank = 0; rank < numbers; ++rank) total(rank) = sum += total(rank);

@@ -63,7 +63,7 @@ class SliceReader {
     if (slices_.weights.is_float32()) {
       return load<float>(slices_.weights, slice_.weights_start, first, count, weights);
     }
-    for (int64_t i = 0; i < count; ++i) weights[i] = slice_.weight(first + i);
+    for (int64_t i = 0; i < count; ++i) weights[i] = slice_.weight(first + i).value();
   }
 
   void read_flags(int64_t first, int64_t count, uint8_t* flags) const {

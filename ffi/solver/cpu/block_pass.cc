@@ -101,7 +101,8 @@ void BlockPass<Key>::add_to_windows(const Key* keys, const Ordered* ordered, con
     if (pass.kind == Pass::Kind::kGather) {
       findings.gathered.push_back(ordered[i]);
     } else {
-      bins[bin] += weights == nullptr ? 1 : static_cast<int64_t>(pass.unit.count(weights[i]));
+      bins[bin] +=
+          weights == nullptr ? 1 : static_cast<int64_t>(pass.unit.count(Weight(weights[i])));
       if (pass.copies) candidates.add(keys[i]);
     }
   }
@@ -167,7 +168,7 @@ template <class Key>
 void BlockPass<Key>::add_to_bound(const Key* keys, const double* weights, int64_t count) const {
   WeightTally tally;
   for (int64_t i = 0; i < count; ++i) {
-    if (keys[i] <= codec.numbers().high) tally.add(weights[i]);
+    if (keys[i] <= codec.numbers().high) tally.add(Weight(weights[i]));
   }
   tally.report([&](int index, uint64_t amount) { findings.counts[index] += amount; });
 }

@@ -163,15 +163,16 @@ template <class Visit>
 __device__ void for_each_weight(const Slice& slice, int64_t first, uint32_t lanes, Visit visit) {
   const SlicedOperand& all = slice.all->weights;
   const auto* plain = static_cast<const float*>(all.data) + slice.weights_start + first;
-  double weights[kQuad];
+  Weight weights[kQuad];
   if (all.is_float32() && all.element.is_identity() && is_aligned(plain, kPackBytes) &&
       first + kQuad <= slice.all->length) {
     const float4 quad = __ldg(reinterpret_cast<const float4*>(plain));
-    weights[0] = quad.x, weights[1] = quad.y, weights[2] = quad.z, weights[3] = quad.w;
+    weights[0] = Weight(quad.x), weights[1] = Weight(quad.y);
+    weights[2] = Weight(quad.z), weights[3] = Weight(quad.w);
   } else {
 #pragma unroll 1
     for (int lane = 0; lane < kQuad; ++lane) {
-      const double weight = lanes >> lane & 1 ? slice.weight(first + lane) : 0;
+      const Weight weight = lanes >> lane & 1 ? slice.weight(first + lane) : Weight();
       weights[0] = weights[1], weights[1] = weights[2], weights[2] = weights[3];
       weights[3] = weight;
     }
@@ -248,7 +249,7 @@ __device__ void take_windows(const Source& source, const KeyCodec& codec, const 
         });
       } else if constexpr (kIsWeighted) {
         for_each_weight(source.slice(), first + quad * source.stride(), lanes,
-                        [&](int i, double weight) {
+                        [&](int i, Weight weight) {
                           counts.add_wide(Counts::kFirst + bins[i], pass.unit.count(weight));
                         });
       } else {
@@ -274,7 +275,7 @@ __device__ void take_weight_bound(const Source& source, const KeyCodec& codec,
 #pragma unroll 1
     for (int quad = 0; quad < KeyBatch<Key>::kQuads; ++quad) {
       for_each_weight(source.slice(), first + quad * source.stride(), numbers >> kQuad * quad & 15,
-                      [&](int, double weight) { tally.add(weight); });
+                      [&](int, Weight weight) { tally.add(weight); });
     }
   });
   counts.add_of_warp(Counts::kElements, elements);

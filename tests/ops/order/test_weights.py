@@ -79,6 +79,22 @@ def test_weights_of_any_dtype(dtype):
         assert weighted(np.arange(5), 0.6, weights=np.array([1, 0, 1, 1, 0], dtype)) == 2
 
 
+@pytest.mark.usefixtures("x64")
+@pytest.mark.parametrize("repeats", [1, 300, 9000])
+@pytest.mark.parametrize("dtype", [own for own in samples.DTYPES if own.itemsize < 8], ids=str)
+def test_narrow_weights_act_as_their_float64_values(dtype, repeats):
+    """Each slice has neighbouring bits: around zero, the least normal, the limits and the sign."""
+    top = 2 ** (8 * dtype.itemsize - 1)
+    starts = [0, 1, top // 256 - 1, top // 256 * 255 - 3, top // 3, top - 3, top - 1, top, top + 1]
+    bits = np.add.outer(np.maximum(starts, 0), [0, 1, 2]).astype(f"u{dtype.itemsize}")
+    weights = np.tile(np.vstack([bits, bits[:, :1].repeat(3, 1)]).view(dtype), repeats)
+    weights[-2, 1::3] = 1
+    a = np.broadcast_to(np.resize(np.float32([1, 2, 3]), weights.shape[1]), weights.shape)
+    along_rows = jax.jit(lambda own: weighted(a, np.linspace(0, 1, 13), 1, weights=own))
+    with np.errstate(invalid="ignore"):
+        assert_matches(along_rows(weights), along_rows(weights.astype(np.float64)))
+
+
 @pytest.mark.parametrize("axis", [None, 1, -1, (0, 2), (2, 0)], ids=str)
 @pytest.mark.parametrize("name", ["quantile", "percentile", "nanquantile", "nanpercentile"])
 def test_shapes_beside_numpy_and_jax(name, axis):

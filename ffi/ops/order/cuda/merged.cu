@@ -105,7 +105,7 @@ class Block : public TeamBlock {
     };
     step([&](const SortedSlice<Key>& slice) {
       WeightTally tally;
-      slice.for_each_weight(member.rank, size(), [&](Key, double weight) { tally.add(weight); });
+      slice.for_each_weight(member.rank, size(), [&](Key, Weight weight) { tally.add(weight); });
       tallies(member.team)[member.rank] = tally;
     });
     if (threadIdx.x < count) {
@@ -119,7 +119,7 @@ class Block : public TeamBlock {
       each_rank([&](int rank) { slice.total(rank) = 0; });
     });
     step([&](const SortedSlice<Key>& slice) {
-      slice.for_each_weight(member.rank, size(), [&](Key key, double weight) {
+      slice.for_each_weight(member.rank, size(), [&](Key key, Weight weight) {
         atomicAdd(reinterpret_cast<unsigned long long*>(&slice.total_of(key)),
                   header(member.team).unit.count(weight));
       });

@@ -25,6 +25,8 @@ def top_k(x, k, axis=-1, largest=True, absolute=False):
 
 
 def top_k_mask(x, k, axis=None, largest=True, absolute=False):
+    if isinstance(axis, tuple):
+        axis = tuple(sorted(own % np.ndim(x) for own in axis))
     rows, kept, restore = as_slices(np.asarray(x), axis)
     mask, counts = np.zeros(rows.shape, bool), np.broadcast_to(k, kept).reshape(-1, 1)
     np.put_along_axis(

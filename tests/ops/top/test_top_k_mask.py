@@ -39,6 +39,13 @@ def test_any_array(data, dtype, shape, ranking):
         check(x, jnp.asarray(k), axis=axis, **ranking)
 
 
+@pytest.mark.parametrize("axis", [(0, 1), (1, 0), (-1, 0)], ids=str)
+def test_ties_go_by_row_major_order_however_the_axes_are_listed(axis):
+    x = np.zeros((2, 2), np.float32)
+    assert top_k_mask(x, 2, axis=axis).tolist() == [[True, True], [False, False]]
+    check(x, 2, axis)
+
+
 @pytest.mark.parametrize("length", [4, 17, 256, 513, 4099, 16384, 16385, 2**16 + 4, 2**18 - 1])
 def test_every_size_on_hard_data(length):
     x = samples.distributed_columns(length)

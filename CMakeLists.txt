@@ -72,7 +72,8 @@ endif()
 list(JOIN architectures " " architectures)
 target_compile_definitions(kernels PUBLIC GPUOPS_CUDA_ARCHITECTURES="${architectures}")
 
-nanobind_add_module(_native STABLE_ABI NB_SUPPRESS_WARNINGS ffi/module.cc)
+# A domain of its own, since a wheel has its own C++ library, and so its own exceptions.
+nanobind_add_module(_native STABLE_ABI NB_DOMAIN jax_gpuops NB_SUPPRESS_WARNINGS ffi/module.cc)
 target_link_libraries(_native PRIVATE kernels ${CMAKE_DL_LIBS})
 if(LINUX)
   # Keeps the static CUDA runtime apart from any other in the process.

@@ -5,6 +5,10 @@ VENV ?= .venv
 PINS ?=
 # Further arguments for pytest or the benchmark.
 ARGS ?=
+# 12 needs such an nvcc in CUDACXX.
+CUDA ?= 13
+# The wheels to make.
+BUILDS ?= cpu cuda12 cuda13
 
 BIN := $(VENV)/bin
 # Build for the GPUs that are here, such as "80;90", or else for the CPU alone.
@@ -20,14 +24,15 @@ export JAX_GPUOPS_CPU_ONLY ?= 1
 test: export XLA_FLAGS += --xla_backend_optimization_level=0
 endif
 COMMA := ,
-EXTRAS := test$(if $(CUDAARCHS),$(COMMA)cuda13)
+NVRTC := $(if $(filter Linux,$(shell uname)),$(COMMA)nvrtc$(filter 12,$(CUDA)))
+EXTRAS := test$(if $(CUDAARCHS),$(COMMA)cuda$(CUDA),$(NVRTC))
 # Few of the installed modules are ever imported, so let Python compile and keep just those.
 export PIP_COMPILE ?= 0
 unexport PYTHONDONTWRITEBYTECODE
 NATIVE := $(shell find ffi -type f)
 EXAMPLES := $(shell find examples -name '*.cc' -o -name '*.cu' -o -name '*.h')
 
-.PHONY: demo test benchmark sweep sharding-cost lint format
+.PHONY: demo test benchmark sweep sharding-cost wheels lint format
 
 demo: $(VENV)/installed
 	JAX_NUM_CPU_DEVICES=4 $(BIN)/python examples/bright_sources.py
@@ -44,6 +49,9 @@ sweep: $(VENV)/installed
 
 sharding-cost: $(VENV)/installed
 	PYTHONPATH=tests/support $(BIN)/python benchmarks/sharding_cost.py
+
+wheels: $(VENV)/packagers .toolchain
+	PATH="$(abspath $(BIN)):$$PATH" .ci/wheels $(BUILDS)
 
 lint: $(VENV)/linters
 	$(BIN)/ruff check
@@ -64,7 +72,14 @@ $(VENV)/installed: pyproject.toml CMakeLists.txt $(wildcard cmake/*) $(NATIVE) |
 	$(BIN)/python -m pip install --editable '.[$(EXTRAS)]' $(PINS)
 	touch $@
 
-$(VENV)/linters: pyproject.toml | $(BIN)/python
+$(VENV)/linters: GROUP := lint
+$(VENV)/packagers: GROUP := wheels
+$(VENV)/linters $(VENV)/packagers: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install 'pip>=25.1'
-	$(BIN)/python -m pip install --group lint $(PINS)
+	$(BIN)/python -m pip install --group $(GROUP) $(PINS)
 	touch $@
+
+# A compiler for the oldest glibc that the wheels serve. NVIDIA's own wheels have no nvcc 12.
+.toolchain:
+	micromamba create --yes --prefix ./$@ --channel conda-forge cuda-nvcc=12.9 gxx=13 \
+		sysroot_linux-$(subst x86_,,$(shell uname -m))=2.28

@@ -59,10 +59,12 @@ NB_MODULE(_native, module) {
   module.def("as_decimal", &gpuops::as_decimal);
 #ifdef GPUOPS_WITH_CUDA
   module.attr("cuda_preload_handler") = nb::capsule(reinterpret_cast<void*>(preload_entry_point()));
+  module.attr("cuda_major") = gpuops::cuda::major_version();
   module.def("unloaded_kernel_count", &gpuops::cuda::Module::unloaded_kernel_count);
   module.def("explain_cuda_status", &gpuops::cuda::explain);
   module.def("live_texture_count", &gpuops::cuda::live_texture_count);
 #else
+  module.attr("cuda_major") = nb::none();
   module.def("live_texture_count", [] { return 0; });
 #endif
 }

@@ -11,6 +11,7 @@ unsigned_kind: int
 signed_kind: int
 float_kind: int
 cuda_architectures: str
+cuda_major: int | None
 ffi_version: list[int]
 
 def as_decimal(value: float, /) -> float: ...

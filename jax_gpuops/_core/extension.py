@@ -1,7 +1,10 @@
 """Loads the compiled handlers and registers them with XLA. This starts no back end."""
 
+import functools
+import importlib.metadata
 import pathlib
 import re
+from collections.abc import Collection
 
 import jax
 import jaxlib.version
@@ -51,8 +54,32 @@ def require_kernels(op_name: str, *platforms: str) -> None:
             "Reinstall jax_gpuops on Linux without JAX_GPUOPS_CPU_ONLY set, or put the arrays on "
             "a CPU device."
         )
+    if "cuda" in platforms:
+        require_same_cuda("JAX's plugin", plugin_majors())
     for platform in platforms:
         require_platform(op_name, platform)
+
+
+def cuda_extra() -> str:
+    """The extra that goes with this build."""
+    return f"cuda{_native.cuda_major or 13}"
+
+
+def require_same_cuda(part: str, majors: Collection[int]) -> None:
+    """A driver that suits the one may refuse the other's code, in the middle of a program."""
+    if _native.cuda_major and majors and _native.cuda_major not in majors:
+        raise RuntimeError(
+            f"jax_gpuops is built for CUDA {_native.cuda_major}, but {part} is for CUDA "
+            f"{min(majors)}. Install the build for CUDA {min(majors)} (see docs/building.md), or "
+            f"this one with its {cuda_extra()} extra into a new environment."
+        )
+
+
+@functools.cache
+def plugin_majors() -> set[int]:
+    """The CUDA versions of JAX's installed plugins. Asking a back end would start it."""
+    names = importlib.metadata.entry_points(group="jax_plugins").names
+    return {int(found[1]) for name in names if (found := re.fullmatch(r"xla_cuda(\d+)", name))}
 
 
 def require_platform(op_name: str, platform: str) -> None:

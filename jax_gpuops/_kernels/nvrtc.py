@@ -9,6 +9,7 @@ from typing import Any
 import jax
 
 from jax_gpuops import _native
+from jax_gpuops._core import extension
 from jax_gpuops._kernels.errors import CompileError
 from jax_gpuops._kernels.sources import Files, compiled
 
@@ -46,13 +47,15 @@ def _bindings() -> Any:
     except (ImportError, RuntimeError) as error:
         raise CompileError(
             "Kernels of your own need NVRTC on a GPU, but it was not found. Install jax_gpuops "
-            f"with its cuda13 extra. ({str(error).splitlines()[0]})"
+            f"with its {extension.cuda_extra()} extra. ({str(error).splitlines()[0]})"
         ) from error
     return nvrtc
 
 
 def version() -> str:
-    return "{}.{}".format(*_checked(_bindings().nvrtcVersion()))
+    major, minor = _checked(_bindings().nvrtcVersion())
+    extension.require_same_cuda("NVRTC", [major])
+    return f"{major}.{minor}"
 
 
 @functools.cache

@@ -12,9 +12,9 @@ import jaxlib.version
 import numpy as np
 
 import jax_gpuops
-from jax_gpuops import _native
+from jax_gpuops import _native, kernels
+from jax_gpuops._core import extension
 from jax_gpuops._kernels import cxx, nvrtc
-from jax_gpuops._kernels.errors import CompileError
 from jax_gpuops._system import driver
 from jax_gpuops._system.text import mebibytes, table
 
@@ -36,18 +36,20 @@ def examine() -> dict[str, Any]:
             f"The NVIDIA driver does not start: {system.problem}. If it was upgraded, reboot; "
             "otherwise reinstall it."
         )
-    devices = _try_devices(problems)
+    compilers = _try_compilers()
+    devices = _try_devices(compilers, problems)
     if gpus and driver.is_wanted() and not any(device["platform"] == "gpu" for device in devices):
         problems.append(
             "There is a GPU, but JAX does not use it. Install JAX's CUDA plugin with "
-            "`pip install 'jax[cuda13]'`, or with 'jax[cuda12]' for a driver older than 580."
+            f"`pip install 'jax[{extension.cuda_extra()}]'`. A driver older than 580 needs the "
+            "build for CUDA 12."
         )
-    compilers = _try_compilers()
     warnings = _stray_contexts(running) + [
         own["failure"]
         for name, own in compilers.items()
         if own["failure"] and (gpus or name == "C++")
     ]
+    warnings += filter(None, (device["own_kernel_failure"] for device in devices))
     return {
         "versions": {
             "jax_gpuops": jax_gpuops.__version__,
@@ -56,6 +58,7 @@ def examine() -> dict[str, Any]:
             "python": platform.python_version(),
         },
         "back_ends": ["cpu", "cuda"] if _native.cuda_handlers else ["cpu"],
+        "cuda": _native.cuda_major,
         "architectures": _native.cuda_architectures.split(),
         "driver": cuda and {"release": system.release(), "cuda": f"{cuda[0]}.{cuda[1]}"},
         "gpus": [vars(gpu) for gpu in gpus],
@@ -67,26 +70,42 @@ def examine() -> dict[str, Any]:
     }
 
 
-def _try_devices(problems: list[str]) -> list[dict[str, Any]]:
+def _try_devices(compilers: dict[str, Any], problems: list[str]) -> list[dict[str, Any]]:
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     try:
         devices = jax.local_devices()
     except (RuntimeError, AssertionError) as error:
         problems.append(f"JAX does not start. Check JAX_PLATFORMS and JAX's plugins. {error}")
         return []
+    twice = kernels.elementwise("twice", "T x -> T y", "y = 2 * x;")
     results = []
     for device in devices:
-        try:
-            mask = jax_gpuops.notnear_center(jax.device_put(np.arange(5.0), device), 2, 1)
-            works = mask.tolist() == [True, False, False, False, True]
-            failure = "The result is wrong. Reinstall jax_gpuops, and test the hardware."
-        except (RuntimeError, ValueError) as error:
-            works, failure = False, str(error)
-        if not works:
+        failure = _failure(lambda x: jax_gpuops.notnear_center(x, 2, 1), [1, 0, 0, 0, 1], device)
+        if failure:
             problems.append(f"The kernel fails on {device}. {failure}")
-        facts = {"device": str(device), "platform": device.platform, "kind": device.device_kind}
-        results.append(facts | {"works": works})
+        compiles = not compilers["C++" if device.platform == "cpu" else "NVRTC"]["failure"]
+        own = _failure(twice, [0, 2, 4, 6, 8], device) if compiles else None
+        results.append(
+            {
+                "device": str(device),
+                "platform": device.platform,
+                "kind": device.device_kind,
+                "works": not failure,
+                "runs_own_kernels": compiles and not own,
+                "own_kernel_failure": own and f"A kernel of your own fails on {device}. {own}",
+            }
+        )
     return results
+
+
+def _failure(op: Callable[[Any], Any], expected: list[int], device: Any) -> str | None:
+    try:
+        result = op(jax.device_put(np.arange(5, dtype=np.float32), device)).tolist()
+    except (RuntimeError, ValueError) as error:
+        return str(error)
+    if result != expected:
+        return "The result is wrong. Reinstall jax_gpuops, and test the hardware."
+    return None
 
 
 def _try_compilers() -> dict[str, dict[str, str | None]]:
@@ -107,7 +126,7 @@ def _try_compilers() -> dict[str, dict[str, str | None]]:
         try:
             own["found"] = identify()
             build()
-        except CompileError as error:
+        except RuntimeError as error:
             own["failure"] = str(error)
         findings[name] = own
     return findings
@@ -137,6 +156,7 @@ def describe(findings: dict[str, Any]) -> str:
     rows = [
         *findings["versions"].items(),
         ("back ends", ", ".join(findings["back_ends"])),
+        ("built for CUDA", str(findings["cuda"] or "none")),
         ("architectures", " ".join(findings["architectures"]) or "none"),
         ("driver", f"{facts['release'] or 'unknown'}, CUDA {facts['cuda']}" if facts else "none"),
         *((f"GPU {gpu['ordinal']}", f"{gpu['name']}, {gpu['uuid']}") for gpu in findings["gpus"]),
@@ -148,10 +168,10 @@ def describe(findings: dict[str, Any]) -> str:
         for uuid, processes in findings["processes"].items()
         for each in processes
     ]
-    rows += [
-        (f"kernel on {device['device']}", "works" if device["works"] else "FAILS")
-        for device in findings["devices"]
-    ]
+    for device in findings["devices"]:
+        own = "works" if device["runs_own_kernels"] else "FAILS"
+        rows.append((f"kernel on {device['device']}", "works" if device["works"] else "FAILS"))
+        rows.append((f"your own kernel on {device['device']}", own))
     for name, own in findings["compilers"].items():
         state = f"{own['found']}, {'FAILS' if own['failure'] else 'works'}"
         rows.append((f"{name} compiler", state if own["found"] else "not found"))

@@ -3,6 +3,7 @@
 import pathlib
 import pickle
 import re
+import sys
 
 import jax
 import numpy as np
@@ -11,6 +12,7 @@ import pytest
 import jax_gpuops
 import ranks
 from jax_gpuops import _native
+from jax_gpuops._core import extension
 
 TESTS = pathlib.Path(__file__).parents[1]
 
@@ -67,8 +69,25 @@ def test_a_cpu_only_build_refuses_a_gpu(monkeypatch):
         traced.lower(lowering_platforms=("cuda",))
 
 
+@pytest.mark.parametrize(("built", "plugin"), [(12, 13), (13, 12)])
+def test_a_plugin_of_the_other_cuda_is_refused(monkeypatch, tmp_path, built, plugin):
+    (facts := tmp_path / f"jax_cuda{plugin}_pjrt-1.dist-info").mkdir()
+    (facts / "METADATA").write_text(f"Name: jax-cuda{plugin}-pjrt\n")
+    (facts / "entry_points.txt").write_text(f"[jax_plugins]\nxla_cuda{plugin} = plugin\n")
+    monkeypatch.setattr(_native, "cuda_handlers", {"mask": None})
+    monkeypatch.setattr(_native, "cuda_major", built)
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "path", [str(tmp_path)])
+        found = extension.plugin_majors.__wrapped__()
+    monkeypatch.setattr(extension, "plugin_majors", lambda: found)
+    traced = jax.jit(lambda x: jax_gpuops.notnear_center(x, 0, 1)).trace(np.zeros(built))
+    with pytest.raises(RuntimeError, match=f"CUDA {built}, but JAX's plugin is for CUDA {plugin}"):
+        traced.lower(lowering_platforms=("cuda",))
+    traced.lower(lowering_platforms=("cpu",))
+
+
 @pytest.mark.parametrize(
-    ("status", "cure"), [(35, "driver is too old.*CUDACXX"), (209, "holds code for.*CUDAARCHS")]
+    ("status", "cure"), [(35, "driver is too old.*Upgrade it"), (209, "holds code for.*CUDAARCHS")]
 )
 @pytest.mark.cuda_build
 def test_cuda_errors_name_their_cure(status, cure):

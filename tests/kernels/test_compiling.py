@@ -3,6 +3,7 @@
 import concurrent.futures
 import os
 import pathlib
+import re
 import sys
 
 import jax
@@ -103,7 +104,7 @@ def test_missing_compilers(monkeypatch):
         nvrtc._bindings.cache_clear()
         with pytest.raises(kernels.CompileError, match="no-such-compiler; was not found"):
             lowered(kernel, "cpu")
-        with pytest.raises(kernels.CompileError, match=r"need NVRTC .* cuda13 extra"):
+        with pytest.raises(kernels.CompileError, match=r"need NVRTC .* cuda1[23] extra"):
             nvrtc.code("own", {}, [])
         findings = doctor.examine()
         assert doctor.describe(findings).count("not found\n") == 2
@@ -114,9 +115,30 @@ def test_missing_compilers(monkeypatch):
 @pytest.mark.cuda_build
 def test_doctor_runs_both_compilers(builds, monkeypatch):
     assert [own["failure"] for own in doctor.examine()["compilers"].values()] == [None, None]
-    assert len(builds) == 2
+    before = len(builds)
+    doctor.examine()
+    assert len(builds) == before + 2
     monkeypatch.setenv("CXX", "false")
     assert "false, FAILS" in doctor.describe(doctor.examine())
+
+
+def test_doctor_finds_a_kernel_that_compiles_but_does_not_load(tmp_path):
+    script = """
+from jax_gpuops._kernels import cxx
+from jax_gpuops._system import doctor
+cxx.build = lambda *arguments: b"no library"
+print(doctor.describe(doctor.examine()))
+"""
+    settings = {"JAX_PLATFORMS": "cpu", "JAX_GPUOPS_CACHE_DIR": str(tmp_path)}
+    text = ranks.run_python("-c", script, **settings).stdout
+    assert re.search("Warning: A kernel of your own fails on .* cannot be loaded", text)
+
+
+def test_an_nvrtc_of_the_other_cuda_is_refused(monkeypatch):
+    own = int(nvrtc.version().split(".")[0])
+    monkeypatch.setattr(_native, "cuda_major", other := 25 - own)
+    with pytest.raises(RuntimeError, match=f"for CUDA {other}, but NVRTC is for CUDA {own}"):
+        nvrtc.code("own", {}, [])
 
 
 @each_platform

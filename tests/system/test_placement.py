@@ -11,7 +11,7 @@ import pynvml
 import pytest
 
 import ranks
-from jax_gpuops import placement
+from jax_gpuops import _native, placement
 from jax_gpuops._system import binding, doctor, driver
 
 PID, GIB = os.getpid(), 2**30
@@ -126,6 +126,7 @@ placement.assert_no_stray_contexts([])
 def test_doctor():
     findings = json.loads(ranks.run_python("-m", "jax_gpuops", "doctor", "--json").stdout)
     assert [device["works"] for device in findings["devices"]] == [True] * jax.device_count()
+    assert all(device["runs_own_kernels"] for device in findings["devices"])
     assert findings["problems"] == []
     text = doctor.describe(findings)
     assert text.endswith("No problem was found.")
@@ -158,4 +159,4 @@ def test_doctor_names_a_gpu_that_jax_does_not_use_and_a_failing_kernel(fake, mon
     finally:
         jax.config.update("jax_platforms", platforms)
     assert "Problem: The kernel fails on" in text
-    assert "pip install 'jax[cuda13]'" in text
+    assert f"pip install 'jax[cuda{_native.cuda_major or 13}]'" in text

@@ -8,14 +8,15 @@ namespace gpuops::cuda {
 namespace {
 
 std::string cure(cudaError_t status) {
-  const std::string version = std::to_string(CUDART_VERSION / 1000);
   switch (status) {
     case cudaErrorInsufficientDriver:
     case cudaErrorCallRequiresNewerDriver:
     case cudaErrorUnsupportedPtxVersion:
-      return " The NVIDIA driver is too old for this build, which uses CUDA " + version +
-             ". Upgrade the driver, or reinstall jax_gpuops from source with CUDACXX set to the "
-             "nvcc of a CUDA release that the driver supports.";
+      return " The NVIDIA driver is too old for this build, which uses CUDA " +
+             std::to_string(major_version()) +
+             (major_version() == 12 ? ". Upgrade it to release 550 or later."
+                                    : ". Upgrade it, or install the build for CUDA 12, with "
+                                      "CUDACXX set to such an nvcc and the cuda12 extra.");
     case cudaErrorNoKernelImageForDevice:
     case cudaErrorInvalidDeviceFunction:
       return " This build holds code for " GPUOPS_CUDA_ARCHITECTURES
@@ -27,6 +28,8 @@ std::string cure(cudaError_t status) {
 }
 
 }  // namespace
+
+int major_version() { return CUDART_VERSION / 1000; }
 
 std::string explain(int status) {
   const auto error = static_cast<cudaError_t>(status);

@@ -13,7 +13,7 @@ constexpr int64_t kMostTilesPerTask = 1 << 16;
 }  // namespace
 
 Tiling::Tiling(ShapeView loop, int64_t largest, std::span<const Buffer* const> kept)
-    : shape_(loop.size(), 1), size_(1), order_(loop.size()) {
+    : shape_(loop.size(), 1), size_(1) {
   for (size_t axis = loop.size(); axis-- > 0 && product(loop) > 0;) {
     const int64_t fitting = largest / size_;
     const int64_t even = ceil_div(loop[axis], ceil_div(loop[axis], fitting));
@@ -23,14 +23,16 @@ Tiling::Tiling(ShapeView loop, int64_t largest, std::span<const Buffer* const> k
     size_ *= shape_[axis];
     if (shape_[axis] < loop[axis]) break;
   }
-  std::iota(order_.begin(), order_.end(), 0);
   const auto moves_on = [&](size_t axis) {
     return std::ranges::any_of(kept, [&](auto* buffer) { return buffer->strides[axis] != 0; });
   };
-  std::ranges::stable_partition(order_, moves_on);
-  for (const size_t axis : order_) {
-    counts_.push_back(ceil_div(loop[axis], shape_[axis]));
-    if (!moves_on(axis)) depth_ *= counts_.back();
+  for (const bool is_within_strip : {false, true}) {
+    for (size_t axis = 0; axis < loop.size(); ++axis) {
+      if (moves_on(axis) == is_within_strip) continue;
+      order_.push_back(axis);
+      counts_.push_back(ceil_div(loop[axis], shape_[axis]));
+      if (is_within_strip) depth_ *= counts_.back();
+    }
   }
   starts_ = origins(dense_strides(loop));
 }

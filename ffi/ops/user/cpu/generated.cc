@@ -41,7 +41,7 @@ class Source {
                                [=](int64_t offset) { return origin + offset * bytes; });
       });
     }
-    return cores_.data();
+    return static_cast<void*>(cores_.data());
   }
 
  private:
@@ -64,6 +64,7 @@ void map(const ThreadPool& pool, const Call& call, const Invocation& invocation,
   const cpu::Tiling tiling(call.loop(), std::min(cpu::Tiling::size_for(widest), task_elements),
                            {&kept, 1});
   std::vector<Source::Plan> plans;
+  plans.reserve(buffers.size());
   for (const Buffer& each : buffers) plans.emplace_back(each, tiling);
   using Kernel = void (*)(const MapTile&, int64_t, int64_t);
   const auto kernel = reinterpret_cast<Kernel>(find_function(call.parameters(), invocation.entry));

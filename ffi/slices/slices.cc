@@ -3,17 +3,6 @@
 #include "runtime/error.h"
 
 namespace gpuops {
-namespace {
-
-Shape row_major_strides(ShapeView extents) {
-  Shape strides(extents.size());
-  for (size_t axis = 0; axis < extents.size(); ++axis) {
-    strides[axis] = product(extents.subspan(axis + 1));
-  }
-  return strides;
-}
-
-}  // namespace
 
 SlicedOperand::SlicedOperand(const Call& call, std::string_view name) {
   for (const Buffer& buffer : call.operands(name)) {
@@ -32,7 +21,7 @@ Slices::Slices(const Call& call, const KeyCodec& codec, bool is_weighted, bool i
       x(call, "x"),
       where(call, "where"),
       weights(is_weighted ? SlicedOperand(call, "weights") : SlicedOperand()),
-      flat_start(call.kept_extents(), row_major_strides(call.loop())),
+      flat_start(call.kept_extents(), dense_strides(call.loop())),
       padding(is_shard ? Padding(call) : Padding()) {
   require(!where.exists || where.type.bytes == 1, "where must be bool");
 }

@@ -28,21 +28,13 @@ class Slicings {
  public:
   Slicings(ShapeView loop, std::span<const Buffer* const> buffers);
 
-  // The one whose slices are contiguous. They may have only one element.
-  const Slicing& rows() const { return all_.front(); }
-
-  // Rows, unless another that is `allowed` has longer slices, and they are short.
+  // Rows, which may have only one element, unless they are short and another that is `allowed` has
+  // longer slices.
   template <class Allowed>
   const Slicing& best(Allowed allowed) const {
     return *std::ranges::max_element(all_, {}, [&](const Slicing& each) {
       return each.inner == 1 || allowed(each) ? std::min(each.length, kLong) : 0;
     });
-  }
-
-  // The longest slices that are not rows, if there are any.
-  const Slicing& columns() const {
-    return *std::ranges::max_element(
-        all_, {}, [](const Slicing& each) { return each.inner > 1 ? each.length : 0; });
   }
 
  private:

@@ -6,6 +6,7 @@
 #include "ops/outliers/cpu/tester.h"
 #include "runtime/cpu/vectorize.h"
 #include "slices/cpu/fold.h"
+#include "slices/index_array.h"
 
 namespace gpuops {
 namespace {

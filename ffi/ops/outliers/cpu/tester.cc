@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <bit>
 #include <string>
-#include <tuple>
 #include <type_traits>
 
 #include "numeric/interval.h"
@@ -51,8 +50,7 @@ Shape shape_of_bounds(const Call& call, ShapeView tile) {
   return shape;
 }
 
-bool suits_direct_test(const TiledPredicate& predicate) {
-  const auto& [call, tiling, all] = std::tie(predicate.call, predicate.tiling, predicate.all);
+bool suits_direct_test(const Call& call, const Tiling& tiling, Values center, Values radius) {
   const DType type = call.operand("x").type;
   const bool next_tile_shares = std::ranges::all_of(std::array{"center", "radius"}, [&](auto name) {
     return tiling.origins(Operand::bound_buffer(call, name).strides).step() == 0;
@@ -60,7 +58,7 @@ bool suits_direct_test(const TiledPredicate& predicate) {
   const int64_t uses = tiling.size() / product(shape_of_bounds(call, tiling.shape())) *
                        (next_tile_shares ? tiling.depth() : 1);
   return uses <= (type.bytes > 2 ? kMostUses : kMostNarrowUses) && type.fits_double() &&
-         has_double_bounds(type, all[0], all[1]) && !has_bounds_of_own_type(type, all[0], all[1]);
+         has_double_bounds(type, center, radius) && !has_bounds_of_own_type(type, center, radius);
 }
 
 // Calls `body(outside)` with OutsideTest, or with what is left of it for this type.
@@ -87,11 +85,10 @@ void with_test(DType type, bool flag_nan, Body body) {
 }  // namespace
 
 TiledPredicate::TiledPredicate(const Call& call, Order order)
-    : call(call),
-      flag_nan(call.parameters().flag("flag_nan")),
+    : flag_nan(call.parameters().flag("flag_nan")),
       tiling(tiling_for(call, order)),
       all{all_of(call, "center"), all_of(call, "radius")},
-      is_direct(suits_direct_test(*this)),
+      is_direct(suits_direct_test(call, tiling, all[0], all[1])),
       bounds_shape(is_direct ? Shape(tiling.shape().begin(), tiling.shape().end())
                              : shape_of_bounds(call, tiling.shape())),
       x(call.operand("x"), tiling, tiling.shape()),

@@ -16,7 +16,6 @@ namespace gpuops::cpu {
 struct TiledPredicate {
   enum class Order : uint8_t { kFlat, kByBounds, kByCounts };
 
-  const Call& call;
   bool flag_nan;
   Tiling tiling;
   // The centers and the radii, as far as they are known for all tiles.

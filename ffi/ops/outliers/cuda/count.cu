@@ -5,6 +5,7 @@
 #include "ops/outliers/count.h"
 #include "ops/outliers/cuda/marks.cuh"
 #include "runtime/cuda/device.h"
+#include "slices/index_array.h"
 
 namespace gpuops {
 namespace cuda {
@@ -14,6 +15,21 @@ constexpr int kMostBatches = 8;
 constexpr int kMostSums = 1024;
 // Tall strips have few sums to add to their counters.
 constexpr int kStripRows = 64;
+
+// The result of a count, in a slicing that gives each slice one counter.
+struct Counters {
+  int64_t size;
+  // Whether no two slices share one.
+  bool are_distinct;
+  IndexArray array;
+  Indexer indexer;  // Indexed by slice.
+
+  Counters(const Buffer& buffer, const Slicing& slicing)
+      : size(buffer.size()),
+        are_distinct(size == product(slicing.kept)),
+        array(buffer, slicing.size() / std::max<int64_t>(size, 1)),
+        indexer(slicing.kept, buffer.strides) {}
+};
 
 // The marks of a tile, as some matrices with a column for each slice.
 struct Matrices {
@@ -242,7 +258,8 @@ void launch_count(const Count& op, CudaStream stream) {
   const auto whole_in_span = [&](const Slicing& each) {
     return (each.segment() % kCount == 0 ? span : span - kCount + 1) / each.segment();
   };
-  const Slicings of_counts = op.slicings_of_counts();
+  const Buffer* const counts[] = {&op.counts};
+  const Slicings of_counts(op.call.loop(), counts);
   const Slicing& counted = of_counts.best([&](const Slicing& each) {
     return !suits_strips(each) || (4 * each.inner <= batch && whole_in_span(each) > 0);
   });

@@ -50,7 +50,7 @@ struct SpanningOutput : Buffer<kIndex, Stored> {
   __device__ Assignable<Stored, SpanningOutput> lanes(int) { return {staged.space()}; }
   template <class Pack>
   __device__ void flush(const FlatLoop& loop, const Pack& pack, int64_t) {
-    staged.write(this->data(loop) + pack.index, 1, pack.lanes);
+    staged.write(this->data(loop) + pack.index, pack.lanes);
   }
 };
 

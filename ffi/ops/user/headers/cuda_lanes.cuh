@@ -37,15 +37,15 @@ class Staging {
 
   __device__ Stored* space() { return lanes_; }
 
-  __device__ void write(Stored* first, int64_t stride, int lanes) {
-    if (is_vector(first, stride, lanes)) {
+  __device__ void write(Stored* first, int lanes) {
+    if (is_vector(first, 1, lanes)) {
       memcpy(&packed, lanes_, sizeof(packed));
       *reinterpret_cast<Vector*>(first) = packed;
       return;
     }
 #pragma unroll
     for (int lane = 0; lane < kLanes; ++lane) {
-      if (lane < lanes) first[lane * stride] = lanes_[lane];
+      if (lane < lanes) first[lane] = lanes_[lane];
     }
   }
 

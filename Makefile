@@ -24,15 +24,16 @@ export JAX_GPUOPS_CPU_ONLY ?= 1
 test: export XLA_FLAGS += --xla_backend_optimization_level=0
 endif
 COMMA := ,
-NVRTC := $(if $(filter Linux,$(shell uname)),$(COMMA)nvrtc$(filter 12,$(CUDA)))
-EXTRAS := test$(if $(CUDAARCHS),$(COMMA)cuda$(CUDA),$(NVRTC))
+# This brings NVRTC too.
+NVSHMEM := $(if $(filter Linux,$(shell uname)),$(COMMA)nvshmem$(filter 12,$(CUDA)))
+EXTRAS := test$(NVSHMEM)$(if $(CUDAARCHS),$(COMMA)cuda$(CUDA))
 # Few of the installed modules are ever imported, so let Python compile and keep just those.
 export PIP_COMPILE ?= 0
 unexport PYTHONDONTWRITEBYTECODE
 NATIVE := $(shell find ffi -type f)
-EXAMPLES := $(shell find examples -name '*.cc' -o -name '*.cu' -o -name '*.h')
+EXAMPLES := $(shell find examples tests -name '*.cc' -o -name '*.cu' -o -name '*.h')
 
-.PHONY: demo test benchmark sweep sharding-cost wheels lint format
+.PHONY: demo test benchmark sweep sharding-cost one-sided wheels lint format
 
 demo: $(VENV)/installed
 	JAX_NUM_CPU_DEVICES=4 $(BIN)/python examples/bright_sources.py
@@ -49,6 +50,9 @@ sweep: $(VENV)/installed
 
 sharding-cost: $(VENV)/installed
 	PYTHONPATH=tests/support $(BIN)/python benchmarks/sharding_cost.py
+
+one-sided: $(VENV)/installed
+	PYTHONPATH=examples $(BIN)/python benchmarks/one_sided.py $(ARGS)
 
 wheels: $(VENV)/packagers .toolchain
 	PATH="$(abspath $(BIN)):$$PATH" .ci/wheels $(BUILDS)

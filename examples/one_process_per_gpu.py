@@ -3,16 +3,11 @@
 Each loads its own part of an array through pinned memory. Together they clip the whole of it.
 """
 
-import argparse
-import os
-import socket
-import subprocess
-import sys
-
 import jax
 import numpy as np
 
 import jax_gpuops
+import local_job
 from jax_gpuops import distributed, host, placement
 
 PART = 2**20
@@ -37,32 +32,5 @@ def work(address: str, count: int, rank: int, share: bool) -> None:
     print(f"rank {rank} on {device.device_kind}: {rejected} rejected in all, median {median:.2f}")
 
 
-def launch(count: int, share: bool) -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
-    processes = []
-    for rank in range(count):
-        environment = os.environ | {"JAX_NUM_CPU_DEVICES": "1", "NCCL_SOCKET_IFNAME": "lo"}
-        if share:
-            # NCCL refuses two ranks on one GPU unless they seem to be on different hosts.
-            environment |= {"NCCL_HOSTID": f"rank{rank}", "NCCL_IB_DISABLE": "1"}
-        command = [sys.executable, *sys.argv, "--address", address, "--rank", str(rank)]
-        processes.append(subprocess.Popen(command, env=environment))
-    return int(any([process.wait() for process in processes]))  # noqa: C419 (waits for all)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--processes", type=int, default=2)
-    parser.add_argument("--share", action="store_true", help="let processes share a GPU")
-    parser.add_argument("--address", help=argparse.SUPPRESS)
-    parser.add_argument("--rank", type=int, help=argparse.SUPPRESS)
-    options = parser.parse_args()
-    if options.rank is None:
-        sys.exit(launch(options.processes, options.share))
-    work(options.address, options.processes, options.rank, options.share)
-
-
 if __name__ == "__main__":
-    main()
+    local_job.run(work, __doc__)

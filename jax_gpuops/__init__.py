@@ -2,7 +2,7 @@
 
 import sys as _sys
 
-from jax_gpuops import distributed, host, kernels, placement, testing
+from jax_gpuops import distributed, host, kernels, nvshmem, placement, testing
 from jax_gpuops._core.extension import export_disabled_checks
 from jax_gpuops._ops.add import add_vectors
 from jax_gpuops._ops.filter.rank_filter import median_filter, percentile_filter, rank_filter
@@ -56,6 +56,7 @@ __all__ = [
     "notnear_center",
     "notnear_count",
     "notnear_select",
+    "nvshmem",
     "percentile",
     "percentile_filter",
     "placement",

@@ -7,10 +7,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
-import numpy as np
 
 from jax_gpuops import placement
-from jax_gpuops._core.arguments import as_flag, as_integer
+from jax_gpuops._core.arguments import as_flag, as_integer, check_timeout
 from jax_gpuops._system import binding, coordinator, driver, launchers
 
 __all__ = ["barrier", "initialize"]
@@ -50,7 +49,7 @@ def initialize(
       >>> print(jax.process_index(), "of", jax.process_count())
       0 of 1
     """
-    _check_timeout(timeout)
+    check_timeout(timeout)
     allow_shared = as_flag("allow_shared", allow_shared)
     given = _as_launch(coordinator_address, num_processes, process_id, local_rank)
     launch = launchers.resolve(given, math.ceil(timeout))
@@ -99,20 +98,13 @@ def barrier(name: str = "barrier", *, timeout: float = 300) -> None:
     """
     if not isinstance(name, str):
         raise TypeError(f"name must be a string, not {type(name).__name__}")
-    _check_timeout(timeout)
+    check_timeout(timeout)
     senders = coordinator.exchange(repr(name), timeout, f"barrier {name!r}")
     del senders[repr(name)]
     if others := sorted(rank for ranks in senders.values() for rank in ranks):
         raise RuntimeError(
             f"processes {others} are at another barrier than {name!r}: {', '.join(senders)}"
         )
-
-
-def _check_timeout(timeout: Any) -> None:
-    if isinstance(timeout, bool) or not isinstance(timeout, int | float | np.integer | np.floating):
-        raise TypeError(f"timeout must be a number of seconds, not {type(timeout).__name__}")
-    if not 0 < timeout < 2**31:
-        raise ValueError(f"timeout must be a positive, finite number of seconds, not {timeout}")
 
 
 def _as_launch(address: Any, size: Any, rank: Any, local_rank: Any) -> launchers.Launch:

@@ -10,7 +10,7 @@ from jax.sharding import Sharding, make_single_device_sharding
 from jax.typing import DTypeLike
 from numpy.typing import ArrayLike, NDArray
 
-from jax_gpuops._core.arguments import as_integer, device_dtype
+from jax_gpuops._core.arguments import as_shape, device_dtype
 from jax_gpuops._core.inputs import unmasked, unpack
 from jax_gpuops._system import driver, pinned, transfers
 
@@ -42,10 +42,7 @@ def pinned_empty(
       >>> print(jax_gpuops.host.to_device(frame).sum())
       42
     """
-    given = shape if isinstance(shape, Sequence | np.ndarray) else [shape]
-    extents = tuple(as_integer("shape", extent, "integers") for extent in given)
-    if min(extents, default=0) < 0:
-        raise ValueError(f"shape must not have a negative extent, but is {extents}")
+    extents = as_shape(shape)
     dtype = np.dtype(dtype)
     if dtype.hasobject or not dtype.itemsize:
         raise TypeError(f"dtype must have a fixed size and hold no Python objects, unlike {dtype}")

@@ -6,6 +6,7 @@ A *signature* names the operands and results, as in `"T x[d], uniform T w[d] -> 
 - The *core* dimensions in brackets reach the kernel whole. The others, the *loop* dimensions,
   broadcast, map and shard.
 - A `uniform` operand has core dimensions only, and every shard gets all of it.
+- A `symmetric` operand of `cuda` is like that, but is a buffer from `nvshmem.empty`.
 
 Defining an op compiles nothing. That happens when a call is first lowered.
 """
@@ -24,6 +25,8 @@ from jax_gpuops._kernels.interface import Interface
 from jax_gpuops._kernels.kernel import Kernel
 from jax_gpuops._kernels.launch import CudaFunction
 from jax_gpuops._kernels.monoids import as_monoids
+from jax_gpuops._kernels.nvshmem_op import NvshmemOp
+from jax_gpuops._kernels.op import KernelOp
 
 __all__ = ["CompileError", "Kernel", "cuda", "elementwise", "from_ffi", "reduction"]
 
@@ -121,6 +124,9 @@ def cuda(
     (the threads in a block, and the blocks in the grid), + - * // %, `ceil_div`, `min`, `max` and
     `sizeof`.
 
+    A source that includes `nvshmem.h`, or takes a `symmetric` buffer, is linked with NVSHMEM. Its
+    calls keep their order with `nvshmem.barrier_all`, and it may have no results.
+
     Args:
       name: a C identifier.
       signature: the operands and results. The kernel gets contiguous arrays, loop dimensions first.
@@ -153,7 +159,7 @@ def cuda(
       >>> print(twice(np.float32([1, 9])))
       [ 2. 18.]
     """
-    own = _declared(name, signature, static)
+    own = _declared(name, signature, static, takes_symmetric=True)
     on_cuda = CudaFunction(
         own,
         sources.read("source", source),
@@ -166,6 +172,8 @@ def cuda(
         zeroed=zeroed,
         options=options,
     )
+    if on_cuda.calls_nvshmem and cpu is not None:
+        raise ValueError(f"{name} uses NVSHMEM, which has no counterpart on the CPU; leave out cpu")
     files = {} if cpu is None or callable(cpu) else _read(cpu, cpu_preamble)
 
     def implement(
@@ -182,7 +190,8 @@ def cuda(
             return in_jax.implement(cpu, interface, call)
         return generated.implement(files, (), interface, letters, platform, call)
 
-    return Kernel(own, signature, implement)
+    op_type = NvshmemOp if on_cuda.calls_nvshmem else KernelOp
+    return Kernel(own, signature, implement, op_type=op_type)
 
 
 def from_ffi(target: str, signature: str) -> Kernel:
@@ -211,10 +220,12 @@ def from_ffi(target: str, signature: str) -> Kernel:
     return Kernel(own, signature, lambda *_: Foreign(target), takes_attributes=True)
 
 
-def _declared(name: str, signature: str, static: Any) -> declaration.Declaration:
+def _declared(
+    name: str, signature: str, static: Any, takes_symmetric: bool = False
+) -> declaration.Declaration:
     if not declaration.is_name(name):
         raise ValueError(f"a kernel's name must be a C identifier, not {name!r}")
-    return declaration.parse(name, signature, {} if static is None else static)
+    return declaration.parse(name, signature, {} if static is None else static, takes_symmetric)
 
 
 def _read(body: _Source, preamble: _Source) -> sources.Files:

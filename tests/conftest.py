@@ -3,6 +3,7 @@
 import gc
 import importlib.util
 import os
+import sys
 import tempfile
 
 import hypothesis
@@ -61,6 +62,7 @@ def pytest_collection_modifyitems(config, items):
         "mpi": config.getoption("no_mpi"),
         "gpu": jax.default_backend() != "gpu",
         "two_gpus": config.getoption("no_skips") and len(driver.get().gpus()) < 2,
+        "nvshmem": sys.platform != "linux",
         "cuda_build": not _native.cuda_handlers,
     }
     dropped = [item for item in items if any(left_out.get(m.name) for m in item.iter_markers())]

@@ -141,19 +141,21 @@ DOCSTRINGS = """
 import doctest, inspect, jax, jax_gpuops, numpy as np
 members = [getattr(jax_gpuops, name) for name in ["distributed", *jax_gpuops.__all__]]
 members += [getattr(own, name) for own in members if inspect.ismodule(own) for name in own.__all__]
-functions = dict.fromkeys([jax_gpuops.distributed.initialize, *filter(inspect.isfunction, members)])
+firsts = jax_gpuops.distributed.initialize, jax_gpuops.nvshmem.initialize
+functions = dict.fromkeys([*firsts, *filter(inspect.isfunction, members)])
 runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS)
 for function in functions:
     names = {"jax": jax, "jax_gpuops": jax_gpuops, "np": np}
     test = doctest.DocTestParser().get_doctest(function.__doc__, names, function.__name__, None, 0)
     assert any(f".{function.__name__}(" in own.source for own in test.examples), function
-    assert not runner.run(test).failed
+    if function not in vars(jax_gpuops.nvshmem).values() or jax.default_backend() == "gpu":
+        assert not runner.run(test).failed
 print(len(functions))
 """
 
 
 def test_each_docstring_has_an_example_that_prints_what_it_says():
-    assert int(ranks.run_python("-c", DOCSTRINGS).stdout) > 35
+    assert int(ranks.run_python("-c", DOCSTRINGS, JAX_LOCAL_DEVICE_IDS="0").stdout) > 35
 
 
 def test_the_links_of_the_docs_lead_somewhere():

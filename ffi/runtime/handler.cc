@@ -26,6 +26,7 @@ T value_of(ffi::ErrorOr<T> decoded) {
 DType to_dtype(ffi::DataType type) {
   const auto bytes = static_cast<uint8_t>(ffi::ByteWidth(type));
   switch (type) {
+    case ffi::TOKEN:
     case ffi::PRED:
     case ffi::U8:
     case ffi::U16:

@@ -139,6 +139,21 @@ def as_integer(name: str, value: Any, expected: str = "an integer") -> int:
     raise TypeError(f"{name} must be {expected}, known while tracing, not {found}")
 
 
+def as_shape(shape: Any) -> tuple[int, ...]:
+    given = shape if isinstance(shape, Sequence | np.ndarray) else [shape]
+    extents = tuple(as_integer("shape", extent, "integers") for extent in given)
+    if min(extents, default=0) < 0:
+        raise ValueError(f"shape must not have a negative extent, but is {extents}")
+    return extents
+
+
+def check_timeout(timeout: Any) -> None:
+    if isinstance(timeout, bool) or not isinstance(timeout, int | float | np.integer | np.floating):
+        raise TypeError(f"timeout must be a number of seconds, not {type(timeout).__name__}")
+    if not 0 < timeout < 2**31:
+        raise ValueError(f"timeout must be a positive, finite number of seconds, not {timeout}")
+
+
 def check_known(name: str, data: Any) -> None:
     """For a size that the caller has left out, and whose default depends on the data."""
     if isinstance(data, jax.core.Tracer):

@@ -65,6 +65,10 @@ def cuda_extra() -> str:
     return f"cuda{_native.cuda_major or 13}"
 
 
+def nvshmem_cure() -> str:
+    return f"Install jax_gpuops with its nvshmem{'12' * (_native.cuda_major == 12)} extra."
+
+
 def require_same_cuda(part: str, majors: Collection[int]) -> None:
     """A driver that suits the one may refuse the other's code, in the middle of a program."""
     if _native.cuda_major and majors and _native.cuda_major not in majors:

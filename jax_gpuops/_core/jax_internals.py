@@ -9,7 +9,7 @@ from typing import Any
 
 
 def coordination_state() -> Any:
-    """This process's `client`, `process_id` and `num_processes` in a `jax.distributed` job.
+    """This process's `client`, `process_id`, `num_processes` and `coordinator_address`.
 
     The client has the job's key-value store. It works before a back end has started, obeys our
     timeouts, and needs no connection but the one to the coordinator. Public collectives do none of
@@ -51,6 +51,36 @@ def register_partitioner(target: str, partition: Callable[..., Any]) -> None:
     )
     register()
     register_plugin_callbacks(register)
+
+
+@functools.cache
+def ordered_effect() -> Any:
+    """An effect whose operations keep their order, also in loops and on several devices.
+
+    The only public one is `io_callback`'s, which comes with a call of Python.
+    """
+    from jax._src import effects
+
+    class NvshmemEffect(effects.Effect):
+        def __str__(self) -> str:
+            return "NVSHMEM"
+
+    for kinds in (
+        effects.ordered_effects,
+        effects.shardable_ordered_effects,
+        effects.lowerable_effects,
+        effects.control_flow_allowed_effects,
+        effects.custom_derivatives_allowed_effects,
+    ):
+        kinds.add_type(NvshmemEffect)
+    return NvshmemEffect()
+
+
+def token_type() -> Any:
+    """That of an effect's token. The FFI's lowering knows it by its identity."""
+    from jax._src.core import abstract_token
+
+    return abstract_token
 
 
 def sharding_classes() -> tuple[Any, Any]:

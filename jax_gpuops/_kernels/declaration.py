@@ -11,7 +11,7 @@ DTYPES = {dtype.name: dtype for dtype in (WITH_BOOL | COMPLEX_DTYPES) - FLOAT8_D
 # The operand that a reduction gets beside a masked array.
 WHERE = "gpuops_where"
 _NAME = r"[A-Za-z_][A-Za-z0-9_]*"
-_ITEM = re.compile(rf"(uniform\s+)?({_NAME})\s+({_NAME})\s*(?:\[([^][]*)\])?")
+_ITEM = re.compile(rf"(?:(uniform|symmetric)\s+)?({_NAME})\s+({_NAME})\s*(?:\[([^][]*)\])?")
 
 
 class Item(NamedTuple):
@@ -22,6 +22,8 @@ class Item(NamedTuple):
     type: str
     core: tuple[int | str, ...] = ()
     uniform: bool = False
+    # A symmetric buffer, which is uniform too.
+    symmetric: bool = False
 
 
 class Declaration(NamedTuple):
@@ -34,6 +36,10 @@ class Declaration(NamedTuple):
     @property
     def items(self) -> tuple[Item, ...]:
         return self.operands + self.results
+
+    @property
+    def has_symmetric(self) -> bool:
+        return any(item.symmetric for item in self.operands)
 
     @property
     def letters(self) -> list[str]:
@@ -83,7 +89,9 @@ def split_list(text: str) -> list[str]:
     return [part.strip() for part in parts] if text.strip() else []
 
 
-def parse(name: str, signature: str, static: Mapping[str, type] | None) -> Declaration:
+def parse(
+    name: str, signature: str, static: Mapping[str, type] | None, takes_symmetric: bool = False
+) -> Declaration:
     """With None for `static`, each dimension that only results have is a static integer."""
     if not isinstance(signature, str):
         raise TypeError(f"the signature must be a string, not {type(signature).__name__}")
@@ -96,6 +104,8 @@ def parse(name: str, signature: str, static: Mapping[str, type] | None) -> Decla
         kinds = dict.fromkeys(declaration.open_dimensions, int) if static is None else static
         declaration = declaration._replace(static=_static(kinds))
         _check(declaration)
+        if declaration.has_symmetric and not takes_symmetric:
+            raise ValueError("only kernels.cuda takes a symmetric buffer")
     except ValueError as error:
         raise ValueError(f"{name} has a bad signature {signature!r}: {error}") from None
     return declaration
@@ -110,14 +120,14 @@ def check_type(text: str, letters: Iterable[str]) -> None:
 
 
 def _item(text: str) -> Item:
-    if not (match := _ITEM.fullmatch(text)) or match[2] == "uniform":
+    if not (match := _ITEM.fullmatch(text)) or match[2] in ("uniform", "symmetric"):
         raise ValueError(f"{text!r} must be a type and a name, as in 'T x' or 'uniform int32 w[n]'")
     core = split_list(match[4] or "")
     for each in core:
         if not is_name(each) and not re.fullmatch("[0-9]+", each):
             raise ValueError(f"a dimension of {match[3]} must be a name or a number, not {each!r}")
     sizes = tuple(each if is_name(each) else int(each) for each in core)
-    return Item(match[3], match[2], sizes, bool(match[1]))
+    return Item(match[3], match[2], sizes, bool(match[1]), match[1] == "symmetric")
 
 
 def _static(kinds: Mapping[str, type]) -> tuple[tuple[str, str], ...]:
@@ -130,13 +140,13 @@ def _static(kinds: Mapping[str, type]) -> tuple[tuple[str, str], ...]:
 
 
 def _check(own: Declaration) -> None:
-    if not own.operands or not own.results:
+    if not own.operands or not (own.results or own.has_symmetric):
         raise ValueError("it needs an operand and a result")
     letters = [item.type for item in own.operands if re.fullmatch("[A-Z]", item.type)]
     for item in own.items:
         check_type(item.type, letters)
     if uniform := [item.name for item in own.results if item.uniform]:
-        raise ValueError(f"the result {uniform[0]} cannot be uniform")
+        raise ValueError(f"the result {uniform[0]} cannot be uniform or symmetric")
     for name in own.open_dimensions:
         if dict(own.static).get(name) != "int":
             raise ValueError(f"no operand has the dimension {name}, so it must be a static int")

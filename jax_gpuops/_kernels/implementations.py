@@ -20,14 +20,14 @@ from jax_gpuops._core.call import Call, Shape
 from jax_gpuops._core.isolation import in_isolation
 from jax_gpuops._core.widths import has_x64
 from jax_gpuops._kernels import attributes, formulas
-from jax_gpuops._kernels.custom_call import custom_call
 from jax_gpuops._kernels.declaration import DTYPES
 from jax_gpuops._kernels.interface import Interface
-from jax_gpuops._primitives import kernel_call
+from jax_gpuops._primitives.custom_call import call_handler, custom_call
 
 # A reduction's workspace holds at most this many partial results, and one for so many elements.
 _MOST_PARTIALS = 2**19
 _ELEMENTS_PER_PARTIAL = 16
+_call_cuda_kernel = functools.partial(call_handler, "cuda_kernel")
 
 
 class Generated(NamedTuple):
@@ -61,16 +61,12 @@ class Generated(NamedTuple):
             **{name: value for name, value in call.parameters if name != "attributes"},
         }
         sizes = _as_shape(len(call.loop), interface.sizes(call).values())
-        return custom_call(
-            extension.target_name("generated_kernel"),
-            [sizes, *arrays],
-            types + workspace,
-            kernel_call.attributes(
-                len(call.loop),
-                {"sizes": 1, "operands": count, "valid_extents": len(arrays) - count},
-                {"results": len(types), "workspace": len(workspace)},
-                parameters,
-            ),
+        return call_handler(
+            "generated_kernel",
+            {"sizes": [sizes], "operands": arrays[:count], "valid_extents": arrays[count:]},
+            {"results": types, "workspace": workspace},
+            parameters,
+            len(call.loop),
         )[: len(types)]
 
 
@@ -90,7 +86,13 @@ class Launch(NamedTuple):
     # The integers that the kernel takes.
     sizes: Sequence[str]
 
-    def run(self, interface: Interface, call: Call, arrays: Sequence[Any]) -> Sequence[Any]:
+    def run(
+        self,
+        interface: Interface,
+        call: Call,
+        arrays: Sequence[Any],
+        handler: Callable[..., Sequence[Any]] = _call_cuda_kernel,
+    ) -> Sequence[Any]:
         static = dict(zip(dict(interface.declaration.static), call["static"], strict=True))
         labels = {f"label_{i}": label for i, label in enumerate([*self.sizes, *static])}
 
@@ -106,17 +108,9 @@ class Launch(NamedTuple):
             types = _types(call, loop)
             types += [ShapedArray((size,), np.uint8) for size in evaluated(self.scratch_bytes)]
             own = {"entry": self.entry, "zeroed": tuple(self.zeroed), "static": call["static"]}
-            return custom_call(
-                extension.target_name("cuda_kernel"),
-                [_as_shape(0, sizes), *arrays],
-                types,
-                kernel_call.attributes(
-                    0,
-                    {"sizes": 1, "operands": len(arrays)},
-                    {"results": len(types)},
-                    {**self.code, **own, **labels},
-                ),
-            )[: len(call.results)]
+            operands = {"sizes": [_as_shape(0, sizes)], "operands": arrays}
+            results = handler(operands, {"results": types}, {**self.code, **own, **labels})
+            return results[: len(call.results)]
 
         return _on_contiguous(launch, interface, call.loop, arrays)
 

@@ -18,7 +18,7 @@ class Interface(NamedTuple):
     def from_data(cls, data: Sequence[Any]) -> "Interface":
         (name, *sides, static), stored, reduces = data
         operands, results = (
-            tuple(Item(name, type, tuple(core), uniform) for name, type, core, uniform in side)
+            tuple(Item(name, type, tuple(core), *flags) for name, type, core, *flags in side)
             for side in sides
         )
         declaration = Declaration(name, operands, results, tuple(map(tuple, static)))

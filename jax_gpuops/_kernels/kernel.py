@@ -17,6 +17,7 @@ from jax_gpuops._kernels.declaration import DTYPES, WHERE, Declaration, Item
 from jax_gpuops._kernels.implementations import Implementation
 from jax_gpuops._kernels.interface import Interface, key
 from jax_gpuops._kernels.monoids import Monoid
+from jax_gpuops._kernels.nvshmem_op import NvshmemOp
 from jax_gpuops._kernels.op import KernelOp
 from jax_gpuops._primitives import dispatch
 
@@ -25,7 +26,7 @@ Implement = Callable[[Interface, Mapping[str, str], str, Call], Implementation]
 
 
 class _Specialization(NamedTuple):
-    op: KernelOp
+    op: KernelOp | NvshmemOp
     # The op's own differ where a reduction accumulates in a wider one.
     result_types: tuple[Any, ...]
 
@@ -34,7 +35,7 @@ class Kernel:
     """An op that `elementwise`, `reduction`, `cuda` or `from_ffi` has made.
 
     It takes the operands by position or by name, and static parameters by name. It returns one
-    array, or a tuple of several.
+    array, a tuple of several, or None if it has no results.
     """
 
     __module__ = "jax_gpuops.kernels"
@@ -46,12 +47,13 @@ class Kernel:
         implement: Implement,
         monoids: Sequence[Monoid] = (),
         takes_attributes: bool = False,
+        op_type: type[KernelOp | NvshmemOp] = KernelOp,
     ) -> None:
         self.__name__ = self.__qualname__ = declaration.name
         self._declaration, self._signature, self._implement = declaration, signature, implement
-        self._monoids, self._takes_attributes = monoids, takes_attributes
+        self._monoids, self._takes_attributes, self._op_type = monoids, takes_attributes, op_type
         self._by_arguments: dict[Any, _Specialization] = {}
-        self._ops: dict[Interface, KernelOp] = {}
+        self._ops: dict[Interface, KernelOp | NvshmemOp] = {}
 
     def __repr__(self) -> str:
         return f"Kernel({self.__name__!r}, {self._signature!r})"
@@ -79,7 +81,7 @@ class Kernel:
                     f"the result {item.name} is {item.type}, which a trace cannot hold with x64 "
                     "off; turn on jax_enable_x64"
                 )
-        return results if len(results) > 1 else results[0]
+        return results if len(results) > 1 else next(iter(results), None)
 
     @functools.cached_property
     def _with_where(self) -> "Kernel":
@@ -129,7 +131,7 @@ class Kernel:
         interface = Interface(own, stored, bool(self._monoids))
         if interface not in self._ops:
             implement = self._implement
-            self._ops[interface] = KernelOp(
+            self._ops[interface] = self._op_type(
                 interface, lambda platform, call: implement(interface, letters, platform, call)
             )
         return _Specialization(self._ops[interface], result_types)
@@ -158,11 +160,12 @@ def _apply(
     for (name, _), bits in zip(own.static, static, strict=True):
         if name in own.open_dimensions and bits < 0:
             raise ValueError(f"{name} is a dimension, and cannot be {bits}")
+    most = max(ranks)
     lined_up = {
-        key(item.name): jax.lax.expand_dims(array, range(max(ranks) - rank))
+        key(item.name): array if item.symmetric else jax.lax.expand_dims(array, range(most - rank))
         for item, array, rank in zip(own.operands, operands, ranks, strict=True)
     }
-    axes = as_axes(axis, max(ranks))
+    axes = as_axes(axis, most)
     results = op(**lined_up, static=static, attributes=encoded, axes=axes).values()
     return tuple(
         (result if keepdims else result.squeeze(axes)).astype(dtype)

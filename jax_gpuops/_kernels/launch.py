@@ -12,7 +12,7 @@ from typing import Any
 
 from jax_gpuops._core import extension
 from jax_gpuops._core.call import Call
-from jax_gpuops._kernels import cpp, declaration, nvrtc
+from jax_gpuops._kernels import cpp, declaration, nvrtc, nvshmem_link
 from jax_gpuops._kernels.declaration import DTYPES, Declaration, Item
 from jax_gpuops._kernels.formulas import as_formula
 from jax_gpuops._kernels.implementations import Launch, handler_code
@@ -52,6 +52,7 @@ class CudaFunction:
         options: Sequence[str],
     ) -> None:
         self._files, self._options = files, _as_options(options)
+        self.calls_nvshmem = own.has_symmetric or nvshmem_link.is_included(files)
         template = f"<{', '.join(own.letters)}>" if own.letters else ""
         self._function = own.name + template if function is None else function
         if not isinstance(self._function, str):
@@ -92,7 +93,8 @@ class CudaFunction:
         extension.require_kernels(own.name, "cuda")
         entry = f"gpuops_{own.name}"
         files = self._files | {"main": self._main(entry, own, letters, call["static"])}
-        code = handler_code(**nvrtc.code(own.name, files, self._options))
+        binaries = nvrtc.code(own.name, files, self._options, self.calls_nvshmem)
+        code = handler_code(**binaries, waits=nvshmem_link.waits(self._files))
         dtypes = {name: name for name in DTYPES} | dict(letters)
         constants = {f"sizeof({name})": DTYPES[dtypes[name]].itemsize for name in sorted(dtypes)}
         shape = self._grid, self._block, self._shared_memory
@@ -135,6 +137,7 @@ class CudaFunction:
         newline = "\n"
         return f"""{cpp.complex_types(dtypes, "cuda")}
 {newline.join(f"#include <{_NARROW[each][1]}>" for each in sorted(dtypes) if each in _NARROW)}
+{nvshmem_link.INCLUDES * self.calls_nvshmem}
 #include "ops/user/headers/elements.h"
 #include "ops/user/headers/parameters.cuh"
 __device__ __forceinline__ void gpuops_call(const gpuops::user::Arguments&);
@@ -178,7 +181,9 @@ def _passed_buffer(parameter: str, slot: int, item: Item, is_operand: bool) -> t
     types = f"{parameter}, {element}"
     condition = f"gpuops::user::{'kReads' if is_operand else 'kWrites'}<{types}>"
     must = f"{'const ' * is_operand}{element}*"
-    if item.uniform and not item.core:
+    if item.symmetric:
+        must = f"{element}*"
+    elif item.uniform and not item.core:
         condition += f" || gpuops::user::is_alike<{types}>()"
         must += f" or {element}"
     elif is_operand and not item.core:

@@ -10,6 +10,7 @@ import jax
 
 from jax_gpuops import _native
 from jax_gpuops._core import extension
+from jax_gpuops._kernels import nvshmem_link
 from jax_gpuops._kernels.errors import CompileError
 from jax_gpuops._kernels.sources import Files, compiled
 
@@ -59,10 +60,11 @@ def version() -> str:
 
 
 @functools.cache
-def _include_folders() -> list[str]:
+def _include_folders(nvshmem: bool) -> list[str]:
     from cuda.pathfinder import find_nvidia_header_directory
 
-    return list(filter(None, map(find_nvidia_header_directory, ("cudart", "cccl"))))
+    folders = list(filter(None, map(find_nvidia_header_directory, ("cudart", "cccl"))))
+    return [*folders, nvshmem_link.include_folder()] if nvshmem else folders
 
 
 def architectures() -> list[int]:
@@ -78,27 +80,30 @@ def architectures() -> list[int]:
     return sorted({int(device.compute_capability.replace(".", "")) for device in devices})
 
 
-def code(name: str, files: Files, options: Sequence[str]) -> dict[str, Any]:
+def code(name: str, files: Files, options: Sequence[str], nvshmem: bool = False) -> dict[str, Any]:
     """What ffi/ops/user/cuda/library.cc needs to load the file "main"."""
-    compiler = version(), [(each, os.stat(each).st_mtime_ns) for each in _include_folders()]
+    compiler = version(), [(each, os.stat(each).st_mtime_ns) for each in _include_folders(nvshmem)]
     chosen = architectures()
     binaries = {
         f"binary_{own}": compiled(
             (compiler, _OPTIONS, _HEADERS, _ASSERT, options, own),
             files,
-            functools.partial(build, name, options=options, architecture=own),
+            functools.partial(build, name, options=options, architecture=own, nvshmem=nvshmem),
         )
         for own in chosen
     }
     return {"architectures": chosen, **binaries}
 
 
-def build(name: str, files: Files, options: Sequence[str], architecture: int) -> bytes:
+def build(
+    name: str, files: Files, options: Sequence[str], architecture: int, nvshmem: bool = False
+) -> bytes:
     """Makes a cubin, since a driver refuses PTX that is newer than itself."""
     nvrtc, headers = _bindings(), _HEADERS | _native.headers | files
     main = (_ASSERT + headers.pop("main")).encode()
     names, texts = ([each.encode() for each in part] for part in (headers, headers.values()))
-    includes = [f"-I{folder}" for folder in _include_folders()]
+    includes = [f"-I{folder}" for folder in _include_folders(nvshmem)]
+    options = [*options, *["-rdc=true"] * nvshmem]
     flags = [own.encode() for own in (*_OPTIONS, f"-arch=sm_{architecture}", *includes, *options)]
     (program,) = _checked(nvrtc.nvrtcCreateProgram(main, b"main", len(names), texts, names))
     try:
@@ -107,7 +112,8 @@ def build(name: str, files: Files, options: Sequence[str], architecture: int) ->
             log = _fetched(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
             message = log.rstrip(b"\0").decode(errors="replace") or status.name
             raise CompileError(f"{name} does not compile for CUDA:\n{message}")
-        return _fetched(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
+        cubin = _fetched(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
+        return nvshmem_link.linked(name, cubin, architecture) if nvshmem else cubin
     finally:
         nvrtc.nvrtcDestroyProgram(program)
 

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
+from jax_gpuops._core import symmetric
 from jax_gpuops._core.arguments import Array, as_flag, as_integer, device_dtype
 from jax_gpuops._core.inputs import read, unmasked
 from jax_gpuops._kernels.declaration import DTYPES, Declaration, Item
@@ -30,6 +31,9 @@ Found = type | tuple[np.dtype[Any], bool]
 
 def as_operand(item: Item, value: Any, takes_masks: bool) -> tuple[Any, Found, Any]:
     """Returns a Python scalar or an array, its type, and which of its elements are not masked."""
+    if item.symmetric:
+        symmetric.number_of(item.name, value)
+        return value, (value.dtype, False), None
     if type(value) in _KINDS:
         return value, type(value), None
     if isinstance(value, jax.Array) and (dtype := value.dtype) in _SUPPORTED:
@@ -69,6 +73,8 @@ def stored_dtype(item: Item, found: Found) -> str:
     """The dtype in which an operand reaches the op, which then converts it to the declared one."""
     wanted = DTYPES[item.type]
     own, is_weak = found if isinstance(found, tuple) else (wanted, False)
+    if item.symmetric and own != wanted:
+        raise TypeError(f"{item.name} must be a symmetric buffer of {wanted}, not of {own}")
     for dtype in own, jax.dtypes.canonicalize_dtype(own):
         if _widens(dtype, wanted) or (is_weak and _kind(dtype) <= _kind(wanted)):
             return str(dtype.name)

@@ -45,9 +45,8 @@ def register(name: str, resolver: Resolver) -> None:
 
 def takes(ctx: mlir.LoweringRuleContext, name: str, call: Call) -> bool:
     """Whether XLA may split the call. If not, the kernel serves as it is."""
-    shape, manual = _mesh(ctx)
     is_empty = 0 in call.loop or all(0 in result.shape for result in call.results)
-    if is_empty or all(n == 1 for axis, n in enumerate(shape) if axis not in manual):
+    if is_empty or not may_split(ctx):
         return False
     problem = f"jax_gpuops ({name}) cannot take sharded arguments"
     if _missing_hook:
@@ -58,6 +57,12 @@ def takes(ctx: mlir.LoweringRuleContext, name: str, call: Call) -> bool:
     if not jax.config.jax_use_shardy_partitioner:  # type: ignore[attr-defined, unused-ignore]
         raise RuntimeError(f"{problem} with Shardy off. Leave jax_use_shardy_partitioner on.")
     return True
+
+
+def may_split(ctx: mlir.LoweringRuleContext) -> bool:
+    """Whether some of the program's devices are along an axis that is not manual."""
+    shape, manual = _mesh(ctx)
+    return any(n != 1 for axis, n in enumerate(shape) if axis not in manual)
 
 
 def has_peers(ctx: mlir.LoweringRuleContext) -> bool:

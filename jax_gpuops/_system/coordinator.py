@@ -10,6 +10,7 @@ import socket
 import threading
 import time
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -121,11 +122,50 @@ def _try_binding(family: int, place: Any) -> OSError | None:
     return None
 
 
-def exchange(message: str, timeout: float, occasion: str) -> dict[str, list[int]]:
+def is_on_loopback() -> bool:
+    """Whether the job is known to have one host."""
+    address = jax_internals.coordination_state().coordinator_address
+    return not address or _is_loopback(_split(address)[0])
+
+
+def agree(call: str, timeout: float, prepare: Callable[[], Any]) -> list[Any]:
+    """Returns each process's result of `prepare`, once all have come to `call`. Else all raise."""
+    failure = result = None
+    try:
+        result = prepare()
+    except Exception as error:
+        failure = error
+    report = [failure and [isinstance(failure, MemoryError), str(failure)], result]
+    try:
+        senders = exchange(f"{call}\n{json.dumps(report)}", timeout, call, calls_off=True)
+    finally:
+        if failure:
+            raise failure
+    calls: dict[str, list[int]] = collections.defaultdict(list)
+    reports: dict[int, str] = {}
+    for message, ranks in senders.items():
+        theirs, _, text = message.partition("\n")
+        calls[theirs] += ranks
+        reports |= dict.fromkeys(ranks, text)
+    if len(calls) > 1:
+        listed = "; ".join(f"{sorted(ranks)} are at {own}" for own, ranks in calls.items())
+        raise RuntimeError(f"every process must make the same call, but processes {listed}")
+    problems, results = zip(*(json.loads(reports[rank]) for rank in sorted(reports)), strict=True)
+    for rank, problem in enumerate(problems):
+        if problem:
+            kind = MemoryError if problem[0] else RuntimeError
+            raise kind(f"{call} failed in process {rank}: {problem[1]}")
+    return list(results)
+
+
+def exchange(
+    message: str, timeout: float, occasion: str, calls_off: bool = False
+) -> dict[str, list[int]]:
     """Waits for a message from every process, and returns the ranks that sent each.
 
     The last to arrive collects them, so each process makes a fixed number of requests. One that
-    times out still counts as having arrived, which JAX's own barrier would not allow.
+    times out still counts as having arrived, which JAX's own barrier would not allow. But if it
+    `calls_off` the exchange, the late ones time out too.
     """
     state = jax_internals.coordination_state()
     if state.client is None:
@@ -139,15 +179,29 @@ def exchange(message: str, timeout: float, occasion: str) -> dict[str, list[int]
             senders = collections.defaultdict(list)
             for sender, theirs in sorted(_messages(store, folder).items()):
                 senders[theirs].append(sender)
-            store.key_value_set(f"{folder}/senders", json.dumps(senders))
+            _set_once(store, f"{folder}/senders", json.dumps(senders))
             # Every process has left the one before.
             store.key_value_delete(f"jax_gpuops/{number - 1}")
-        if text := _wait_for(store, f"{folder}/senders", timeout):
-            return dict(json.loads(text))
-        late = sorted(set(range(size)) - set(_messages(store, folder)))
-    raise TimeoutError(
-        f"not every process reached {occasion} within {timeout} s; still missing are {late}"
-    )
+        if not (text := _wait_for(store, f"{folder}/senders", timeout)):
+            late = sorted(set(range(size)) - set(_messages(store, folder)))
+            problem = f"not every process reached {occasion} within {timeout} s; still missing are"
+            text = json.dumps(f"{problem} {late}")
+            if calls_off and not _set_once(store, f"{folder}/senders", text):
+                text = store.key_value_try_get(f"{folder}/senders")
+    if isinstance(outcome := json.loads(text), str):
+        raise TimeoutError(outcome)
+    return dict(outcome)
+
+
+def _set_once(store: Any, key: str, value: str) -> bool:
+    """Whether this process was the first."""
+    try:
+        store.key_value_set(key, value)
+    except jax.errors.JaxRuntimeError as error:
+        if error.error_code_string != "ALREADY_EXISTS":
+            raise
+        return False
+    return True
 
 
 def _messages(store: Any, folder: str) -> dict[int, str]:

@@ -15,7 +15,7 @@ import jax_gpuops
 from jax_gpuops import _native, kernels
 from jax_gpuops._core import extension
 from jax_gpuops._kernels import cxx, nvrtc
-from jax_gpuops._system import driver
+from jax_gpuops._system import driver, nvshmem_trial
 from jax_gpuops._system.text import mebibytes, table
 
 # A CUDA context alone takes less than this.
@@ -50,6 +50,8 @@ def examine() -> dict[str, Any]:
         if own["failure"] and (gpus or name == "C++")
     ]
     warnings += filter(None, (device["own_kernel_failure"] for device in devices))
+    nvshmem = nvshmem_trial.examine(any(device["platform"] == "gpu" for device in devices))
+    warnings += [nvshmem["failure"]] if nvshmem and nvshmem["failure"] else []
     return {
         "versions": {
             "jax_gpuops": jax_gpuops.__version__,
@@ -65,6 +67,7 @@ def examine() -> dict[str, Any]:
         "processes": {uuid: [vars(each) for each in own or ()] for uuid, own in running.items()},
         "devices": devices,
         "compilers": compilers,
+        "nvshmem": nvshmem,
         "warnings": warnings,
         "problems": problems,
     }
@@ -175,6 +178,8 @@ def describe(findings: dict[str, Any]) -> str:
     for name, own in findings["compilers"].items():
         state = f"{own['found']}, {'FAILS' if own['failure'] else 'works'}"
         rows.append((f"{name} compiler", state if own["found"] else "not found"))
+    nvshmem = findings["nvshmem"]
+    rows.append(("NVSHMEM", "{version}, {state}".format(**nvshmem) if nvshmem else "not installed"))
     notes = [f"Warning: {text}" for text in findings["warnings"]]
     notes += [f"Problem: {text}" for text in findings["problems"]] or ["No problem was found."]
     return "\n".join([table(rows), "", *notes])

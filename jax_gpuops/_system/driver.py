@@ -35,7 +35,7 @@ class Process:
 
 
 class Driver:
-    """Only `allocate`, `free`, `is_pinned` and the copies use a context, on the GPU they name."""
+    """Only the methods from `allocate` on use a context, on the GPU that they name."""
 
     def __init__(self) -> None:
         # Why a driver that is installed cannot be used.
@@ -103,22 +103,43 @@ class Driver:
 
     def allocate(self, ordinal: int, size: int) -> int:
         """Returns the address of host memory that is pinned for every GPU."""
-        with self._current(ordinal):
+        with self.current(ordinal):
             return int(self._call("cuMemHostAlloc", size, self._cuda.CU_MEMHOSTALLOC_PORTABLE))
 
     def free(self, ordinal: int, address: int) -> None:
-        with self._current(ordinal):
+        with self.current(ordinal):
             self._call("cuMemFreeHost", address)
 
     def is_pinned(self, ordinal: int, address: int) -> bool:
-        with self._current(ordinal):
+        with self.current(ordinal):
             return not self._cuda.cuMemHostGetFlags(address)[0]
 
     def copy(self, ordinal: int, target: int, source: int, size: int) -> None:
         """Copies between pinned and device memory on this thread's own stream, and waits."""
-        with self._current(ordinal):
+        with self.current(ordinal):
             self._call("cuMemcpyAsync", target, source, size, self._cuda.CU_STREAM_PER_THREAD)
             self._call("cuStreamSynchronize", self._cuda.CU_STREAM_PER_THREAD)
+
+    def free_bytes(self, ordinal: int) -> int:
+        with self.current(ordinal):
+            return int(self._call("cuMemGetInfo"))
+
+    def synchronize(self, ordinal: int) -> None:
+        with self.current(ordinal):
+            self._call("cuCtxSynchronize")
+
+    @contextlib.contextmanager
+    def current(self, ordinal: int) -> Iterator[None]:
+        """The runtime API would make a context on GPU 0 for a new thread. This names the GPU."""
+        if ordinal not in self._contexts:
+            # Never released, so that pinned memory outlives JAX's own hold on the context.
+            device = self._call("cuDeviceGet", ordinal)
+            self._contexts[ordinal] = self._call("cuDevicePrimaryCtxRetain", device)
+        self._call("cuCtxPushCurrent", self._contexts[ordinal])
+        try:
+            yield
+        finally:
+            self._call("cuCtxPopCurrent")
 
     def _gpu(self, ordinal: int, parents: dict[str, str | None]) -> Gpu:
         device = self._call("cuDeviceGet", ordinal)
@@ -130,19 +151,6 @@ class Driver:
         digits = uuid.UUID(bytes=identity.bytes)
         parent = parents.get(f"MIG-{digits}")
         return Gpu(ordinal, f"{'MIG' if parent else 'GPU'}-{digits}", name.decode(), parent)
-
-    @contextlib.contextmanager
-    def _current(self, ordinal: int) -> Iterator[None]:
-        """The runtime API would make a context on GPU 0 for a new thread. This names the GPU."""
-        if ordinal not in self._contexts:
-            # Never released, so that pinned memory outlives JAX's own hold on the context.
-            device = self._call("cuDeviceGet", ordinal)
-            self._contexts[ordinal] = self._call("cuDevicePrimaryCtxRetain", device)
-        self._call("cuCtxPushCurrent", self._contexts[ordinal])
-        try:
-            yield
-        finally:
-            self._call("cuCtxPopCurrent")
 
     def _call(self, function: str, *arguments: Any) -> Any:
         status, *results = getattr(self._cuda, function)(*arguments)

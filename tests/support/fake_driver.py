@@ -1,5 +1,6 @@
 """A machine with several GPUs, behind the interface of jax_gpuops._system.driver."""
 
+import contextlib
 import ctypes
 import threading
 
@@ -17,6 +18,7 @@ class FakeDriver:
         self.visible, self.contexts, self.host_pids = visible, set(contexts), host_pids
         self.running = {} if running is None else running
         self.blocks, self.limit, self.allocations, self.copies = {}, 2**40, 0, []
+        self.room = 2**36
         self._lock = threading.RLock()
 
     def install(self):
@@ -49,6 +51,15 @@ class FakeDriver:
 
     def has_host_pids(self):
         return self.host_pids
+
+    def free_bytes(self, ordinal):
+        return self.room
+
+    def synchronize(self, ordinal):
+        self.contexts.add(ordinal)
+
+    def current(self, ordinal):
+        return contextlib.nullcontext(self.contexts.add(ordinal))
 
     def pinned_bytes(self):
         return sum(block.size for block in list(self.blocks.values()))

@@ -37,7 +37,7 @@ def launch(count, arguments, **environment):
     return outputs
 
 
-def launch_and_watch(count, arguments, **environment):
+def launch_and_watch(count, arguments, stops_early=True, **environment):
     """Returns the ranks' statuses, with None for one that had to be ended, and their outputs."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -59,14 +59,14 @@ def launch_and_watch(count, arguments, **environment):
             )
             processes.append(stack.enter_context(process))
             stack.callback(process.kill)
-        statuses = _wait(processes, logs)
+        statuses = _wait(processes, logs, stops_early)
         for log in logs:
             log.seek(0)
         return statuses, [log.read() for log in logs]
 
 
-def _wait(processes, logs):
-    """Stops at the first failure, since the other ranks would wait for that one forever.
+def _wait(processes, logs, stops_early):
+    """It stops early at the first failure, for which the other ranks might wait forever.
 
     The time limit is on silence, since ranks that take turns on one GPU may run for much longer.
     """
@@ -76,7 +76,7 @@ def _wait(processes, logs):
         if sizes != written:
             written, deadline = sizes, time.monotonic() + TIMEOUT
         statuses = [process.poll() for process in processes]
-        if None not in statuses or any(statuses) or time.monotonic() > deadline:
+        if None not in statuses or (stops_early and any(statuses)) or time.monotonic() > deadline:
             return statuses
         time.sleep(0.1)
 

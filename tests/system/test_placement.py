@@ -12,7 +12,7 @@ import pytest
 
 import ranks
 from jax_gpuops import _native, placement
-from jax_gpuops._system import binding, doctor, driver
+from jax_gpuops._system import binding, doctor, driver, nvshmem_host
 
 PID, GIB = os.getpid(), 2**30
 
@@ -128,9 +128,21 @@ def test_doctor():
     assert [device["works"] for device in findings["devices"]] == [True] * jax.device_count()
     assert all(device["runs_own_kernels"] for device in findings["devices"])
     assert findings["problems"] == []
+    if sys.platform == "linux":
+        on_gpu = jax.default_backend() == "gpu"
+        assert findings["nvshmem"]["state"] == ("works" if on_gpu else "links")
     text = doctor.describe(findings)
     assert text.endswith("No problem was found.")
     assert ("only the CPU kernels are checked" in text) == (not findings["gpus"])
+
+
+def test_doctor_warns_of_an_nvshmem_that_fails(monkeypatch):
+    def fail():
+        raise RuntimeError("It is too old")
+
+    monkeypatch.setattr(nvshmem_host, "get", fail)
+    text = doctor.describe(doctor.examine())
+    assert "Warning: NVSHMEM fails. It is too old" in text
 
 
 def test_doctor_fails_with_a_cure():

@@ -17,4 +17,19 @@ class Launch {
   [[maybe_unused]] const Call& call_;
 };
 
+// The same for a kernel that calls NVSHMEM. Some of its operands stand for symmetric buffers.
+class NvshmemLaunch {
+ public:
+  // A replay would not notice that a buffer has been freed.
+  static constexpr bool kStaysOutOfGraphs = true;
+
+  explicit NvshmemLaunch(const Call& call) : call_(call) {}
+
+  void run(CudaStream stream) const;
+  static void prepare(const Attributes& parameters);
+
+ private:
+  [[maybe_unused]] const Call& call_;
+};
+
 }  // namespace gpuops::user

@@ -8,6 +8,7 @@
 
 #include "ops/user/cuda/library.h"
 #include "ops/user/invocation.h"
+#include "runtime/cuda/nvshmem.h"
 #include "runtime/cuda/status.h"
 #include "runtime/error.h"
 
@@ -28,13 +29,8 @@ void check_ranges(const Attributes& parameters, ShapeView values, const std::str
   }
 }
 
-}  // namespace
-
-void Launch::prepare(const Attributes& parameters) { load_kernels(parameters); }
-
-void Launch::run(CudaStream stream) const {
-  const Attributes& parameters = call_.parameters();
-  const Invocation invocation(call_);
+void launch(const Attributes& parameters, const Invocation& invocation, CudaStream stream,
+            bool is_cooperative) {
   // The sizes start with the launch shape.
   constexpr size_t kShapeSize = LaunchShape::extent;
   require(invocation.values.size() >= kShapeSize, "the launch shape is missing");
@@ -47,7 +43,34 @@ void Launch::run(CudaStream stream) const {
     if (buffer.size() == 0) continue;
     cuda::check(cudaMemsetAsync(buffer.data, 0, buffer.size() * buffer.type.bytes, stream));
   }
-  launch_kernel(parameters, invocation.entry, all.first<kShapeSize>(), stream, &arguments);
+  launch_kernel(parameters, invocation.entry, all.first<kShapeSize>(), stream, &arguments,
+                is_cooperative);
+}
+
+}  // namespace
+
+void Launch::prepare(const Attributes& parameters) { load_kernels(parameters); }
+
+void Launch::run(CudaStream stream) const {
+  launch(call_.parameters(), Invocation(call_), stream, false);
+}
+
+void NvshmemLaunch::prepare(const Attributes& parameters) {
+  cuda::Nvshmem().adopt(load_kernels(parameters));
+}
+
+void NvshmemLaunch::run(CudaStream stream) const {
+  const Attributes& parameters = call_.parameters();
+  Invocation invocation(call_);
+  const ShapeView numbers = parameters.integers("symmetric");
+  for (size_t i = 0; i < numbers.size(); ++i) {
+    if (numbers[i] != 0) invocation.buffers.at(i).data = cuda::Nvshmem().buffer(numbers[i]).data();
+  }
+  // XLA runs collectives on other streams. Were an earlier one to start first on a peer and second
+  // here, behind a kernel that fills the GPU and waits for that peer, neither would end.
+  const bool waits = parameters.flag("waits");
+  if (waits) cuda::check(cudaDeviceSynchronize());
+  launch(parameters, invocation, stream, waits);
 }
 
 }  // namespace gpuops::user

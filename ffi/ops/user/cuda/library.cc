@@ -77,21 +77,24 @@ std::string listed(ShapeView extents) {
 
 }  // namespace
 
-void load_kernels(const Attributes& parameters) {
+void* load_kernels(const Attributes& parameters) {
   find_kernel(parameters, std::string(parameters.text("entry")));
+  return loaded(parameters);
 }
 
 void launch_kernel(const Attributes& parameters, const std::string& name, LaunchShape shape,
-                   CudaStream stream, const void* parameter) {
+                   CudaStream stream, const void* parameter, bool is_cooperative) {
   const void* kernel = find_kernel(parameters, name);
   const ShapeView grid = shape.first(3), block = shape.subspan(3, 3);
   if (std::ranges::count(grid, 0) != 0) return;
   const auto as_dim3 = [](ShapeView extents) { return dim3(extents[0], extents[1], extents[2]); };
   void* arguments[] = {const_cast<void*>(parameter)};
+  cudaError_t (*launch)(const void*, dim3, dim3, void**, size_t, cudaStream_t) = cudaLaunchKernel;
+  if (is_cooperative) launch = cudaLaunchCooperativeKernel;
   const cudaError_t status =
       std::ranges::max(shape) > std::numeric_limits<int>::max()
           ? cudaErrorInvalidConfiguration
-          : cudaLaunchKernel(kernel, as_dim3(grid), as_dim3(block), arguments, shape[6], stream);
+          : launch(kernel, as_dim3(grid), as_dim3(block), arguments, shape[6], stream);
   if (status == cudaSuccess) return;
   throw std::invalid_argument("CUDA refuses to launch " + name + " with a grid of " + listed(grid) +
                               ", blocks of " + listed(block) + " and " + std::to_string(shape[6]) +

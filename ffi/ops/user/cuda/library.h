@@ -11,15 +11,16 @@
 namespace gpuops::user {
 
 // Loads the cubin in the call's parameters onto the current device, unless it is there. Loading
-// waits for the GPU, so among collectives it could wait forever.
-void load_kernels(const Attributes& parameters);
+// waits for the GPU, so among collectives it could wait forever. Returns its cudaLibrary_t.
+void* load_kernels(const Attributes& parameters);
 
 // Three extents of the grid, three of a block, and the bytes of dynamic shared memory.
 using LaunchShape = std::span<const int64_t, 7>;
 
-// Launches one of the cubin's kernels, which has one parameter.
+// Launches one of the cubin's kernels, which has one parameter. All blocks of a cooperative launch
+// run at once.
 void launch_kernel(const Attributes& parameters, const std::string& name, LaunchShape shape,
-                   CudaStream stream, const void* parameter);
+                   CudaStream stream, const void* parameter, bool is_cooperative = false);
 
 size_t variable_bytes(const Attributes& parameters, const std::string& name);
 

@@ -124,6 +124,12 @@ class Driver:
         with self.current(ordinal):
             return int(self._call("cuMemGetInfo"))
 
+    def clear(self, ordinal: int, address: int, size: int) -> None:
+        """Zeroes device memory, and waits."""
+        with self.current(ordinal):
+            self._call("cuMemsetD8Async", address, 0, size, self._cuda.CU_STREAM_PER_THREAD)
+            self._call("cuStreamSynchronize", self._cuda.CU_STREAM_PER_THREAD)
+
     def synchronize(self, ordinal: int) -> None:
         with self.current(ordinal):
             self._call("cuCtxSynchronize")

@@ -35,7 +35,7 @@ class Library:
 
     def __init__(self, path: str) -> None:
         self._c = ctypes.CDLL(path)
-        self._c.nvshmem_calloc.restype = self._c.nvshmem_ptr.restype = ctypes.c_void_p
+        self._c.nvshmem_malloc.restype = self._c.nvshmem_ptr.restype = ctypes.c_void_p
         parts = [ctypes.c_int() for _ in range(3)]
         self._c.nvshmemx_vendor_get_version_info(*map(ctypes.byref, parts))
         self.version = ".".join(str(part.value) for part in parts)
@@ -67,8 +67,8 @@ class Library:
             )
 
     def allocate(self, size: int) -> int | None:
-        """Zeroed memory, or None if the heap is full."""
-        address: int | None = self._c.nvshmem_calloc(ctypes.c_size_t(size), ctypes.c_size_t(1))
+        """None if the heap is full, where `nvshmem_calloc` would exit."""
+        address: int | None = self._c.nvshmem_malloc(ctypes.c_size_t(size))
         return address
 
     def free(self, address: int) -> None:

@@ -7,6 +7,7 @@ agree on each through JAX's coordinator.
 import atexit
 import collections
 import contextlib
+import functools
 import itertools
 import os
 import sys
@@ -61,15 +62,20 @@ class Heap:
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> SymmetricBuffer:
         size = SymmetricBuffer(shape, dtype, 0).nbytes
-        growth = 0 if _aligned(size) <= self._gap else -(-size // _GROWTH) * _GROWTH
+        growth = 0 if _aligned(size) <= self._gap else -(-_aligned(size) // _GROWTH) * _GROWTH
+        jax.effects_barrier()
         with self._together(f"nvshmem.empty({shape}, {dtype})", growth):
             number = self._allocate(size)
         self._gap -= 0 if growth else _aligned(size)
+        # No peer may put into it before that.
+        clear = functools.partial(driver.get().clear, self._ordinal, self._addresses[number], size)
+        coordinator.agree("the zeroing of a buffer", self._timeout, clear)
         symmetric.require_running("empty").add(number)
         return SymmetricBuffer(shape, dtype, number)
 
     def free(self, buffer: SymmetricBuffer) -> None:
         number = symmetric.number_of("buffer", buffer)
+        jax.effects_barrier()
         with self._together(f"nvshmem.free of buffer {number}"):
             symmetric.require_running("free").remove(number)
             self._library.publish(number, 0, 0)
@@ -104,7 +110,6 @@ class Heap:
         """NVSHMEM's own barrier in such a call must not meet one that is still queued."""
 
         def check() -> None:
-            jax.effects_barrier()
             driver.get().synchronize(self._ordinal)
             self._require_room(growth)
 
@@ -116,13 +121,11 @@ class Heap:
             self._timeout = min(self._timeout, _PATIENCE_AFTER_AN_EXCEPTION)
         symmetric.live = None
         try:
-            with self._together("the exit"):
-                self._library.stop()
-        except jax.errors.JaxRuntimeError:
-            raise
-        except (TimeoutError, RuntimeError):
+            jax.effects_barrier()
+        finally:
             # Alone, NVSHMEM would wait for ever. The driver frees all when the process ends.
-            pass
+            with contextlib.suppress(TimeoutError, RuntimeError), self._together("the exit"):
+                self._library.stop()
 
 
 def _aligned(size: int) -> int:

@@ -1,6 +1,7 @@
 """The real NVSHMEM. Where there are fewer GPUs than ranks, they share."""
 
 import pathlib
+import re
 
 import pytest
 
@@ -54,9 +55,19 @@ assert not nvshmem.read(nvshmem.empty(2**20, np.uint8)).any()
 
 
 def test_an_exception_in_every_process_ends_it_in_order():
-    statuses, outputs = run(2, "job.start(); nvshmem.barrier_all(); raise KeyError")
+    script = """
+import atexit
+atexit.register(lambda: print("status", job.nvshmem_host.get()._c.nvshmemx_init_status()))
+job.start()
+nvshmem.barrier_all()
+raise KeyError
+"""
+    statuses, outputs = run(2, script)
     assert statuses == [1, 1], outputs
-    assert all(output.rstrip().endswith("KeyError") for output in outputs), outputs
+    for output in outputs:
+        assert output.count("Traceback") == 1
+        # From 2 on, it is running.
+        assert re.search("status [01]", output)
 
 
 def test_an_exception_in_one_process_ends_the_job_and_lets_none_through_a_barrier():

@@ -105,7 +105,7 @@ def test_the_heap_must_fit_beside_the_pool(library):
 def test_a_buffer_must_fit_and_may_take_a_freed_one_s_place(started):
     first = nvshmem.empty(2**31, np.uint8)
     driver.get().room = 0
-    with pytest.raises(MemoryError, match="needs 1024 MiB more"):
+    with pytest.raises(MemoryError, match="needs 1536 MiB more"):
         nvshmem.empty(2**30, np.uint8)
     nvshmem.free(first)
     nvshmem.empty(2**30, np.uint8)

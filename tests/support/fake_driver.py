@@ -55,6 +55,9 @@ class FakeDriver:
     def free_bytes(self, ordinal):
         return self.room
 
+    def clear(self, ordinal, address, size):
+        self.contexts.add(ordinal)
+
     def synchronize(self, ordinal):
         self.contexts.add(ordinal)
 

@@ -1,5 +1,6 @@
 """What each rank of tests/nvshmem/test_on_gpus.py runs, with the real NVSHMEM."""
 
+import concurrent.futures
 import os
 
 import jax
@@ -156,11 +157,12 @@ def check_staging(me, count):
 
 
 def fails(message, function):
-    with pytest.raises(jax.errors.JaxRuntimeError, match=message):  # noqa: PT012
-        try:
-            jax.block_until_ready(function())
-        finally:
-            jax.effects_barrier()
+    """On a thread of its own, since before JAX 0.12 all of a thread's later effects would fail."""
+    jax.effects_barrier()
+    with concurrent.futures.ThreadPoolExecutor(1) as thread:
+        outcome = thread.submit(lambda: (jax.block_until_ready(function()), jax.effects_barrier()))
+    with pytest.raises(jax.errors.JaxRuntimeError, match=message):
+        outcome.result()
 
 
 def check_errors(me, count):

@@ -177,7 +177,7 @@ def test_the_dtype_must_hold_the_count():
 
 @pytest.mark.large
 def test_float32_counts_a_huge_leaf_with_x64_off():
-    leaves = [jnp.ones(2**31 + 2**9, np.int8), 5]
+    leaves = [jnp.ones(2**31 + 2**9, np.int8), np.int8([5])]
     assert tree_notnear_count(leaves, 0, 0, dtype=np.float32).tolist() == [2**31 + 2**9, 1]
 
 

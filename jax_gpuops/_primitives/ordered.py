@@ -10,7 +10,7 @@ from typing import Any
 import jax
 from jax.core import ShapedArray
 from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
+from jax.interpreters import ad, batching, mlir, partial_eval
 
 from jax_gpuops._core import extension, jax_internals
 from jax_gpuops._primitives import custom_call
@@ -88,10 +88,19 @@ def _refuse_jvp(*arguments: Any, label: str, **params: Any) -> Any:
     )
 
 
+def _refuse_splitting(*arguments: Any, label: str, **params: Any) -> Any:
+    """To differentiate a loop, JAX before 0.12 splits off what is the same in every round."""
+    raise NotImplementedError(
+        f"JAX {jax.__version__} might move {label} out of a loop that is being differentiated. "
+        "Upgrade to JAX 0.12.2, or keep the loop out of the differentiated function."
+    )
+
+
 _primitive = Primitive("jax_gpuops_ordered_call")
 _primitive.multiple_results = True
 _primitive.def_impl(_run_eagerly)
 _primitive.def_effectful_abstract_eval(_types)
 batching.fancy_primitive_batchers[_primitive] = _refuse_vmap
 ad.primitive_jvps[_primitive] = _refuse_jvp
+partial_eval.custom_partial_eval_rules[_primitive] = _refuse_splitting
 mlir.register_lowering(_primitive, _lower)

@@ -18,7 +18,7 @@ X = np.ones(4, np.float32)
 ROUND = "pbrbkbb"
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def recorder(tmp_path_factory):
     source = pathlib.Path(__file__).parents[1] / "support/ffi_recorder.cc"
     path = tmp_path_factory.mktemp("recorder") / "recorder.so"
@@ -83,11 +83,7 @@ def thrice(step):
             2,
             id="while",
         ),
-        pytest.param(
-            lambda f: jax.jit(jax.grad(lambda x: thrice(lambda x: x * x * f(X))(x).sum())),
-            3,
-            id="grad of scan",
-        ),
+        pytest.param(lambda f: jax.jit(jax.grad(lambda x: (x * f(X)).sum())), 1, id="grad"),
     ],
 )
 def test_on_one_device(calls_of, one_round, transform, rounds):
@@ -97,7 +93,16 @@ def test_on_one_device(calls_of, one_round, transform, rounds):
 def test_a_custom_derivative_may_exchange_too(calls_of, one_round):
     exchange = jax.custom_vjp(one_round)
     exchange.defvjp(lambda x: (one_round(x), None), lambda _, cotangent: (one_round(cotangent),))
-    assert calls_of(jax.jit(jax.grad(lambda x: thrice(exchange)(x).sum())), X) == ROUND * 6
+    assert calls_of(jax.jit(jax.grad(lambda x: exchange(x).sum())), X) == ROUND * 2
+
+
+def test_a_differentiated_loop_makes_every_call_or_raises(calls_of, one_round):
+    gradient = jax.jit(jax.grad(lambda x: thrice(lambda x: x * x * one_round(X))(x).sum()))
+    if jax.__version_info__ >= (0, 12, 2):
+        assert calls_of(gradient, X) == ROUND * 3
+    else:
+        with pytest.raises(NotImplementedError, match="might move put out of a loop"):
+            gradient(X)
 
 
 @pytest.mark.parametrize("kind", ["Auto", "Explicit"])

@@ -12,7 +12,7 @@ static std::string calls;
 
 template <char kLetter>
 static ffi::Error note(ffi::RemainingArgs, ffi::RemainingRets results, ffi::Dictionary) {
-  const auto first = *results.get<ffi::AnyBuffer>(0);
+  auto first = *results.get<ffi::AnyBuffer>(0);
   if (results.size() > 1) std::memset(first->untyped_data(), 0, first->size_bytes());
   const std::scoped_lock lock(mutex);
   calls += kLetter;

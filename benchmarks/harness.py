@@ -70,9 +70,9 @@ def normal(shape: tuple[int, ...], dtype: Any = "float32", seed: int = 0, scale:
     return (scale * jax.random.normal(jax.random.key(seed), shape)).astype(dtype)
 
 
-def jitted(function: Callable[..., Any], *arguments: Any) -> Contender:
+def jitted(function: Callable[..., Any], *arguments: Any, **options: Any) -> Contender:
     start = time.perf_counter()
-    compiled = jax.jit(lambda *arrays: function(*arrays)).lower(*arguments).compile()
+    compiled = jax.jit(lambda *arrays: function(*arrays)).lower(*arguments).compile(options)
     return Contender(
         lambda: compiled(*arguments),
         compile_seconds=time.perf_counter() - start,

@@ -21,6 +21,7 @@ import mask_jobs
 import order_jobs
 import report
 import sample_jobs
+import segment_jobs
 import share_jobs
 import top_jobs
 
@@ -31,6 +32,7 @@ SUITES = (
     clip_jobs.jobs,
     top_jobs.jobs,
     histogram_jobs.jobs,
+    segment_jobs.jobs,
     share_jobs.jobs,
     host_jobs.jobs,
     sample_jobs.jobs,

@@ -15,6 +15,7 @@ import numpy as np
 
 import harness
 import jax_gpuops as ops
+import segment_jobs
 
 DTYPES = ("float32", "float32", "bfloat16", "uint16", "uint8", "int32")
 FLOATS = ("float32", "bfloat16")
@@ -45,6 +46,7 @@ class Draw:
     plain: Callable[..., Any] | None = None
     # For an op along one axis: the axis, and the op along the last one.
     as_rows: tuple[int, Callable[..., Any]] | None = None
+    has_numpy: bool = True
 
 
 class Dice:
@@ -154,6 +156,21 @@ def histogram(dice: Dice) -> Draw:
     )
 
 
+def segments(name: str, dice: Dice) -> Draw:
+    dice.draw_array((1, 2, 2), FLOATS)
+    rows, kind = dice.shape[0], dice.pick(*segment_jobs.KINDS)
+    count = max(1, round(rows ** dice.rng.uniform()))
+    return Draw(
+        f"{dice.name} into {count}, {kind} ids",
+        lambda noise: (dice.x(noise), segment_jobs.ids_of(kind, rows, count)),
+        dice.nbytes + 4 * rows + dice.nbytes // rows * count,
+        lambda x, ids: getattr(ops, name)(x, ids, count),
+        # JAX's scatter of 16 bits can take minutes.
+        lambda _, x, ids: getattr(jax.ops, name)(x.astype(np.float32), ids, count).astype(x.dtype),
+        has_numpy=False,
+    )
+
+
 def _quartiles(x: Any, axis: int) -> Any:
     return ops.nanquantile(x, [0.25, 0.5, 0.75], axis)
 
@@ -171,6 +188,8 @@ OPS: dict[str, Callable[[Dice], Draw]] = {
     "top_k_mask": functools.partial(top, True),
     "filter": median_filter,
     "histogram": histogram,
+    "segment_sum": functools.partial(segments, "segment_sum"),
+    "segment_max": functools.partial(segments, "segment_max"),
 }
 
 
@@ -184,7 +203,7 @@ def measure(draw: Draw, noise: Any) -> dict[str, float]:
     contenders = {harness.OURS: harness.jitted(draw.ours, *arguments)}
     if draw.plain:
         contenders["jnp"] = harness.jitted(functools.partial(draw.plain, jnp), *arguments)
-        if numpy := harness.with_numpy(draw.plain, *arguments):
+        if draw.has_numpy and (numpy := harness.with_numpy(draw.plain, *arguments)):
             contenders["NumPy"] = numpy
     if draw.as_rows:
         axis, along_rows = draw.as_rows

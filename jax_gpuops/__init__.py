@@ -6,7 +6,8 @@ from jax_gpuops import distributed, host, kernels, nvshmem, placement, testing
 from jax_gpuops._core.extension import export_disabled_checks
 from jax_gpuops._ops.add import add_vectors
 from jax_gpuops._ops.filter.rank_filter import median_filter, percentile_filter, rank_filter
-from jax_gpuops._ops.histogram import bincount, histogram
+from jax_gpuops._ops.histogram.counts import bincount, histogram
+from jax_gpuops._ops.histogram.joint import histogram2d, histogramdd
 from jax_gpuops._ops.order.clip import SigmaClip, sigma_clip
 from jax_gpuops._ops.order.clipped_stats import sigma_clipped_stats
 from jax_gpuops._ops.order.mad_std import mad_std
@@ -24,6 +25,8 @@ from jax_gpuops._ops.outliers.mask import notnear_center
 from jax_gpuops._ops.outliers.select import Outliers, flatnonzero, nonzero, notnear_select
 from jax_gpuops._ops.outliers.tree import tree_notnear_count
 from jax_gpuops._ops.resample.sample import map_coordinates
+from jax_gpuops._ops.segment.reductions import segment_max, segment_mean, segment_min, segment_sum
+from jax_gpuops._ops.segment.take import take
 from jax_gpuops._ops.top.mask import top_k_mask
 from jax_gpuops._ops.top.top_k import top_k
 from jax_gpuops._ops.top.tree import tree_top_k_mask
@@ -43,6 +46,8 @@ __all__ = [
     "export_disabled_checks",
     "flatnonzero",
     "histogram",
+    "histogram2d",
+    "histogramdd",
     "host",
     "kernels",
     "mad_std",
@@ -62,8 +67,13 @@ __all__ = [
     "placement",
     "quantile",
     "rank_filter",
+    "segment_max",
+    "segment_mean",
+    "segment_min",
+    "segment_sum",
     "sigma_clip",
     "sigma_clipped_stats",
+    "take",
     "testing",
     "top_k",
     "top_k_mask",

@@ -18,6 +18,11 @@ ROOT = pathlib.Path(__file__).parents[1]
 FOUR_DEVICES = "--xla_force_host_platform_device_count=4 --xla_backend_optimization_level=0"
 
 
+def as_four_ranks(example):
+    joined = f"import ranks, runpy; ranks.join(); runpy.run_path('{example}', run_name='__main__')"
+    return ranks.launch(4, ["-c", joined], PYTHONPATH=ranks.PYTHONPATH)
+
+
 def test_bright_sources(tmp_path):
     picture = tmp_path / "sources.png"
     output = ranks.run_python(ROOT / "examples/bright_sources.py", "--output", picture).stdout
@@ -45,6 +50,17 @@ def test_one_process_per_gpu():
     assert all(
         f"rank {rank} on {kind}: 30 rejected in all, median 0.50" in output for rank in range(3)
     )
+
+
+def test_train_embedding():
+    example = ROOT / "examples/train_embedding.py"
+    outputs = [ranks.run_python(example, XLA_FLAGS=FOUR_DEVICES).stdout]
+    if jax.default_backend() == "gpu":
+        outputs += [ranks.run_python(example, **ranks.ON_THE_CPU).stdout, *as_four_ranks(example)]
+    runs = re.findall(r"jax_gpuops.take on (\d): loss (.*), gradients (.*)", "".join(outputs))
+    assert {devices for devices, *_ in runs} == {"1", "4"}
+    assert len({digest for *_, digest in runs}) == 1
+    assert float(runs[0][1]) < 1.5
 
 
 def test_stack_frames(tmp_path):
@@ -98,10 +114,7 @@ def test_a_kernel_of_ones_own(name):
     example = ROOT / f"examples/kernels/{name}.py"
     outputs = [ranks.run_python(example, XLA_FLAGS=FOUR_DEVICES).stdout]
     if jax.default_backend() == "gpu":
-        joined = (
-            f"import ranks, runpy; ranks.join(); runpy.run_path('{example}', run_name='__main__')"
-        )
-        outputs += ranks.launch(4, ["-c", joined], PYTHONPATH=ranks.PYTHONPATH)
+        outputs += as_four_ranks(example)
     assert f"{name} is right in {len(testing.CONTEXTS)} contexts" in outputs[-1]
     for output in outputs:
         losses = [float(loss) for loss in re.findall(r"loss (.*)", output)]

@@ -33,6 +33,8 @@ class Operand:
     variadic: bool = False
     # Whether its core dimensions may be sharded, for the devices to trade by all-to-all.
     trades_core: bool = False
+    # Whether it keeps its sharding even against larger operands.
+    stays: bool = False
 
 
 @dataclasses.dataclass(frozen=True)

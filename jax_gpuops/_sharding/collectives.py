@@ -16,9 +16,9 @@ from numpy.typing import NDArray
 Groups = tuple[tuple[int, ...], ...]
 
 
-def all_reduce(x: jax.Array, groups: Groups) -> jax.Array:
-    """The sum over the group."""
-    return _all_reduce(x, groups=groups)
+def all_reduce(x: jax.Array, groups: Groups, combine: str = "add") -> jax.Array:
+    """The sum over the group, or its "maximum"."""
+    return _all_reduce(x, groups=groups, combine=combine)
 
 
 def all_gather(x: jax.Array, groups: Groups) -> jax.Array:
@@ -69,12 +69,14 @@ def _among(groups: Groups, name: str = "replica_groups") -> dict[str, Any]:
     }
 
 
-def _lower_all_reduce(ctx: mlir.LoweringRuleContext, x: Any, *, groups: Groups) -> Any:
+def _lower_all_reduce(
+    ctx: mlir.LoweringRuleContext, x: Any, *, groups: Groups, combine: str
+) -> Any:
     op = stablehlo.AllReduceOp([x.type], [x], use_global_device_ids=True, **_among(groups))
     element = ir.RankedTensorType.get([], x.type.element_type)
     body = op.regions[0].blocks.append(element, element)
     with ir.InsertionPoint(body):
-        stablehlo.return_([stablehlo.add(*body.arguments)])
+        stablehlo.return_([getattr(stablehlo, combine)(*body.arguments)])
     return op.results
 
 
@@ -96,7 +98,7 @@ def _lower_constant(ctx: mlir.LoweringRuleContext, *, data: bytes, aval: ShapedA
     return [mlir.ir_constant(np.frombuffer(data, aval.dtype).reshape(aval.shape))]
 
 
-_all_reduce = _primitive("all_reduce", lambda x, groups: x, _lower_all_reduce)
+_all_reduce = _primitive("all_reduce", lambda x, **_: x, _lower_all_reduce)
 _all_gather = _primitive(
     "all_gather",
     lambda x, groups: ShapedArray((len(groups[0]), *x.shape[1:]), x.dtype),

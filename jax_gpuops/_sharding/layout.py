@@ -90,10 +90,14 @@ def choose(call: Call, given: Sequence[Layout]) -> tuple[Layout, list[Layout]]:
     """Returns the layout of the loop, and those of the operands and results that go with it.
 
     XLA proposes `given`, which need not agree, and moves whatever we lay out otherwise. So the
-    largest operands have the first say, and the results the last.
+    operands that stay have the first say, then the largest, and the results the last.
     """
     buffers, rank = [*call.operands, *call.results], len(call.loop)
-    by_size = sorted(range(len(call.operands)), key=lambda i: -_bytes(buffers[i]))
+    staying = {each.name for each in call.signature.operands if each.stays}
+    by_size = sorted(
+        range(len(call.operands)),
+        key=lambda i: (buffers[i].name not in staying, -_bytes(buffers[i])),
+    )
     loop: list[Split | None] = [None] * rank
     cores: list[Layout] = [(None,) * len(each.core) for each in buffers]
     distinct_cores: set[Layout] = {()}

@@ -104,11 +104,11 @@ class Shard:
             "valid_extents": jax.lax.expand_dims(extents, range(rank)),
         }
 
-    def without_padding(self, array: jax.Array, operand: str) -> jax.Array:
-        """Puts zeros where an operand's loop dimensions are padding."""
+    def without_padding(self, array: jax.Array, operand: str, fill: int = 0) -> jax.Array:
+        """Puts `fill` where an operand's loop dimensions are padding."""
         (buffer,) = self.call.buffers(operand)
         for axis in filter(buffer.spans, self._uneven_axes()):
-            array = jnp.where(self._is_valid(array, axis), array, jnp.zeros_like(array))
+            array = jnp.where(self._is_valid(array, axis), array, jnp.full_like(array, fill))
         return array
 
     def with_copies_as_padding(self, array: jax.Array, buffer: Buffer) -> jax.Array:
@@ -144,6 +144,9 @@ class Shard:
 
     def sum(self, x: jax.Array) -> jax.Array:
         return collectives.all_reduce(x, self._ids(self._groups))
+
+    def max(self, x: jax.Array) -> jax.Array:
+        return collectives.all_reduce(x, self._ids(self._groups), "maximum")
 
     def gather(self, x: jax.Array) -> jax.Array:
         """Stacks the group's arrays, in the row-major order of their pieces."""

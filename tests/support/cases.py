@@ -111,6 +111,16 @@ def coarse(x):
     return (2 * x).astype(np.int8).astype(x.dtype)
 
 
+def labels(x):
+    """From 0 to 3, and a few beyond."""
+    return abs(1.5 * x.astype(np.float32)).astype(np.int32)
+
+
+def looked_up(module, x, y):
+    """Each element's segment's mean."""
+    return module.take(module.segment_mean(x, labels(y) % 2, 2), labels(y) % 2)
+
+
 LISTED = 3 * DEVICES
 CANDIDATES = DEVICES * LISTED
 HISTOGRAMS = 4100
@@ -247,6 +257,28 @@ CASES = [
         stops_gradients=True,
     ),
     of_both("bincount", lambda op, x: op((3 * x).astype(np.int16), length=5), exchanged=5),
+    of_both(
+        "segment_sum",
+        lambda op, x, y: op(x, labels(y), 3),
+        spans=("rc", "rc"),
+        exchanged=6,
+    ),
+    of_both(
+        "segment_max", lambda op, x, y: op(x, labels(y) % 2, 2), spans=("rc", "rc"), exchanged=4
+    ),
+    Case(
+        "take",
+        functools.partial(looked_up, jax_gpuops),
+        functools.partial(looked_up, oracles),
+        spans=("rc", "rc"),
+        exchanged=6,
+    ),
+    of_both(
+        "histogram2d",
+        lambda op, w, x, y: op(x, y, np.float32([-2, 0, 1, 3]), weights=w)[0],
+        spans=("rc", "rc", "rc"),
+        exchanged=18,
+    ),
     Case(
         "kernels.elementwise",
         lambda x, low: user_kernels.between(x, low, 1),

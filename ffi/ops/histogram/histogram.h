@@ -78,7 +78,8 @@ struct BinMaker {
   }
 };
 
-// Counts the elements of each slice in bins. With no edges, each integer from 0 on has a bin.
+// Counts the elements of each slice in bins. With no edges, each integer from 0 on has a bin. In
+// place of the counts it may give each element's bin, which read as unsigned is too high for none.
 struct Histogram {
   static constexpr int64_t kMostBins = int64_t{1} << 30;
   // The workspace holds so much for each slice, and a key for each edge.
@@ -87,14 +88,22 @@ struct Histogram {
   Slices slices;
   BinMaker maker;
   IndexArray counts;
+  const Buffer* numbers = nullptr;
   Workspace workspace;
 
   explicit Histogram(const Call& call)
       : slices(counted_slices(call)),
         maker{slices.codec.type(), bins_of(call), Edges(call, slices.codec, bins_of(call))},
-        counts(call.result("counts"), slices.length),
         workspace(call) {
-    require(call.result("counts").size() == slices.count * maker.bins, "each bin needs a count");
+    if (call.results("counts").empty()) {
+      numbers = &call.result("numbers");
+      require(numbers->size() == slices.count * slices.length && !slices.where.exists &&
+                  numbers->type.bytes == (maker.bins < UINT16_MAX ? 2 : 4),
+              "each element needs a number");
+    } else {
+      counts = IndexArray(call.result("counts"), slices.length);
+      require(call.result("counts").size() == slices.count * maker.bins, "each bin needs a count");
+    }
     require(maker.edges.exist() || !maker.type.is_float(), "a bincount needs integers");
   }
 
@@ -103,7 +112,8 @@ struct Histogram {
 
  private:
   static int bins_of(const Call& call) {
-    const int64_t bins = call.result("counts").core_size();
+    const int64_t bins = call.results("counts").empty() ? call.parameters().integer("bins")
+                                                        : call.result("counts").core_size();
     require(bins <= kMostBins, "there are too many bins");
     return static_cast<int>(bins);
   }

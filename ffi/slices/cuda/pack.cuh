@@ -95,6 +95,18 @@ struct alignas(kCount * sizeof(T) < kPackBytes ? kCount * sizeof(T) : kPackBytes
     }
   }
 
+  // To any element on, of which `room` may be written.
+  __device__ void store(T* first, int64_t room) const {
+    if (room >= kCount && is_aligned(first, alignof(Pack))) {
+      *reinterpret_cast<Pack*>(first) = *this;
+      return;
+    }
+#pragma unroll
+    for (int lane = 0; lane < kCount; ++lane) {
+      if (lane < room) first[lane] = (*this)[lane];
+    }
+  }
+
   __device__ T operator[](int lane) const {
     T own;
     if constexpr (sizeof(T) < 4) {

@@ -81,11 +81,22 @@ void count_part(const Histogram& op, const BinTables<Key>& tables, int64_t slice
   }
 }
 
+template <class Number, class Key>
+void number_part(const Histogram& op, const BinTables<Key>& tables, int64_t slice, int64_t begin,
+                 int64_t end) {
+  Number* numbers = static_cast<Number*>(op.numbers->data) + slice * op.slices.length;
+  find_slots(op, tables, slice, begin, end, [&](const int (&slots)[kFoundAtOnce]) {
+    const int64_t count = std::min<int64_t>(kFoundAtOnce, end - begin);
+    for (int i = 0; i < count; ++i) numbers[begin + i] = static_cast<Number>(slots[i] - 1);
+    begin += count;
+  });
+}
+
 }  // namespace
 
 void Histogram::run(const ThreadPool& pool) const {
   if (slices.count == 0 || maker.bins == 0) return;
-  std::memset(counts.data, 0, counts.bytes(slices.count * maker.bins));
+  if (numbers == nullptr) std::memset(counts.data, 0, counts.bytes(slices.count * maker.bins));
   // A part has enough elements to repay its own counts, and too few to overflow them.
   const int64_t part = std::clamp<int64_t>(int64_t{16} * maker.bins, kElementsPerTask, INT32_MAX);
   with_key_type(maker.type, [&]<class Key>(Key) {
@@ -95,7 +106,9 @@ void Histogram::run(const ThreadPool& pool) const {
       for (int64_t slice = first; slice < last; ++slice) {
         make_bins(maker, tables, slice);
         cpu::parallel_for(pool, slices.length, part, [&](int64_t begin, int64_t end) {
-          count_part(*this, tables, slice, begin, end);
+          if (numbers == nullptr) return count_part(*this, tables, slice, begin, end);
+          numbers->type.bytes == 2 ? number_part<uint16_t>(*this, tables, slice, begin, end)
+                                   : number_part<uint32_t>(*this, tables, slice, begin, end);
         });
       }
     });

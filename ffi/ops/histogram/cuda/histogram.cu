@@ -32,7 +32,7 @@ __global__ void __launch_bounds__(kLargestBlock)
   for (int64_t edge = blockIdx.x % parts * blockDim.x + threadIdx.x; edge < edges;
        edge += parts * blockDim.x) {
     is_guessed &= maker.add_edge(slice, static_cast<int>(edge), binning, tables.starts(slice));
-    if (edge < maker.bins) counts.store(slice * maker.bins + edge, 0);
+    if (edge < maker.bins && counts.data != nullptr) counts.store(slice * maker.bins + edge, 0);
   }
   if (!is_guessed) tables.binnings[slice].way = Binning<Key>::Way::kBySearch;
 }
@@ -136,6 +136,43 @@ __global__ void __launch_bounds__(kLargestBlock)
   });
 }
 
+// Few edges are searched in shared memory.
+template <class Key, class Number>
+__global__ void __launch_bounds__(kLargestBlock)
+    number_bins(const __grid_constant__ Slices slices, BinTables<Key> tables, Number* numbers,
+                int parts) {
+  constexpr int kMostShared = 4096;
+  __shared__ Key shared_starts[kMostShared];
+  __shared__ Binning<Key> binning;
+  const SlicePart<Key> part(slices, blockIdx.x, parts);
+  const Key* starts = tables.starts(part.slice);
+  if (threadIdx.x == 0) binning = tables.binnings[part.slice];
+  if (tables.length <= kMostShared) {
+    each(static_cast<int>(tables.length), [&](int i) { shared_starts[i] = starts[i]; });
+    starts = shared_starts;
+  }
+  __syncthreads();
+  numbers += part.slice * slices.length;
+  part.for_each_placed_batch([&](const KeyBatch<Key>& batch, int64_t first, int stride) {
+    int slots[batch.kLanes];
+    Binning<Key>(binning).find(slices.codec.type(), starts, batch.keys, slots);
+#pragma unroll
+    for (int quad = 0; quad < batch.kQuads; ++quad) {
+      using Quad = Pack<Number, kQuad>;
+      const Quad own = Quad::from_lanes([&](int lane) { return slots[kQuad * quad + lane] - 1; });
+      own.store(numbers + first + quad * stride, slices.length - first - quad * stride);
+    }
+  });
+}
+
+template <class Key, class Number>
+void launch_numbering(const Histogram& op, const BinTables<Key>& tables, CudaStream stream) {
+  const int threads = block_for(op.slices.length / KeyBatch<Key>::kLanes);
+  const int parts = parts_for(op.slices, resident_blocks(number_bins<Key, Number>, threads, 0));
+  launch(number_bins<Key, Number>, {op.slices.count * parts, threads}, stream, op.slices, tables,
+         static_cast<Number*>(op.numbers->data), parts);
+}
+
 template <class Key>
 void launch_histogram(const Histogram& op, CudaStream stream) {
   const Slices& slices = op.slices;
@@ -150,6 +187,10 @@ void launch_histogram(const Histogram& op, CudaStream stream) {
   if (makers > 1) {
     launch(make_bins<Key>, {slices.count * makers, kLargestBlock}, stream, op.maker, tables,
            op.counts, makers, edges);
+  }
+  if (op.numbers != nullptr) {
+    return op.numbers->type.bytes == 2 ? launch_numbering<Key, uint16_t>(op, tables, stream)
+                                       : launch_numbering<Key, uint32_t>(op, tables, stream);
   }
 
   const int bytes_each = sizeof(uint32_t) + (edges > 0 ? sizeof(Key) : 0);

@@ -41,6 +41,14 @@ class SlicePart {
                             [&](const KeyBatch<Key>& batch, int64_t) { visit(batch); });
   }
 
+  // Calls `visit(batch, first, stride)`.
+  template <class Visit>
+  __device__ void for_each_placed_batch(Visit visit) const {
+    reader().for_each_batch(thread_.first(), [&](const KeyBatch<Key>& batch, int64_t first) {
+      visit(batch, first, thread_.stride());
+    });
+  }
+
  private:
   // Each thread's own copy would be spilled.
   __device__ static SliceReader<Key>& reader() {

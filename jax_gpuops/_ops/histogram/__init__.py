@@ -1,0 +1,1 @@
+"""Histograms in one dimension and in several."""

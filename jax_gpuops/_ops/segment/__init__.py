@@ -1,0 +1,1 @@
+"""Sums, means and extremes by segment, and `take`, the transpose of the sum."""

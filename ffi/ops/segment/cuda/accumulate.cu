@@ -20,10 +20,7 @@ using namespace cuda;
 constexpr int kRows = 2 * kQuad;
 constexpr uint32_t kNoPlace = UINT32_MAX;
 
-// If every place has a slot in shared memory, lanes keep apart in several copies of it. Otherwise a
-// slot serves the first place that asks for it, which a crowded one is likely to be.
 struct Plan {
-  bool holds_all;
   bool loads_quads;
   int slots;
   int copies;
@@ -32,7 +29,9 @@ struct Plan {
   int64_t batches_per_block;
 };
 
-template <class Reducer>
+// If it holds all places, lanes keep apart in several copies of each slot. Otherwise a slot serves
+// the first place that asks for it, which a crowded one is likely to be.
+template <class Reducer, bool kHoldsAll>
 class SharedTable {
  public:
   using Total = typename Reducer::Total;
@@ -45,7 +44,7 @@ class SharedTable {
       : plan_(plan), totals_(totals), pitch_(plan.slots * plan.copies) {
     for (int i = threadIdx.x; i < pitch_ * kParts; i += blockDim.x) parts()[i] = 0;
     for (int slot = threadIdx.x; slot < plan.slots; slot += blockDim.x) {
-      labels()[slot] = !plan.holds_all ? kNoPlace : Reducer::kIsScaled ? scales[slot] : 0;
+      labels()[slot] = !kHoldsAll ? kNoPlace : Reducer::kIsScaled ? scales[slot] : 0;
     }
     __syncthreads();
   }
@@ -55,7 +54,7 @@ class SharedTable {
   __device__ void combine(uint32_t place, const Total& own) const {
     if (place == kNoPlace) return;
     uint32_t entry = place * plan_.copies + (threadIdx.x & (plan_.copies - 1));
-    if (!plan_.holds_all) {
+    if (!kHoldsAll) {
       entry = (place + place / kMostSlots) & (plan_.slots - 1);
       auto* label = reinterpret_cast<uint32_t*>(labels() + entry);
       uint32_t owner = *const_cast<volatile uint32_t*>(label);
@@ -89,7 +88,7 @@ class SharedTable {
         memcpy(&part, own, sizeof(part));
         total.combine(part);
       }
-      const auto place = static_cast<uint32_t>(plan_.holds_all ? slot : labels()[slot]);
+      const auto place = static_cast<uint32_t>(kHoldsAll ? slot : labels()[slot]);
       if (place != kNoPlace) combine_atomically(totals_ + place, total);
     }
   }
@@ -119,14 +118,14 @@ __device__ void load_rows(const void* data, DType type, int64_t first, int64_t s
   });
 }
 
-template <class Reducer>
+template <class Reducer, bool kHoldsAll>
 __global__ void __launch_bounds__(kLargestBlock)
     accumulate(const __grid_constant__ Rows rows, const __grid_constant__ Reducer reducer,
                const __grid_constant__ Plan plan, const typename Reducer::Word* __restrict__ scales,
                typename Reducer::Total* totals) {
   using Word = typename Reducer::Word;
   using Total = typename Reducer::Total;
-  const SharedTable<Reducer> table(plan, scales, totals);
+  const SharedTable<Reducer, kHoldsAll> table(plan, scales, totals);
   const int64_t begin = blockIdx.x * plan.batches_per_block;
   const int64_t end = min(begin + plan.batches_per_block, plan.batches);
   uint32_t current = kNoPlace;
@@ -153,14 +152,24 @@ __global__ void __launch_bounds__(kLargestBlock)
       for (int i = 0; i < kRows; ++i) own_scales[i] = places[i] == kNoPlace ? 0 : read(places[i]);
     };
     if constexpr (Reducer::kIsScaled) {
-      plan.holds_all ? look_up([&](uint32_t place) { return table.labels()[place]; })
-                     : look_up([&](uint32_t place) { return scales[place]; });
-    } else if (!Total::kAdds && !plan.holds_all) {
+      kHoldsAll ? look_up([&](uint32_t place) { return table.labels()[place]; })
+                : look_up([&](uint32_t place) { return scales[place]; });
+    } else if (!Total::kAdds && !kHoldsAll) {
       // Reading a maximum is quicker than raising it, and a stale one from the first-level cache
       // does no harm.
       look_up([&](uint32_t place) { return static_cast<Word>(totals[place].cells[0]); });
 #pragma unroll
       for (int i = 0; i < kRows; ++i) places[i] = words[i] > own_scales[i] ? places[i] : kNoPlace;
+    }
+    // Looking for runs doubles the work where there are few.
+    if (__popc(__ballot_sync(__activemask(), places[0] != places[1])) > kWarp / 2) {
+#pragma unroll
+      for (int i = 0; i < kRows; ++i) {
+        Total own{};
+        reducer.fold(own, words[i], own_scales[i]);
+        table.combine(places[i], own);
+      }
+      continue;
     }
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
@@ -179,21 +188,20 @@ template <class Reducer>
 void launch_accumulate(const Rows& rows, const Reducer& reducer,
                        const typename Reducer::Word* scales, typename Reducer::Total* totals,
                        CudaStream stream) {
-  using Table = SharedTable<Reducer>;
+  using Table = SharedTable<Reducer, true>;
   // A block takes enough batches to repay its table.
   constexpr int64_t kLeastBatches = 8192;
-  const auto kernel = accumulate<Reducer>;
+  auto* kernel = accumulate<Reducer, true>;
   const size_t room = allow_most_shared_memory(kernel);
   const int64_t places = rows.places();
-  Plan plan{places * Table::slot_bytes(1) <= room,
-            is_aligned(rows.data, kPackBytes) && is_aligned(rows.ids, kPackBytes),
+  Plan plan{is_aligned(rows.data, kPackBytes) && is_aligned(rows.ids, kPackBytes),
             Table::kMostSlots,
             1,
             Divisor(rows.columns),
             ceil_div<int64_t>(rows.count, kRows) * rows.columns,
             kLeastBatches};
   int threads = kLargestBlock / 2;
-  if (plan.holds_all) {
+  if (places * Table::slot_bytes(1) <= room) {
     threads = kLargestBlock;
     plan.slots = static_cast<int>(places);
     const int64_t share =
@@ -206,6 +214,7 @@ void launch_accumulate(const Rows& rows, const Reducer& reducer,
     while (plan.copies < kWarp && fits(2 * plan.copies) && places * plan.copies < share)
       plan.copies *= 2;
   } else {
+    allow_most_shared_memory(kernel = accumulate<Reducer, false>);
     while (plan.slots * Table::slot_bytes(1) > room / 2) plan.slots /= 2;
     const int64_t share = plan.batches / (2 * device_attribute(cudaDevAttrMultiProcessorCount));
     plan.batches_per_block = std::min(round_up<int64_t>(share + 1, threads), kLeastBatches);

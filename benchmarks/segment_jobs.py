@@ -70,10 +70,10 @@ def summed(shape: tuple[int, ...], count: int, dtype: str, kind: str) -> Job:
 def embedding_gradient() -> Job:
     tokens = vocabulary = scaled(17)
     cotangent, ids = normal((tokens, scaled(12))), ids_of("Zipf", tokens, vocabulary)
-    table = jax.ShapeDtypeStruct((vocabulary, scaled(12)), np.float32)
 
     def gradient(take: Any, cotangent: Any, ids: Any) -> Any:
-        return jax.linear_transpose(lambda own: take(own, ids, 0), table)(cotangent)[0]
+        table = jnp.zeros((vocabulary, scaled(12)), np.float32)
+        return jax.vjp(lambda own: take(own, ids, 0), table)[1](cotangent)[0]
 
     def of_torch(torch: Any, cotangent: Any, ids: Any) -> Any:
         return torch.ops.aten.embedding_dense_backward(cotangent, ids, vocabulary, -1, False)

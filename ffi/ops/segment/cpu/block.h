@@ -18,7 +18,7 @@ void load_block(const void* data, DType type, int64_t first, int64_t count, Word
     if (count == kBlock) {
       for (int i = 0; i < kBlock; ++i) words[i] = from[i];
     } else {
-      std::fill(std::copy_n(from, count, words), std::end(words), 0);
+      std::fill(std::copy_n(from, count, words), words + kBlock, 0);
     }
   });
 }

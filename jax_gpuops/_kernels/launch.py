@@ -53,6 +53,7 @@ class CudaFunction:
     ) -> None:
         self._files, self._options = files, _as_options(options)
         self.calls_nvshmem = own.has_symmetric or nvshmem_link.is_included(files)
+        self._waits = self.calls_nvshmem and nvshmem_link.waits(files)
         template = f"<{', '.join(own.letters)}>" if own.letters else ""
         self._function = own.name + template if function is None else function
         if not isinstance(self._function, str):
@@ -94,7 +95,7 @@ class CudaFunction:
         entry = f"gpuops_{own.name}"
         files = self._files | {"main": self._main(entry, own, letters, call["static"])}
         binaries = nvrtc.code(own.name, files, self._options, self.calls_nvshmem)
-        code = handler_code(**binaries, waits=nvshmem_link.waits(self._files))
+        code = handler_code(**binaries, waits=self._waits)
         dtypes = {name: name for name in DTYPES} | dict(letters)
         constants = {f"sizeof({name})": DTYPES[dtypes[name]].itemsize for name in sorted(dtypes)}
         shape = self._grid, self._block, self._shared_memory

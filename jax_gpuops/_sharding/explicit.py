@@ -18,7 +18,7 @@ def result_types(call: Call, operands: Sequence[ShapedArray]) -> list[ShapedArra
     traded: dict[str, Any] = {}
     for buffer, aval in zip(call.operands, operands, strict=True):
         for name, axis in buffer.traded:
-            traded[name] = traded.get(name) or _entries(aval)[axis]
+            traded[name] = traded.get(name) or entries_of(aval)[axis]
     return [
         template.update(
             shape=result.shape,
@@ -39,7 +39,7 @@ def aligned(call: Call, operands: Sequence[Any]) -> list[Any]:
     for operand, aval, buffer in zip(operands, types, call.operands, strict=True):
         if missing := varying - aval.manual_axis_type.varying:
             operand = jax.lax.pcast(operand, tuple(sorted(missing)), to="varying")
-        own = _entries(aval)
+        own = entries_of(aval)
         loop = own[:rank] if call.signature.broadcasts else entries
         stays = range(len(own)) if buffer.splits_core else dict(buffer.traded).values()
         wanted = (*loop, *(own[axis] if axis in stays else None for axis in range(rank, len(own))))
@@ -62,14 +62,14 @@ def _template(operands: Sequence[ShapedArray]) -> ShapedArray:
     return next((aval for aval in operands if not aval.sharding.mesh.empty), operands[0])
 
 
-def _entries(aval: ShapedArray) -> tuple[Any, ...]:
+def entries_of(aval: ShapedArray) -> tuple[Any, ...]:
     """For each dimension, the tuple of mesh axes that shard it, or None."""
     spec = (*aval.sharding.spec, *[None] * aval.ndim)[: aval.ndim]
     return tuple((entry,) if isinstance(entry, str) else entry or None for entry in spec)
 
 
 def _loop_entries(call: Call, operands: Sequence[ShapedArray]) -> tuple[Any, ...]:
-    entries = [_entries(aval) for aval in operands]
+    entries = [entries_of(aval) for aval in operands]
     choices = [{own[axis] for own in entries} - {None} for axis in range(len(call.loop))]
     names = [name for choice in choices for axes in choice for name in axes]
     if any(len(choice) > 1 for choice in choices) or len(set(names)) < len(names):
@@ -92,7 +92,7 @@ def _spec(
     spec = [entry if own == extent else None for entry, own, extent in triples]
     if result.like is not None:
         used = {each for entry in spec for each in entry or ()}
-        core = _entries(operands[result.like])[len(spec) :]
+        core = entries_of(operands[result.like])[len(spec) :]
         spec += [entry if used.isdisjoint(entry or ()) else None for entry in core]
     for name, axis in result.traded:
         used = {each for entry in spec for each in entry or ()}

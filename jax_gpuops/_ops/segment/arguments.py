@@ -35,15 +35,6 @@ def nan_unless(is_valid: jax.Array, array: jax.Array) -> jax.Array:
     return jnp.where(is_valid, array, nans)
 
 
-def axes_of(entry: Any) -> tuple[Any, ...]:
-    """The mesh axes in one entry of a PartitionSpec."""
-    return () if entry is None else entry if isinstance(entry, tuple) else (entry,)
-
-
-def explicit_entries(array: Any) -> list[Any]:
-    return [*jax.typeof(array).sharding.spec, *[None] * array.ndim][: array.ndim]
-
-
 def resharded(result: jax.Array, out_sharding: Any) -> jax.Array:
     if isinstance(out_sharding, jax.P) and not (own := jax.typeof(result).sharding).mesh.empty:
         out_sharding = own.update(spec=out_sharding)

@@ -22,13 +22,12 @@ from jax_gpuops._core.inputs import as_array
 from jax_gpuops._ops.segment import ops
 from jax_gpuops._ops.segment.arguments import (
     DTYPES,
-    axes_of,
-    explicit_entries,
     nan_unless,
     on_parts,
     resharded,
 )
 from jax_gpuops._primitives import dispatch
+from jax_gpuops._sharding.explicit import entries_of
 
 
 def _in_range(indices: jax.Array, count: Any, mode: str) -> jax.Array:
@@ -60,12 +59,13 @@ def _take(
     table: jax.Array, indices: jax.Array, fill: Any, axis: Any, mode: str, out_sharding: tuple[Any]
 ) -> jax.Array:
     table, axis = (table.ravel(), 0) if axis is None else (table, axis % table.ndim)
-    count, entries, wanted = table.shape[axis], explicit_entries(table), explicit_entries(indices)
+    count = table.shape[axis]
+    entries, wanted = entries_of(jax.typeof(table)), entries_of(jax.typeof(indices))
     ids = _in_range(indices, count, mode)
     # Along a mesh axis that cuts the table, every device needs all the ids.
-    used = {name for entry in entries for name in axes_of(entry)}
-    free = [tuple(name for name in axes_of(entry) if name not in used) or None for entry in wanted]
-    if conflicts := list(map(axes_of, free)) != list(map(axes_of, wanted)):
+    used = {name for entry in entries for name in entry or ()}
+    free = tuple(tuple(a for a in entry or () if a not in used) or None for entry in wanted)
+    if conflicts := free != wanted:
         ids = resharded(ids, jax.P(*free))
     rank, own = table.ndim + ids.ndim, range(axis + 1, axis + 1 + ids.ndim)
     ids = jax.lax.expand_dims(ids, [i for i in range(rank) if i not in own])
@@ -80,8 +80,8 @@ def _take(
     if mode == "fill":
         taken = _filled(taken, (ids >= 0) & (ids < count), fill)
     taken = taken.squeeze(axis)
-    kept = {name for entry in (*entries[:axis], *entries[axis + 1 :]) for name in axes_of(entry)}
-    if conflicts and all(kept.isdisjoint(axes_of(entry)) for entry in wanted):
+    kept = {name for entry in (*entries[:axis], *entries[axis + 1 :]) for name in entry or ()}
+    if conflicts and all(kept.isdisjoint(entry or ()) for entry in wanted):
         taken = resharded(taken, jax.P(*entries[:axis], *wanted, *entries[axis + 1 :]))
     return resharded(taken, *out_sharding)
 

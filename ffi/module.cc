@@ -64,9 +64,11 @@ NB_MODULE(_native, module) {
   module.def("unloaded_kernel_count", &gpuops::cuda::Module::unloaded_kernel_count);
   module.def("explain_cuda_status", &gpuops::cuda::explain);
   module.def("live_texture_count", &gpuops::cuda::live_texture_count);
-  // A handler that waits for a peer may hold their lock.
+  // A handler may hold their lock.
   const nb::call_guard<nb::gil_scoped_release> may_wait;
   module.def("attach_nvshmem", &gpuops::cuda::Nvshmem::attach, may_wait);
+  module.def("detach_nvshmem", &gpuops::cuda::Nvshmem::detach, may_wait);
+  module.def("check_puts", [] { const gpuops::cuda::Nvshmem checked; }, may_wait);
   module.def("set_symmetric_buffer", &gpuops::cuda::Nvshmem::set_buffer, may_wait);
 #else
   module.attr("cuda_major") = nb::none();

@@ -11,9 +11,9 @@ import numpy as np
 from jax.typing import DTypeLike
 
 from jax_gpuops._core import symmetric
-from jax_gpuops._core.arguments import as_flag, as_shape, check_dtype, check_timeout
+from jax_gpuops._core.arguments import ALL_DTYPES, as_flag, as_shape, check_dtype, check_timeout
 from jax_gpuops._core.symmetric import SymmetricBuffer
-from jax_gpuops._ops.one_sided import DTYPES, barrier_all, put, read
+from jax_gpuops._one_sided.ops import barrier_all, put, read
 from jax_gpuops._system import binding
 from jax_gpuops._system.symmetric_heap import Heap
 
@@ -94,7 +94,7 @@ def empty(shape: int | Sequence[int], dtype: DTypeLike) -> SymmetricBuffer:
       24
     """
     symmetric.require_running("empty")
-    check_dtype("the buffer", dtype := np.dtype(dtype), DTYPES)
+    check_dtype("the buffer", dtype := np.dtype(dtype), ALL_DTYPES)
     return _heap.empty(as_shape(shape), dtype)
 
 

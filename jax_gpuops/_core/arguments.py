@@ -19,6 +19,7 @@ INTEGER_DTYPES = frozenset(np.dtype(f"{kind}{size}") for kind in "iu" for size i
 NUMBER_DTYPES = FLOAT_DTYPES | INTEGER_DTYPES
 COMPLEX_DTYPES = frozenset(map(np.dtype, (np.complex64, np.complex128)))
 WITH_BOOL = NUMBER_DTYPES | {np.dtype(np.bool_)}
+ALL_DTYPES = WITH_BOOL | COMPLEX_DTYPES
 WHOLE_DTYPES = WITH_BOOL - FLOAT_DTYPES
 
 

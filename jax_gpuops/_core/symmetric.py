@@ -36,6 +36,16 @@ class SymmetricBuffer:
         raise TypeError("a symmetric buffer lives in one job only; store what nvshmem.read gives")
 
 
+# What a put uses: the host memory in which it reports a wrong index, and its stage for a network.
+FAULT = SymmetricBuffer((3,), np.dtype(np.int64), 1)
+STAGE = SymmetricBuffer((2**23,), np.dtype(np.uint8), 2)
+
+
+def view(buffer: SymmetricBuffer, dtype: np.dtype[Any]) -> SymmetricBuffer:
+    """The same memory, as a vector of that dtype."""
+    return SymmetricBuffer((buffer.nbytes // dtype.itemsize,), dtype, buffer._number)
+
+
 def require_running(what: str) -> set[int]:
     if live is None:
         raise RuntimeError(

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from jax_gpuops import _native
-from jax_gpuops._core.arguments import COMPLEX_DTYPES, FLOAT8_DTYPES, WITH_BOOL
+from jax_gpuops._core.arguments import ALL_DTYPES, FLOAT8_DTYPES
 
-DTYPES = {dtype.name: dtype for dtype in (WITH_BOOL | COMPLEX_DTYPES) - FLOAT8_DTYPES}
+DTYPES = {dtype.name: dtype for dtype in ALL_DTYPES - FLOAT8_DTYPES}
 # The operand that a reduction gets beside a masked array.
 WHERE = "gpuops_where"
 _NAME = r"[A-Za-z_][A-Za-z0-9_]*"

@@ -81,7 +81,7 @@ def _refuse_vmap(*arguments: Any, label: str, **params: Any) -> Any:
     )
 
 
-def _refuse_jvp(*arguments: Any, label: str, **params: Any) -> Any:
+def refuse_jvp(*arguments: Any, label: str, **params: Any) -> Any:
     raise NotImplementedError(
         f"no derivative can follow {label} through symmetric memory. Give the whole exchange one "
         "with jax.custom_vjp, or put jax.lax.stop_gradient on the arguments."
@@ -101,6 +101,6 @@ _primitive.multiple_results = True
 _primitive.def_impl(_run_eagerly)
 _primitive.def_effectful_abstract_eval(_types)
 batching.fancy_primitive_batchers[_primitive] = _refuse_vmap
-ad.primitive_jvps[_primitive] = _refuse_jvp
+ad.primitive_jvps[_primitive] = refuse_jvp
 partial_eval.custom_partial_eval_rules[_primitive] = _refuse_splitting
 mlir.register_lowering(_primitive, _lower)

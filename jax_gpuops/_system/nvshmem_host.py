@@ -15,11 +15,7 @@ from jax_gpuops._core import extension
 _OLDEST = 3, 4, 5
 _WITH_UNIQUE_ID = 1 << 3
 _INITIALIZED = 2
-_FOR_HANDLERS = (
-    "nvshmemx_barrier_all_on_stream",
-    "nvshmemx_putmem_on_stream",
-    "nvshmemx_culibrary_init",
-)
+_FOR_HANDLERS = "nvshmemx_barrier_all_on_stream", "nvshmemx_culibrary_init"
 
 
 def _struct(size: int, inner: Sequence[tuple[int, int]] = ()) -> ctypes.Array[ctypes.c_char]:
@@ -35,7 +31,7 @@ class Library:
 
     def __init__(self, path: str) -> None:
         self._c = ctypes.CDLL(path)
-        self._c.nvshmem_malloc.restype = self._c.nvshmem_ptr.restype = ctypes.c_void_p
+        self._c.nvshmem_malloc.restype = ctypes.c_void_p
         parts = [ctypes.c_int() for _ in range(3)]
         self._c.nvshmemx_vendor_get_version_info(*map(ctypes.byref, parts))
         self.version = ".".join(str(part.value) for part in parts)
@@ -74,21 +70,20 @@ class Library:
     def free(self, address: int) -> None:
         self._c.nvshmem_free(ctypes.c_void_p(address))
 
-    def is_mapped(self, address: int, pe: int) -> bool:
-        """Whether this GPU can write to that PE's memory itself."""
-        return bool(self._c.nvshmem_ptr(ctypes.c_void_p(address), pe))
-
-    def attach(self, is_mapped: list[bool]) -> None:
-        """Lets the handlers call it (ffi/runtime/cuda/nvshmem.h)."""
+    def attach(self, fault: int) -> None:
+        """Lets the handlers call it, and make the buffer `fault` (ffi/runtime/cuda/nvshmem.h)."""
         pointers = {name: ctypes.cast(self._c[name], ctypes.c_void_p) for name in _FOR_HANDLERS}
-        _native.attach_nvshmem({name: own.value or 0 for name, own in pointers.items()}, is_mapped)
+        _native.attach_nvshmem({name: own.value or 0 for name, own in pointers.items()}, fault)
+
+    def check_puts(self) -> None:
+        _native.check_puts()
 
     def publish(self, number: int, address: int, size: int) -> None:
         """Tells the handlers of a buffer, or with the address 0, that it is gone."""
         _native.set_symmetric_buffer(number, address, size)
 
     def stop(self) -> None:
-        self.attach([])
+        _native.detach_nvshmem()
         self._c.nvshmemx_hostlib_finalize()
 
 

@@ -26,8 +26,6 @@ from jax_gpuops._system.text import mebibytes
 _GROWTH = 2**29
 _FIXED_HEAP = 2**30
 _ALIGNMENT = 512
-# Puts to a PE that is not mapped go through this much of the heap.
-_STAGE = 2**23
 # Peers that meet the same exception need no longer than this to arrive.
 _PATIENCE_AFTER_AN_EXCEPTION = 10
 
@@ -41,7 +39,7 @@ class Heap:
         (self._ordinal,) = binding.ordinals or ()
         self._library = nvshmem_host.get()
         self._sharers = _sharers(claims)
-        self._numbers = itertools.count()
+        self._numbers = itertools.count(symmetric.STAGE._number)
         self._addresses: dict[int, int] = {}
         # A gap in the heap is known to have this many bytes.
         self._gap = 0
@@ -54,9 +52,8 @@ class Heap:
                 timeout,
                 lambda: self._library.start(bytes.fromhex(unique_id), rank, len(claims)),
             )
-            stage = self._addresses[self._allocate(_STAGE)]
-            self._library.attach([self._library.is_mapped(stage, pe) for pe in range(len(claims))])
-        symmetric.live = set()
+            self._library.attach(symmetric.FAULT._number)
+            symmetric.live = {symmetric.FAULT._number, self._allocate(symmetric.STAGE.nbytes)}
         # After JAX's own, so it runs while there still is a coordinator.
         atexit.register(self._stop)
 
@@ -111,6 +108,7 @@ class Heap:
 
         def check() -> None:
             driver.get().synchronize(self._ordinal)
+            self._library.check_puts()
             self._require_room(growth)
 
         coordinator.agree(call, self._timeout, check)

@@ -13,6 +13,8 @@ PYTHON_LAYERS = {
     "_primitives": 3,
     "_ops": 4,
     "_kernels": 4,
+    "kernels": 5,
+    "_one_sided": 6,
 }
 
 

@@ -2,6 +2,7 @@
 
 import pathlib
 
+import jax
 import numpy as np
 import pytest
 
@@ -57,6 +58,13 @@ def test_the_example_is_linked(started, monkeypatch):
     assert cubin[16] == 2
     for symbol in b"gpuops_send_right_digits_0", b"nvshmemi_device_state_d":
         assert symbol in cubin
+
+
+@pytest.mark.nvshmem
+def test_put_is_linked(started):
+    inbox = nvshmem.empty(4, np.float32)
+    put = jax.jit(lambda x, pe: nvshmem.put(inbox, x, pe))
+    assert "gpuops_put" in lowered_for_cuda(put, X, 0).as_text()
 
 
 @pytest.mark.nvshmem

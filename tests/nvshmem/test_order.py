@@ -26,7 +26,7 @@ def recorder(tmp_path_factory):
     subprocess.run([*cxx.command(), *options, source, "-o", path], check=True)
     library = ctypes.CDLL(str(path))
     library.take_calls.restype = ctypes.c_char_p
-    for symbol in "barrier_all", "put", "kernel", "read_own":
+    for symbol in "barrier_all", "kernel", "read_own":
         name = f"jax_gpuops_nvshmem_{symbol.removesuffix('_own')}"
         jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(library[symbol]), platform="cpu")
     return library

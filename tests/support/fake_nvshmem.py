@@ -35,10 +35,10 @@ class FakeNvshmem:
     def stop(self):
         self._log("stop")
 
-    def is_mapped(self, address, pe):
-        return True
+    def attach(self, fault):
+        pass
 
-    def attach(self, is_mapped):
+    def check_puts(self):
         pass
 
     def publish(self, number, address, size):

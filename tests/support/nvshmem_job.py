@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import os
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +10,7 @@ import numpy as np
 import pytest
 
 from jax_gpuops import distributed, kernels, nvshmem, placement
-from jax_gpuops._system import nvshmem_host
+from jax_gpuops._one_sided import ops
 
 ROUNDS = 1000
 N = 1000
@@ -151,9 +152,12 @@ def check_staging(me, count):
     """The way to a PE across a network, with more than one stage's worth."""
     size = 2**22 + 5
     inbox = nvshmem.empty(size, np.int32)
-    nvshmem_host.get().attach([False] * count)
-    received = exchanged(inbox, jnp.arange(size) + me, (me + 1) % count)
-    assert np.array_equal(received, np.arange(size) + (me - 1) % count)
+    source = ops._PUT.read_text()
+    assert source.count(is_far := "nvshmem_ptr(target, pe) == nullptr") == 1
+    for shift, own in enumerate([source, source.replace(is_far, "true")]):
+        with mock.patch.multiple(ops, _PUT=own, _put_kernel=ops._put_kernel.__wrapped__):
+            received = exchanged(inbox, jnp.arange(size) + me + shift, (me + 1) % count)
+        assert np.array_equal(received, np.arange(size) + (me - 1) % count + shift)
 
 
 def fails(message, function):
@@ -168,8 +172,17 @@ def fails(message, function):
 def check_errors(me, count):
     inbox, x = nvshmem.empty(4, np.float32), np.ones(2, np.float32)
     put = jax.jit(lambda pe, offset: nvshmem.put(inbox, x, pe, offset=offset))
-    fails(f"pe must be from 0 to {count - 1}, but is {count}", lambda: put(count, 0))
-    fails("offset must be from 0 to 2, but is 3", lambda: put(0, 3))
+    for pe, offset, message in [
+        (count, 0, f"pe must be from 0 to {count - 1}, but was {count}"),
+        (0, 3, "offset must be from 0 to 2, but was 3"),
+        (0, -1, "offset must be from 0 to 2, but was -1"),
+    ]:
+        put(pe, offset)
+        fails(message, lambda: nvshmem.read(inbox))
+    put(-1, 0)
+    with pytest.raises(ValueError, match="pe must be from 0 to .*, but was -1"):
+        nvshmem.free(inbox)
+    assert not nvshmem.read(inbox).any()
     with pytest.raises(RuntimeError, match="same call"):
         nvshmem.empty(4 + me, np.float32)
     with pytest.raises(MemoryError):

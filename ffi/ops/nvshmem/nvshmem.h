@@ -12,16 +12,6 @@ struct BarrierAll {
   void run(CudaStream stream) const;
 };
 
-// Copies `x` into a PE's buffer. The PE and the offset are parameters, or if they are traced, the
-// operand `place`.
-struct Put {
-  static constexpr bool kStaysOutOfGraphs = true;
-  explicit Put(const Call& call) : call(call) {}
-  void run(CudaStream stream) const;
-
-  const Call& call;
-};
-
 // Copies this PE's buffer into `y`.
 struct Read {
   static constexpr bool kStaysOutOfGraphs = true;

@@ -6,7 +6,6 @@ namespace {
 
 void add_to(Registry& registry) {
   registry.add_op<BarrierAll>("nvshmem_barrier_all");
-  registry.add_op<Put>("nvshmem_put");
   registry.add_op<Read>("nvshmem_read");
 }
 

@@ -1,29 +1,14 @@
 #include "runtime/cuda/modules.h"
 
-#include <cuda.h>
 #include <cuda_runtime_api.h>
 
 #include <vector>
 
+#include "runtime/cuda/driver.h"
 #include "runtime/cuda/status.h"
 #include "runtime/memo.h"
 
 namespace gpuops::cuda {
-namespace {
-
-// The runtime cannot list a module's kernels, and linking the driver would make importing need one.
-template <class Function, class... Arguments>
-void call_driver(const char* name, Arguments... arguments) {
-  void* function = nullptr;
-  check(cudaGetDriverEntryPointByVersion(name, &function, 12040, cudaEnableDefault));
-  if (function == nullptr) return check(cudaErrorCallRequiresNewerDriver);
-  // The driver numbers its errors as the runtime does.
-  check(reinterpret_cast<Function*>(function)(arguments...));
-}
-
-#define GPUOPS_DRIVER(name, ...) call_driver<decltype(name)>(#name, __VA_ARGS__)
-
-}  // namespace
 
 template <class Visit>
 void Module::for_each_kernel(Visit visit) {
@@ -32,10 +17,10 @@ void Module::for_each_kernel(Visit visit) {
     CUmodule module = nullptr;
     unsigned count = 0;
     check(cudaGetFuncBySymbol(&known, reinterpret_cast<const void*>(each->kernel_)));
-    GPUOPS_DRIVER(cuFuncGetModule, &module, known);
-    GPUOPS_DRIVER(cuModuleGetFunctionCount, &count, module);
+    GPUOPS_DRIVER(12040, cuFuncGetModule, &module, known);
+    GPUOPS_DRIVER(12040, cuModuleGetFunctionCount, &count, module);
     std::vector<CUfunction> kernels(count);
-    GPUOPS_DRIVER(cuModuleEnumerateFunctions, kernels.data(), count, module);
+    GPUOPS_DRIVER(12040, cuModuleEnumerateFunctions, kernels.data(), count, module);
     for (CUfunction kernel : kernels) visit(kernel);
   }
 }
@@ -45,7 +30,7 @@ void Module::load_all() {
   int device = 0;
   check(cudaGetDevice(&device));
   devices.get(device, [] {
-    for_each_kernel([](CUfunction kernel) { GPUOPS_DRIVER(cuFuncLoad, kernel); });
+    for_each_kernel([](CUfunction kernel) { GPUOPS_DRIVER(12040, cuFuncLoad, kernel); });
     return true;
   });
 }
@@ -54,7 +39,7 @@ int Module::unloaded_kernel_count() {
   int count = 0;
   for_each_kernel([&](CUfunction kernel) {
     CUfunctionLoadingState state{};
-    GPUOPS_DRIVER(cuFuncIsLoaded, &state, kernel);
+    GPUOPS_DRIVER(12040, cuFuncIsLoaded, &state, kernel);
     count += state != CU_FUNCTION_LOADING_STATE_LOADED;
   });
   return count;

@@ -2,7 +2,7 @@
 
 #include <cuda_runtime_api.h>
 
-#include <algorithm>
+#include <atomic>
 #include <bit>
 #include <set>
 #include <stdexcept>
@@ -14,10 +14,17 @@
 namespace gpuops::cuda {
 namespace {
 
+// As jax_gpuops/_one_sided/put.cu writes it.
+struct Fault {
+  enum class Argument : int64_t { kNone, kPe, kOffset };
+  std::atomic<Argument> argument;
+  int64_t value, last;
+};
+
 struct State {
   std::mutex mutex;
   std::map<std::string, uintptr_t> functions;
-  std::vector<bool> is_mapped;
+  Fault* fault = nullptr;
   std::map<int64_t, std::span<std::byte>> buffers;
   std::set<void*> libraries;
 };
@@ -35,10 +42,18 @@ Result call(const char* function, Arguments... arguments) {
 
 }  // namespace
 
-void Nvshmem::attach(std::map<std::string, uintptr_t> functions, std::vector<bool> is_mapped) {
+void Nvshmem::attach(std::map<std::string, uintptr_t> functions, int64_t fault) {
+  void* memory = nullptr;
+  check(cudaMallocHost(&memory, sizeof(Fault)));
+  set_buffer(fault, std::bit_cast<uintptr_t>(memory), sizeof(Fault));
   const std::scoped_lock lock(state().mutex);
   state().functions = std::move(functions);
-  state().is_mapped = std::move(is_mapped);
+  state().fault = new (memory) Fault{};
+}
+
+void Nvshmem::detach() {
+  const std::scoped_lock lock(state().mutex);
+  state().functions.clear();
 }
 
 void Nvshmem::set_buffer(int64_t number, uintptr_t address, size_t bytes) {
@@ -48,7 +63,14 @@ void Nvshmem::set_buffer(int64_t number, uintptr_t address, size_t bytes) {
 }
 
 Nvshmem::Nvshmem() : lock_(state().mutex) {
-  require(!state().is_mapped.empty(), "NVSHMEM is not running; call jax_gpuops.nvshmem.initialize");
+  require(!state().functions.empty(), "NVSHMEM is not running; call jax_gpuops.nvshmem.initialize");
+  Fault& fault = *state().fault;
+  if (fault.argument == Fault::Argument::kNone) return;
+  const bool is_pe = fault.argument.exchange(Fault::Argument::kNone) == Fault::Argument::kPe;
+  throw std::invalid_argument(std::string("an earlier put has sent nothing: its ") +
+                              (is_pe ? "pe" : "offset") + " must be from 0 to " +
+                              std::to_string(fault.last) + ", but was " +
+                              std::to_string(fault.value));
 }
 
 std::span<std::byte> Nvshmem::buffer(int64_t number) const {
@@ -59,27 +81,6 @@ std::span<std::byte> Nvshmem::buffer(int64_t number) const {
 
 void Nvshmem::barrier_all(CudaStream stream) const {
   call<void>("nvshmemx_barrier_all_on_stream", stream);
-}
-
-void Nvshmem::put(std::span<std::byte> target, const void* source, int64_t pe,
-                  CudaStream stream) const {
-  const int64_t count = std::ssize(state().is_mapped);
-  if (pe < 0 || pe >= count) {
-    throw std::invalid_argument("pe must be from 0 to " + std::to_string(count - 1) + ", but is " +
-                                std::to_string(pe));
-  }
-  // A network card can read only the symmetric heap, and XLA's arrays are not in it.
-  const bool stages = !state().is_mapped[pe];
-  const std::span<std::byte> stage = buffer(0);
-  const size_t most = stages ? stage.size() : target.size();
-  for (size_t done = 0; done < target.size(); done += most) {
-    const size_t bytes = std::min(most, target.size() - done);
-    const void* part = static_cast<const std::byte*>(source) + done;
-    if (stages) check(cudaMemcpyAsync(stage.data(), part, bytes, cudaMemcpyDefault, stream));
-    call<void, void*, const void*, size_t, int>("nvshmemx_putmem_on_stream", &target[done],
-                                                stages ? stage.data() : part, bytes,
-                                                static_cast<int>(pe), stream);
-  }
 }
 
 void Nvshmem::adopt(void* library) const {

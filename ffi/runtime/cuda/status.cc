@@ -14,7 +14,7 @@ std::string cure(cudaError_t status) {
     case cudaErrorUnsupportedPtxVersion:
       return " The NVIDIA driver is too old for this build, which uses CUDA " +
              std::to_string(major_version()) +
-             (major_version() == 12 ? ". Upgrade it to release 550 or later."
+             (major_version() == 12 ? ". Upgrade it to release 555 or later."
                                     : ". Upgrade it, or install the build for CUDA 12, with "
                                       "CUDACXX set to such an nvcc and the cuda12 extra.");
     case cudaErrorNoKernelImageForDevice:

@@ -7,11 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_gpuops._core.arguments import WITH_BOOL, Array, check_broadcasts, wide_float
+from jax_gpuops._core.arguments import ALL_DTYPES, WITH_BOOL, Array, check_broadcasts, wide_float
 from jax_gpuops._core.inputs import both, read, with_rank
 from jax_gpuops._core.widths import count_dtype
 from jax_gpuops._ops.histogram import ops
-from jax_gpuops._ops.segment.arguments import DTYPES
 from jax_gpuops._ops.segment.reductions import by_segment, result_dtype
 
 
@@ -21,7 +20,7 @@ def as_weights(
     """Returns them, which elements count, and the dtype of the bins' totals."""
     if value is None:
         return None, where, count_dtype(owner, array.size)
-    weights, known, _ = read("weights", value, WITH_BOOL if density else DTYPES)
+    weights, known, _ = read("weights", value, WITH_BOOL if density else ALL_DTYPES)
     check_broadcasts("weights", weights, owner, array.shape)
     dtype = wide_float(weights.dtype) if density else result_dtype("weights", "sum", weights)
     return weights, where if known is None else both(where, known), dtype

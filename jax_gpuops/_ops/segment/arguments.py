@@ -7,9 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_gpuops._core.arguments import COMPLEX_DTYPES, WITH_BOOL, saturated
+from jax_gpuops._core.arguments import COMPLEX_DTYPES, saturated
 
-DTYPES = WITH_BOOL | COMPLEX_DTYPES
 # The kernels read these as unsigned, so a negative id is beyond every segment.
 _ID_DTYPES = frozenset(map(np.dtype, (np.uint8, np.uint16, np.uint32, np.int32)))
 

@@ -9,6 +9,7 @@ import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
 from jax_gpuops._core.arguments import (
+    ALL_DTYPES,
     COMPLEX_DTYPES,
     WHOLE_DTYPES,
     WITH_BOOL,
@@ -26,7 +27,7 @@ from jax_gpuops._core.inputs import both, read, with_rank
 from jax_gpuops._core.isolation import evaluate_now
 from jax_gpuops._core.widths import real_dtype
 from jax_gpuops._ops.segment import ops
-from jax_gpuops._ops.segment.arguments import DTYPES, as_ids, nan_unless, on_parts, resharded
+from jax_gpuops._ops.segment.arguments import as_ids, nan_unless, on_parts, resharded
 from jax_gpuops._primitives import dispatch
 
 # A cell of a sum holds so many digits.
@@ -118,7 +119,7 @@ def result_dtype(name: str, reduction: str, data: Array, dtype: Any = None) -> A
     if dtype is None:
         is_count = reduction == "sum" and data.dtype == bool
         return np.dtype(jax.dtypes.canonicalize_dtype(int) if is_count else data.dtype)
-    check_dtype("dtype", dtype := np.dtype(dtype), DTYPES - {np.dtype(bool)})
+    check_dtype("dtype", dtype := np.dtype(dtype), ALL_DTYPES - {np.dtype(bool)})
     if dtype in WHOLE_DTYPES and (reduction == "mean" or data.dtype not in WHOLE_DTYPES):
         raise TypeError(f"dtype {dtype} cannot hold a {reduction} of {name}, which is {data.dtype}")
     if data.dtype in COMPLEX_DTYPES and dtype not in COMPLEX_DTYPES:
@@ -162,7 +163,7 @@ def _reduce(
     if isinstance(mode, jax.lax.GatherScatterMode):
         mode = mode.name.lower().removeprefix("fill_or_")
     clips = mode is not None and as_choice("mode", mode, _MODES) == "clip"
-    data, elements, _ = read("data", data, WITH_BOOL if reduction in ("min", "max") else DTYPES)
+    data, elements, _ = read("data", data, WITH_BOOL if reduction in ("min", "max") else ALL_DTYPES)
     ids, rows, _ = read("segment_ids", segment_ids, WHOLE_DTYPES)
     if data.shape[: ids.ndim] != ids.shape:
         raise ValueError(

@@ -8,6 +8,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jax_gpuops._core.arguments import (
+    ALL_DTYPES,
     INTEGER_DTYPES,
     WHOLE_DTYPES,
     as_axes,
@@ -21,7 +22,6 @@ from jax_gpuops._core.arguments import (
 from jax_gpuops._core.inputs import as_array
 from jax_gpuops._ops.segment import ops
 from jax_gpuops._ops.segment.arguments import (
-    DTYPES,
     nan_unless,
     on_parts,
     resharded,
@@ -92,7 +92,7 @@ def _as_fill(value: Any, dtype: np.dtype[Any]) -> Any:
         return None
     if value is None:
         value = dtype == np.bool_ or limits(dtype).min or limits(dtype).max
-    check_scalar("fill_value", fill := as_array("fill_value", value, DTYPES))
+    check_scalar("fill_value", fill := as_array("fill_value", value, ALL_DTYPES))
     if isinstance(fill, jax.Array):
         return fill
     with np.errstate(all="ignore"):
@@ -132,7 +132,10 @@ def take(
     as_flag("unique_indices", unique_indices)
     as_flag("indices_are_sorted", indices_are_sorted)
     mode = as_choice("mode", "fill" if mode is None else mode, ("fill", "clip", "wrap"))
-    table, indices = as_array("table", table, DTYPES), as_array("indices", indices, INTEGER_DTYPES)
+    table, indices = (
+        as_array("table", table, ALL_DTYPES),
+        as_array("indices", indices, INTEGER_DTYPES),
+    )
     if axis is not None:
         (axis,) = as_axes(as_integer("axis", axis, "None or an integer"), table.ndim)
     count = table.size if axis is None else table.shape[axis]

@@ -3,11 +3,13 @@
 #include <cuda_runtime_api.h>
 
 #include <bit>
+#include <memory>
 #include <stdexcept>
 #include <string>
 
 #include "ops/user/cuda/library.h"
 #include "ops/user/invocation.h"
+#include "runtime/cuda/driver.h"
 #include "runtime/cuda/nvshmem.h"
 #include "runtime/cuda/status.h"
 #include "runtime/error.h"
@@ -47,6 +49,18 @@ void launch(const Attributes& parameters, const Invocation& invocation, CudaStre
                 is_cooperative);
 }
 
+// XLA runs collectives on other streams. Were an earlier one to start first on a peer and second
+// here, behind a kernel that fills the GPU and waits for that peer, neither would end.
+void follow_all_streams(CudaStream stream) {
+  CUcontext context = nullptr;
+  GPUOPS_DRIVER(12050, cuCtxGetCurrent, &context);
+  cudaEvent_t created = nullptr;
+  cuda::check(cudaEventCreateWithFlags(&created, cudaEventDisableTiming));
+  const std::unique_ptr<CUevent_st, decltype(&cudaEventDestroy)> event(created, cudaEventDestroy);
+  GPUOPS_DRIVER(12050, cuCtxRecordEvent, context, event.get());
+  cuda::check(cudaStreamWaitEvent(stream, event.get()));
+}
+
 }  // namespace
 
 void Launch::prepare(const Attributes& parameters) { load_kernels(parameters); }
@@ -66,10 +80,8 @@ void NvshmemLaunch::run(CudaStream stream) const {
   for (size_t i = 0; i < numbers.size(); ++i) {
     if (numbers[i] != 0) invocation.buffers.at(i).data = cuda::Nvshmem().buffer(numbers[i]).data();
   }
-  // XLA runs collectives on other streams. Were an earlier one to start first on a peer and second
-  // here, behind a kernel that fills the GPU and waits for that peer, neither would end.
   const bool waits = parameters.flag("waits");
-  if (waits) cuda::check(cudaDeviceSynchronize());
+  if (waits) follow_all_streams(stream);
   launch(parameters, invocation, stream, waits);
 }
 

@@ -1,6 +1,8 @@
 """NVSHMEM's barrier, a put, and the read that brings a symmetric buffer back into JAX."""
 
+import functools
 import math
+import pathlib
 from typing import Any
 
 import jax
@@ -8,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.core import ShapedArray
 
+from jax_gpuops import kernels
 from jax_gpuops._core import symmetric, widths
 from jax_gpuops._core.arguments import (
-    COMPLEX_DTYPES,
+    ALL_DTYPES,
     INTEGER_DTYPES,
-    WITH_BOOL,
     as_integer,
     check_scalar,
     saturated,
@@ -22,7 +24,9 @@ from jax_gpuops._core.inputs import read as read_data
 from jax_gpuops._core.symmetric import SymmetricBuffer
 from jax_gpuops._primitives import dispatch, ordered
 
-DTYPES = WITH_BOOL | COMPLEX_DTYPES
+_PUT = pathlib.Path(__file__).with_name("put.cu")
+# The bytes that a block sends at a time.
+_PART = 2**15
 
 
 def barrier_all() -> None:
@@ -57,7 +61,7 @@ def put(buffer: SymmetricBuffer, x: Any, pe: Any, *, offset: Any = None) -> None
       [0 7 8]
     """
     symmetric.number_of("buffer", buffer)
-    data = read_data("x", x, DTYPES)
+    data = read_data("x", x, ALL_DTYPES)
     if data.unit is not None:
         raise TypeError("x has a unit, which would be lost; pass its value")
     x = unmasked("x", data)
@@ -69,14 +73,20 @@ def put(buffer: SymmetricBuffer, x: Any, pe: Any, *, offset: Any = None) -> None
             f"x must have the buffer's shape {buffer.shape}, or with an offset fewer rows of it, "
             f"but has {x.shape}"
         )
-    place = (
-        _as_index("pe", pe, jax.process_count() - 1),
-        _as_index("offset", 0 if offset is None else offset, spare),
+    pe = _as_index("pe", pe, jax.process_count() - 1)
+    offset = _as_index("offset", 0 if offset is None else offset, spare)
+    # So three binaries serve all dtypes.
+    word = np.dtype(f"u{min(buffer.dtype.itemsize, 4)}")
+    _put_kernel()(
+        symmetric.view(buffer, word),
+        symmetric.STAGE,
+        symmetric.FAULT,
+        _as_words(x, word),
+        pe,
+        offset,
+        last_offset=spare,
+        row=math.prod(buffer.shape[1:]) * buffer.dtype.itemsize // word.itemsize,
     )
-    if all(isinstance(each, int) for each in place):
-        _put(buffer, x, None, place, spare)
-    else:
-        _put(buffer, x, place, (0, 0), spare)
 
 
 def read(buffer: SymmetricBuffer) -> jax.Array:
@@ -94,10 +104,11 @@ def read(buffer: SymmetricBuffer) -> jax.Array:
 
 
 def _as_index(name: str, value: Any, last: int) -> Any:
-    """The handler checks a traced one."""
+    """The kernel checks a traced one."""
     if isinstance(value, jax.core.Tracer):
         check_scalar(name, value)
-        return saturated(jnp.asarray(as_array(name, value, INTEGER_DTYPES)), np.dtype(np.int32))
+        traced = jnp.asarray(as_array(name, value, INTEGER_DTYPES))
+        return saturated(traced, np.dtype(np.int64)) if traced.dtype == np.uint64 else traced
     if not 0 <= (index := as_integer(name, value)) <= last:
         raise ValueError(f"{name} must be from 0 to {last}, but is {index}")
     return index
@@ -108,17 +119,25 @@ def _barrier_all() -> None:
     ordered.call("barrier_all", "nvshmem_barrier_all", {}, {}, {})
 
 
-@dispatch.jit(3, 4)
-def _put(buffer: SymmetricBuffer, x: Any, traced: Any, known: tuple[int, int], spare: int) -> None:
-    operands = {"x": [x], "place": [jnp.array(traced, np.int32)] if traced else []}
-    parameters = {
-        "buffer": symmetric.number_of("buffer", buffer),
-        "pe": known[0],
-        "offset": known[1],
-        "last_offset": spare,
-        "row_bytes": math.prod(buffer.shape[1:]) * buffer.dtype.itemsize,
-    }
-    ordered.call("put", "nvshmem_put", operands, {}, parameters)
+@functools.cache
+def _put_kernel() -> kernels.Kernel:
+    return kernels.cuda(
+        "put",
+        "symmetric T target[n], symmetric uint8 stage[room], symmetric int64 fault[3], T x[m], "
+        "uniform int64 pe, uniform int64 offset ->",
+        _PUT,
+        static={"last_offset": int, "row": int},
+        arguments=f"target, stage, fault, x, pe, offset, last_offset, row, m * sizeof(T), {_PART}",
+        grid=f"min(m * sizeof(T) // {_PART} + 1, room // {_PART})",
+    )
+
+
+@dispatch.jit(1)
+def _as_words(x: jax.Array, word: np.dtype[Any]) -> jax.Array:
+    view = jax.custom_jvp(lambda x: x.ravel().view(word))
+    view.defjvp(functools.partial(ordered.refuse_jvp, label="put"))
+    words: jax.Array = view(x)
+    return words
 
 
 @dispatch.jit()

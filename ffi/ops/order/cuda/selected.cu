@@ -2,8 +2,8 @@
 #include "ops/order/cuda/regimes.h"
 #include "ops/order/quantile.h"
 #include "runtime/cuda/device.h"
-#include "solver/cuda/strip_selection.cuh"
-#include "solver/cuda/team_selection.cuh"
+#include "solver/cuda/held_slices.cuh"
+#include "solver/cuda/strip_passes.cuh"
 
 namespace gpuops::cuda {
 namespace {
@@ -51,7 +51,7 @@ bool suits_strips(const Slices& slices, int64_t strips) {
 
 bool solve_in_strips(const Statistic<QuantileParameters>& op, CudaStream stream) {
   return with_key_type(op.slices.codec.type(), [&]<class Key>(Key) {
-    using Selection = StripSelection<Key>;
+    using Selection = StripPasses<Key>;
     using Layout = Selection::Layout;
     const int64_t pairs = op.parameters.q.count();
     // There are no more strips than slices, which settles most calls before the layout is known.
@@ -86,9 +86,8 @@ bool solve_in_strips(const Statistic<QuantileParameters>& op, CudaStream stream)
 
 bool solve_selected(const Statistic<QuantileParameters>& op, CudaStream stream) {
   return with_key_type(op.slices.codec.type(), [&]<class Key>(Key) {
-    using Layout = TeamSelection<Key>::Layout;
-    const auto size =
-        static_cast<int>(ceil_div<int64_t>(op.slices.length, TeamSelection<Key>::kKeys));
+    using Layout = HeldSlices<Key>::Layout;
+    const auto size = static_cast<int>(ceil_div<int64_t>(op.slices.length, HeldSlices<Key>::kKeys));
     // Sorting costs more with each doubling of a team, and selecting with each quantile.
     const int64_t most = bit_width(size - 1) - 2 + std::max(bit_width(size - 1) - 5, 0);
     if (op.parameters.has_weights || op.parameters.q.count() > most ||
@@ -97,13 +96,13 @@ bool solve_selected(const Statistic<QuantileParameters>& op, CudaStream stream) 
     const auto targets = static_cast<int>(op.parameters.q.count());
     const size_t bytes = Layout::team_bytes(size, targets);
     const auto fitting =
-        static_cast<int>(allow_most_shared_memory(select_quantiles<TeamSelection<Key>>) / bytes);
+        static_cast<int>(allow_most_shared_memory(select_quantiles<HeldSlices<Key>>) / bytes);
     if (fitting == 0) return false;
-    const Teams teams(op.slices, TeamSelection<Key>::kKeys, Teams::kUsualBlock, fitting);
+    const Teams teams(op.slices, HeldSlices<Key>::kKeys, Teams::kUsualBlock, fitting);
     launch(
-        select_quantiles<TeamSelection<Key>>,
+        select_quantiles<HeldSlices<Key>>,
         {ceil_div<int64_t>(op.slices.count, teams.count()), teams.threads(), teams.count() * bytes},
-        stream, op, Layout{teams, targets, Layout::capacity_for(size)});
+        stream, op, Layout{teams, targets});
     return true;
   });
 }

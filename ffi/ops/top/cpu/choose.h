@@ -6,6 +6,8 @@
 #include <vector>
 
 #include "runtime/cpu/vectorize.h"
+#include "runtime/error.h"
+#include "solver/team_selection.h"
 
 namespace gpuops::cpu {
 
@@ -15,89 +17,80 @@ class Chooser {
  public:
   // Returns their places, in order.
   std::span<const int64_t> choose(std::span<const Key> scores, int64_t k) {
+    require(scores.size() <= INT32_MAX, "a slice has too many groups");
     chosen_.resize(k + 1);
-    if (k > 0) vectorized([&] { collect(scores, bisect(scores, k), k); });
+    if (k > 0) vectorized([&] { collect(scores, cut_of(scores, static_cast<int>(k))); });
     return std::span(chosen_).first(k);
   }
 
  private:
-  // All above `high` are chosen, and the first `quota` from `low` to `high`.
-  struct Cut {
-    Key low;
-    Key high;
-    int64_t quota;
-  };
-
-  // More scores than this are thinned out as the search goes on.
-  static constexpr int64_t kFew = 2048;
-  // A narrow counter cannot overflow in so many, and lets a vector hold more.
-  static constexpr size_t kCountedAtOnce = 1 << 30;
+  static constexpr int kBins = 4;
   static constexpr size_t kRun = 16;
 
-  static int64_t count_from(std::span<const Key> scores, Key least) {
-    int64_t total = 0;
-    for (size_t first = 0; first < scores.size(); first += kCountedAtOnce) {
-      Key count = 0;
-      const size_t end = std::min(first + kCountedAtOnce, scores.size());
-      for (size_t i = first; i < end; ++i) count += scores[i] >= least;
-      total += count;
-    }
-    return total;
-  }
+  struct OneThread {
+    static int size() { return 1; }
+    static int rank() { return 0; }
+    static void sync() {}
+    static bool holds_for_all_teams(bool own) { return own; }
+    static uint32_t sum_before(uint32_t) { return 0; }
+  };
 
-  Cut bisect(std::span<const Key> scores, int64_t k) {
-    Cut cut{scores[0], scores[0], k};
-    for (const Key score : scores) {
-      cut.low = std::min(cut.low, score);
-      cut.high = std::max(cut.high, score);
-    }
-    int64_t above = 0;
-    for (int64_t inside = std::ssize(scores); inside > cut.quota && cut.low < cut.high;) {
-      if (std::ssize(scores) > std::max(kFew, 8 * inside)) {
-        scores = thinned(scores, cut, inside);
-        above = 0;
+  // As keys, the best first.
+  struct BestFirst {
+    std::span<const Key> scores;
+
+    void count(Cut<Key> cut, int shift, uint32_t* bins) const {
+      const Key span = cut.window.high - cut.window.low;
+      Key ends[kBins - 1], totals[kBins - 1] = {};
+      for (int i = 0; i < kBins - 1; ++i)
+        ends[i] = std::min(span, (static_cast<Key>(i + 1) << shift) - 1);
+      for (const Key score : scores) {
+        for (int i = 0; i < kBins - 1; ++i) totals[i] += ~score - cut.window.low <= ends[i];
       }
-      const Key middle = cut.high - (cut.high - cut.low) / 2;
-      const int64_t upper = count_from(scores, middle) - above;
-      if (upper >= cut.quota) {
-        cut.low = middle;
-        inside = upper;
-      } else {
-        cut = {cut.low, middle - 1, cut.quota - upper};
-        above += upper;
-        inside -= upper;
+      for (int i = 0; i < kBins; ++i)
+        bins[i] = (i < kBins - 1 ? totals[i] : cut.size) - (i > 0 ? totals[i - 1] : 0);
+    }
+
+    template <class Body>
+    void each_inside(Interval<Key> window, Body body) const {
+      for (const Key score : scores) {
+        if (~score - window.low <= window.high - window.low) body(~score);
       }
     }
-    return cut;
+  };
+
+  static Cut<Key> cut_of(std::span<const Key> scores, int k) {
+    auto hull = Interval<Key>::empty();
+    for (const Key score : scores) hull = {std::min(hull.low, score), std::max(hull.high, score)};
+    const OneThread team;
+    alignas(16) uint32_t bins[kBins];
+    const TeamSelection<Key, kBins, OneThread> selection(team, bins);
+    CutSearch<Key> search{{{~hull.high, ~hull.low}, k, static_cast<int>(scores.size())}};
+    selection.template settle<false>(BestFirst{scores}, search);
+    return search.cut;
   }
 
-  // `scores` may be the last result.
-  std::span<const Key> thinned(std::span<const Key> scores, Cut cut, int64_t inside) {
-    if (std::ssize(inside_) <= inside) inside_.resize(inside + 1);
-    Key* next = inside_.data();
-    for (const Key score : scores) {
-      *next = score;
-      next += score - cut.low <= cut.high - cut.low;
-    }
-    return std::span(inside_).first(inside);
-  }
-
-  void collect(std::span<const Key> scores, Cut cut, int64_t k) {
+  void collect(std::span<const Key> scores, Cut<Key> cut) {
     int64_t* next = chosen_.data();
-    for (size_t first = 0; next != chosen_.data() + k; first += kRun) {
+    for (size_t first = 0; next != &chosen_.back(); first += kRun) {
       const size_t end = std::min(first + kRun, scores.size());
-      if (end == first + kRun && count_from(scores.subspan(first, kRun), cut.low) == 0) continue;
+      if (end == first + kRun) {
+        Key count = 0;
+        for (const Key score : scores.subspan(first, kRun)) count += ~score <= cut.window.high;
+        if (count == 0) continue;
+      }
       for (size_t i = first; i < end; ++i) {
-        const bool is_taken = (scores[i] - cut.low <= cut.high - cut.low) & (cut.quota > 0);
-        cut.quota -= is_taken;
+        const Key key = ~scores[i];
+        const bool is_taken =
+            (key - cut.window.low <= cut.window.high - cut.window.low) & (cut.rank > 0);
+        cut.rank -= is_taken;
         *next = static_cast<int64_t>(i);
-        next += is_taken | (scores[i] > cut.high);
+        next += is_taken | (key < cut.window.low);
       }
     }
   }
 
   std::vector<int64_t> chosen_;
-  std::vector<Key> inside_;
 };
 
 }  // namespace gpuops::cpu

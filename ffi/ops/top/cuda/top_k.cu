@@ -44,7 +44,7 @@ __device__ void write_mask_across(const Team<Seating::kAcross>& team, const Row&
     *flag = marks[i / kLanes] >> i % kLanes & 1;
 }
 
-template <class Key, Seating kSeating>
+template <class Key, Seating kSeating, bool kSpreads = false>
 __global__ void __launch_bounds__(kSeating == Seating::kInWarp ? kWarpTeamsThreads : kLargestBlock,
                                   kSeating == Seating::kInWarp ? 8 : 1)
     choose_in_slices(const __grid_constant__ TopK op, const __grid_constant__ Levels levels,
@@ -71,7 +71,8 @@ __global__ void __launch_bounds__(kSeating == Seating::kInWarp ? kWarpTeamsThrea
     };
     const RowBatch<Key> quads(row, [&](int quad) { return index_of(first + kQuad * quad); });
     const Batch batch = load_scores(op, level, quads);
-    const Chosen chosen = choose(team, batch, max(k, 1), reinterpret_cast<uint32_t*>(memory));
+    const Chosen chosen = choose<kSpreads>(team, op.ranking.codec, batch, max(k, 1),
+                                           reinterpret_cast<uint32_t*>(memory));
 
     if (level > 0 || (op.is_mask() && top > 0)) {
       uint32_t* next = groups + chosen.before;
@@ -155,7 +156,9 @@ void launch_teams(const TopK& op, CudaStream stream) {
   if (!fits_warp)
     return run(choose_in_slices<Key, Seating::kBlock>, shape_for(round_up<int>(threads, kWarp)), 1);
   const TeamShape shape = shape_for(std::bit_ceil<unsigned>(threads));
-  run(choose_in_slices<Key, Seating::kInWarp>, shape, kWarpTeamsThreads / shape.size);
+  run(op.k > shape.size ? choose_in_slices<Key, Seating::kInWarp, true>
+                        : choose_in_slices<Key, Seating::kInWarp>,
+      shape, kWarpTeamsThreads / shape.size);
 }
 
 }  // namespace

@@ -2,7 +2,8 @@
 // memory. So it uses whole sectors of interleaved ones, however long they are.
 //
 // A sample sets the scale of a histogram, which narrows each rank's window to a bin. Each further
-// pass gathers a window's keys if they fit, and otherwise counts them in finer bins.
+// pass counts a window's keys in finer bins, until they fit into shared memory. There a warp
+// selects.
 #pragma once
 
 #include <algorithm>
@@ -14,11 +15,12 @@
 #include "slices/cuda/teams.cuh"
 #include "solver/bin_scale.h"
 #include "solver/cuda/block_group.cuh"
+#include "solver/team_selection.h"
 
 namespace gpuops::cuda {
 
 template <class Key>
-class StripSelection : public TeamBlock {
+class StripPasses : public TeamBlock {
  public:
   static constexpr int kKeys = 64 / sizeof(Key);
   // These leave each rank enough bins to narrow its window.
@@ -77,16 +79,17 @@ class StripSelection : public TeamBlock {
     GPUOPS_HOST_DEVICE int pitch() const { return words + kHeaderWords; }
     GPUOPS_HOST_DEVICE int word_bytes() const { return teams.count() * pitch() * sizeof(uint32_t); }
     size_t bytes() const {
-      return word_bytes() + teams.count() * pairs * sizeof(Pair) + sizeof(BlockGroup);
+      return word_bytes() + teams.count() * pairs * sizeof(Pair) + sizeof(BlockGroup) +
+             threads / kWarp * sizeof(WarpMemory);
     }
   };
 
-  __device__ StripSelection(const Slices& slices, const Layout& layout)
+  __device__ StripPasses(const Slices& slices, const Layout& layout)
       : TeamBlock(slices, layout.teams, blockIdx.x / layout.group.blocks),
         slices_(slices),
         layout_(layout) {}
 
-  // As TeamSelection's.
+  // As HeldSlices's.
   template <class RanksOf, class Take>
   __device__ void run(RanksOf ranks_of, Take take) const {
     if (threadIdx.x == 0) group() = BlockGroup(layout_.group);
@@ -136,13 +139,40 @@ class StripSelection : public TeamBlock {
   // For each thread.
   static constexpr int kSampled = 4;
 
+  static constexpr int kWarpBins = 4;
+  struct alignas(16) WarpMemory {
+    uint32_t bins[kWarp * kWarpBins];
+    CutSearch<Key> search;
+  };
+
+  // A lane's share of those that a pass has gathered.
+  struct GatheredKeys {
+    const Key* keys;
+    int count;
+
+    template <class Body>
+    __device__ void each(Body body) const {
+#pragma unroll 1
+      for (int i = lane_index(); i < count; i += kWarp) body(keys[i]);
+    }
+    template <class Body>
+    __device__ void each_inside(Interval<Key> window, Body body) const {
+      each([&](Key key) {
+        if (key - window.low <= window.high - window.low) body(key);
+      });
+    }
+  };
+
   // Shared memory has these, in this order.
   __device__ uint32_t* header(int team) const {
     return dynamic_shared<uint32_t>() + team * layout_.pitch();
   }
   __device__ uint32_t* words(int team) const { return header(team) + kHeaderWords; }
+  __device__ WarpMemory* of_warp(int warp) const {
+    return reinterpret_cast<WarpMemory*>(header(layout_.teams.count())) + warp;
+  }
   __device__ Pair* pairs(int team) const {
-    return reinterpret_cast<Pair*>(header(layout_.teams.count())) + team * layout_.pairs;
+    return reinterpret_cast<Pair*>(of_warp(layout_.threads / kWarp)) + team * layout_.pairs;
   }
   __device__ BlockGroup& group() const {
     return *reinterpret_cast<BlockGroup*>(pairs(layout_.teams.count()));
@@ -325,23 +355,32 @@ class StripSelection : public TeamBlock {
     __syncthreads();
   }
 
-  // The whole warp must call this.
-  __device__ static void narrow(const Pair& pair, Target& shared, const uint32_t* words) {
+  // The whole warp must call these.
+
+  __device__ Key select(const Pair& pair, Interval<Key> window, int rank, GatheredKeys keys) const {
+    if (window.low <= pair.tie && pair.tie <= window.high) {
+      int below = 0;
+      keys.each([&](Key key) { below += key < pair.tie; });
+      below = warp_sum(below);
+      if (rank >= below && rank < below + pair.ties) return pair.tie;
+      if (rank >= below) rank -= pair.ties;
+    }
+    const Team<Seating::kInWarp> warp(kWarp);
+    WarpMemory& memory = *of_warp(threadIdx.x / kWarp);
+    if (lane_index() == 0) memory.search = {{window, rank + 1, keys.count}};
+    warp.sync();
+    TeamSelection<Key, kWarpBins, Team<Seating::kInWarp>>(warp, memory.bins)
+        .template settle<true>(keys, memory.search);
+    return memory.search.neighbors().low;
+  }
+
+  __device__ void narrow(const Pair& pair, Target& shared, const uint32_t* words) const {
     Interval<Key> window = shared.window;
     int rank = shared.rank;
     int size = 0;
     if (shared.state == Target::kGathering) {
-#pragma unroll 1
-      while (window.low < window.high) {
-        const Key middle = window.low + (window.high - window.low) / 2;
-        int up_to = 0;
-        for (uint32_t i = lane_index(); i < words[0]; i += kWarp)
-          up_to += gathered(words)[i] <= middle;
-        up_to =
-            warp_sum(up_to) + (shared.window.low <= pair.tie && pair.tie <= middle ? pair.ties : 0);
-        window = up_to > rank ? Interval<Key>{window.low, middle}
-                              : Interval<Key>{middle + 1, window.high};
-      }
+      window.low = window.high =
+          select(pair, window, rank, {gathered(words), static_cast<int>(words[0])});
     } else {
       int bin = 0;
 #pragma unroll 1

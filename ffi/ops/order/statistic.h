@@ -26,8 +26,8 @@ struct Statistic {
   uint8_t* mask = nullptr;
   Workspace workspace;
   Step step;
-  // Whether to use NarrowSums.
-  bool sums_narrowly = false;
+  // Whether to use NarrowSums and NarrowDeviations.
+  bool avoids_float64 = false;
 
   Statistic(const Call& call, const Parameters& parameters, const Data& slices, bool is_step)
       : parameters(parameters),

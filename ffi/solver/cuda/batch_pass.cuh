@@ -7,6 +7,7 @@
 
 #include "slices/cuda/reader.cuh"
 #include "solver/cuda/candidates.cuh"
+#include "solver/narrow_deviations.h"
 #include "solver/narrow_sums.h"
 #include "solver/partition.h"
 #include "solver/pass.h"
@@ -197,14 +198,15 @@ __device__ void prefetch_weights(const Source& source, int64_t first, uint32_t l
   }
 }
 
-enum class Windowing { kValues, kDeviations, kWeights };
+enum class Windowing { kValues, kDeviations, kNarrowDeviations, kWeights };
 
 // Any other histogram, or a gather.
 template <class Key, Windowing kWindowing, class Source>
 __device__ void take_windows(const Source& source, const KeyCodec& codec, const Pass& pass,
                              const Selection& selection, SharedCounts counts,
                              CandidateBuffer<Key>& candidates) {
-  constexpr bool kByDeviation = kWindowing == Windowing::kDeviations;
+  constexpr bool kIsNarrow = kWindowing == Windowing::kNarrowDeviations;
+  constexpr bool kByDeviation = kIsNarrow || kWindowing == Windowing::kDeviations;
   constexpr bool kIsWeighted = kWindowing == Windowing::kWeights;
   using Ordered = std::conditional_t<kByDeviation, uint64_t, Key>;
   uint32_t elements = 0;
@@ -223,7 +225,12 @@ __device__ void take_windows(const Source& source, const KeyCodec& codec, const 
         for (int lane = 0; lane < kQuad; ++lane) body(lane);
       };
       Ordered ordered[kQuad];
-      if constexpr (kByDeviation) {
+      if constexpr (kIsNarrow) {
+        const NarrowDeviations deviation(codec.type(), pass.ordering.center);
+        each([&](int i) {
+          ordered[i] = max(deviation(batch.keys[i]), pass.ordering.least_deviation);
+        });
+      } else if constexpr (kByDeviation) {
         codec.with_values<Key>([&](auto value) {
           each([&](int i) { ordered[i] = pass.ordering.deviation_at(value(batch.keys[i])); });
         });

@@ -81,14 +81,14 @@ class alignas(16) StreamingExecutor {
   __device__ StreamingExecutor(const typename Data::One& slice, const BlockGroup& blocks,
                                CandidateBuffers<Key> candidates,
                                const Search<kHasCandidates>& search, uint64_t* team_memory,
-                               uint32_t* counts, bool sums_narrowly)
+                               uint32_t* counts, bool avoids_float64)
       : reader_{slice, kQuad * BlockTeam::kSize * blocks.count()},
         blocks_(blocks),
         candidates_(candidates),
         search_(&search),
         team_memory_(team_memory),
         counts_(counts),
-        sums_narrowly_(sums_narrowly) {}
+        avoids_float64_(avoids_float64) {}
 
   __device__ const BlockGroup& blocks() const { return blocks_; }
   __device__ BlockTeam team() const { return BlockTeam(team_memory_.get()); }
@@ -105,7 +105,7 @@ class alignas(16) StreamingExecutor {
     if (kHasCandidates && pass.source == Pass::Source::kNewSample) draw_sample(this);
     Sums sums{};
     constexpr bool kMayBeNarrow = kMayClip && sizeof(Key) == 4;
-    const bool is_narrow = kMayBeNarrow && sums_narrowly_;
+    const bool is_narrow = kMayBeNarrow && avoids_float64_;
     if constexpr (kIsWeighted) {
       pass.kind == Pass::Kind::kWeigh ? weight_bound(this) : windows<Windowing::kWeights>(this);
     } else if (is_plain_histogram(pass, search_->selection.windows())) {
@@ -115,7 +115,8 @@ class alignas(16) StreamingExecutor {
     } else if (kMayClip && pass.kind == Pass::Kind::kMoments) {
       sums = is_narrow ? moments<kMayBeNarrow>(this) : moments<false>(this);
     } else if (kMayClip && pass.ordering.by_deviation) {
-      windows<Windowing::kDeviations>(this);
+      constexpr auto kNarrow = kMayBeNarrow ? Windowing::kNarrowDeviations : Windowing::kDeviations;
+      is_narrow ? windows<kNarrow>(this) : windows<Windowing::kDeviations>(this);
     } else {
       windows<Windowing::kValues>(this);
     }
@@ -243,7 +244,7 @@ class alignas(16) StreamingExecutor {
   SharedPointer<const Search<kHasCandidates>> search_;
   SharedPointer<uint64_t> team_memory_;
   SharedPointer<uint32_t> counts_;
-  bool sums_narrowly_;
+  bool avoids_float64_;
 };
 
 }  // namespace gpuops::cuda

@@ -76,8 +76,8 @@ class Block : public TeamBlock {
                          clip.value(middle * kRun<Key>));
       };
       of(member.team)[member.rank + (member.rank >= middle)] =
-          op.sums_narrowly ? sums(SortedClip<sizeof(Key) == 4, Key>(op.parameters, slice))
-                           : sums(SortedClip<false, Key>(op.parameters, slice));
+          op.avoids_float64 ? sums(SortedClip<sizeof(Key) == 4, Key>(op.parameters, slice))
+                            : sums(SortedClip<false, Key>(op.parameters, slice));
     });
     // Running sums, outward from the middle.
     const int middle = member.team < count ? middle_of(member.team) : 0;
@@ -173,8 +173,10 @@ __global__ void __launch_bounds__(kLargestBlock)
   if constexpr (Parameters::kMayClip) {
     const RunSums runs = parameters.clips ? block.add_up_runs(op) : RunSums{};
     if (threadIdx.x < block.count) {
+      const SortedSlice<Key> sorted = block.sorted(threadIdx.x);
       block.header(threadIdx.x).kept =
-          SortedClip<false, Key>(parameters, block.sorted(threadIdx.x)).solve(runs);
+          op.avoids_float64 ? SortedClip<sizeof(Key) == 4, Key>(parameters, sorted).solve(runs)
+                            : SortedClip<false, Key>(parameters, sorted).solve(runs);
     }
     if (!op.has_mask()) return;
     __syncthreads();

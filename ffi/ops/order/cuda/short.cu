@@ -73,7 +73,7 @@ class Columns {
   Key* own_;
 };
 
-template <class Key, int kBytes>
+template <class Key, int kBytes, bool kSumsNarrowly = false>
 __global__ void __launch_bounds__(kSorters, resident_blocks_for(kBytes, true))
     solve(const __grid_constant__ Statistic<ClipParameters> op, const __grid_constant__ Teams teams,
           int) {
@@ -83,7 +83,7 @@ __global__ void __launch_bounds__(kSorters, resident_blocks_for(kBytes, true))
     const Columns<Key, kBytes> columns(op.slices, 0);
     columns.fill(teams, slice);
     kept[threadIdx.x] =
-        SortedClip<false, Key, kSorters>(op.parameters, columns.sorted(slice)).solve();
+        SortedClip<kSumsNarrowly, Key, kSorters>(op.parameters, columns.sorted(slice)).solve();
   }
   if (!op.has_mask()) return;
   __syncwarp();
@@ -138,7 +138,10 @@ bool launch_sorters(const Statistic<Parameters>& op, CudaStream stream) {
     if constexpr (sizeof...(kLarger) > 0) return launch_sorters<Key, kLarger...>(op, stream);
     return false;
   }
-  void (*const kernel)(Statistic<Parameters>, Teams, int) = solve<Key, kBytes>;
+  void (*kernel)(Statistic<Parameters>, Teams, int) = solve<Key, kBytes>;
+  if constexpr (Parameters::kMayClip && sizeof(Key) == 4 && kBytes == kSmallBytes) {
+    if (op.avoids_float64) kernel = solve<Key, kBytes, true>;
+  }
   const int64_t all = ceil_div<int64_t>(slices.count, kSorters);
   const bool has_rounds = !Parameters::kMayClip && kBytes == kSmallBytes && !slices.is_weighted();
   const int height = Columns<Key, kBytes>::height(slices);
@@ -157,9 +160,8 @@ bool launch_sorters(const Statistic<Parameters>& op, CudaStream stream) {
 
 template <class Parameters>
 bool solve_short(const Statistic<Parameters>& op, CudaStream stream) {
-  // These kernels have no registers for NarrowSums. In a slice of a few elements, most float64
-  // arithmetic is the slice's own anyway.
-  if (op.sums_narrowly && op.slices.length > 16) return false;
+  // The kernels for longer slices have no registers for NarrowSums.
+  if (op.avoids_float64 && op.slices.length > kSmallBytes / int{sizeof(uint32_t)}) return false;
   return with_key_type(op.slices.codec.type(), [&]<class Key>(Key) {
     return launch_sorters<Key, kSmallBytes, kMediumBytes, kLargeBytes>(op, stream);
   });

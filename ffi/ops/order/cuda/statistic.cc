@@ -10,7 +10,8 @@ void Statistic<Parameters, Data>::run(CudaStream stream) const {
   if (!has_work()) return;
   Statistic op = *this;
   if constexpr (Parameters::kMayClip) {
-    op.sums_narrowly = cuda::device_attribute(cudaDevAttrSingleToDoublePrecisionPerfRatio) > 4;
+    op.avoids_float64 = slices.codec.type().bytes <= 4 &&
+                        cuda::device_attribute(cudaDevAttrSingleToDoublePrecisionPerfRatio) > 4;
   } else if (!step.exists() && cuda::solve_in_strips(op, stream)) {
     return;
   }

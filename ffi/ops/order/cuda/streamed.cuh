@@ -63,7 +63,7 @@ __global__ void __launch_bounds__(kBlock, 2)
                   solver.search(),
                   reinterpret_cast<uint64_t*>(memory + plan.kTeamOffset),
                   reinterpret_cast<uint32_t*>(memory + plan.counts_offset),
-                  op.sums_narrowly};
+                  op.avoids_float64};
     }
     __syncthreads();
     const bool answers = executor.blocks().rank() == 0;

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cstdint>
 #include <limits>
@@ -96,6 +97,9 @@ struct WholeSum {
   }
 };
 
+template <class Word>
+using RealOf = std::conditional_t<sizeof(Word) == 8, double, float>;
+
 // Floats of any width, as the bits of a Real.
 template <class Real>
 struct Reals {
@@ -128,14 +132,14 @@ struct Scale : Reals<Real> {
   using Total = segment::Total<Word, 1, false>;
   static constexpr bool kIsScaled = false;
 
+  GPUOPS_HOST_DEVICE static Word of(Word magnitude) {
+    return magnitude > Reals<Real>::kInfinite ? magnitude : magnitude & Reals<Real>::kInfinite;
+  }
+
   template <int kCount>
   GPUOPS_KERNEL void decode(Word (&words)[kCount]) const {
     Reals<Real>::decode(words);
-    change_each(words, [](Word bits) {
-      constexpr Word kInfinite = Reals<Real>::kInfinite;
-      const Word magnitude = bits & Format<Word>::kLowBits;
-      return magnitude > kInfinite ? magnitude : magnitude & kInfinite;
-    });
+    change_each(words, [](Word bits) { return of(bits & Format<Word>::kLowBits); });
   }
 
   GPUOPS_HOST_DEVICE static void fold(Total& total, Word scale, Word) { total.combine({scale}); }
@@ -151,24 +155,25 @@ struct FloatSum : Reals<Real> {
   using Total = segment::Total<uint64_t, sizeof(Real) == 8 ? 3 : 2, true>;
   static constexpr bool kIsScaled = true;
 
+  static constexpr int kDigitBits = 31;
+
   DType result_type;
+
+  // Biased. Below this least one, the factor would overflow, and the digits hold everything anyway.
+  GPUOPS_HOST_DEVICE static int exponent_of(Word scale) {
+    return std::max(static_cast<int>(scale >> kMantissaBits), kDigitBits - 1);
+  }
 
   // Beside an infinity or NaN, the first two cells count the infinities of each sign instead.
   GPUOPS_HOST_DEVICE static void fold(Total& total, Word bits, Word scale) {
-    const bool is_finite = scale < kInfinite;
-    const auto factor = static_cast<Word>(2 * kBias + kDigitBits - 1 - exponent_of(scale));
-    Real rest =
-        std::bit_cast<Real>(is_finite ? bits : 0) * std::bit_cast<Real>(factor << kMantissaBits);
-    int32_t digits[Total::kCells];
-    GPUOPS_UNROLLED
-    for (int32_t& digit : digits) {
-      digit = static_cast<int32_t>(rest);
-      rest = (rest - static_cast<Real>(digit)) * static_cast<Real>(int64_t{1} << kDigitBits);
-    }
+    Digits digits = digits_of(scale < kInfinite ? bits : 0, scale);
     digits[0] = bits == kInfinite ? 1 : digits[0];
     digits[1] = bits == (kInfinite | Format<Word>::kTopBit) ? 1 : digits[1];
-    GPUOPS_UNROLLED
-    for (int i = 0; i < Total::kCells; ++i) total.cells[i] += static_cast<int64_t>(digits[i]);
+    add(total, digits);
+  }
+
+  GPUOPS_HOST_DEVICE static void add_digits(Total& total, Word bits, Word scale) {
+    add(total, digits_of(bits, scale));
   }
 
   GPUOPS_KERNEL uint64_t finish(const Total& total, Word scale, uint32_t divisor) const {
@@ -189,11 +194,23 @@ struct FloatSum : Reals<Real> {
   }
 
  private:
-  static constexpr int kDigitBits = 31;
+  using Digits = std::array<int32_t, Total::kCells>;
 
-  // Biased. Below this least one, the factor would overflow, and the digits hold everything anyway.
-  GPUOPS_HOST_DEVICE static int exponent_of(Word scale) {
-    return std::max(static_cast<int>(scale >> kMantissaBits), kDigitBits - 1);
+  GPUOPS_HOST_DEVICE static Digits digits_of(Word bits, Word scale) {
+    const auto factor = static_cast<Word>(2 * kBias + kDigitBits - 1 - exponent_of(scale));
+    Real rest = std::bit_cast<Real>(bits) * std::bit_cast<Real>(factor << kMantissaBits);
+    Digits digits;
+    GPUOPS_UNROLLED
+    for (int32_t& digit : digits) {
+      digit = static_cast<int32_t>(rest);
+      rest = (rest - static_cast<Real>(digit)) * static_cast<Real>(int64_t{1} << kDigitBits);
+    }
+    return digits;
+  }
+
+  GPUOPS_HOST_DEVICE static void add(Total& total, Digits digits) {
+    GPUOPS_UNROLLED
+    for (int i = 0; i < Total::kCells; ++i) total.cells[i] += static_cast<int64_t>(digits[i]);
   }
 
   // The last bit that is kept stands for all below it, so that only the result is rounded.

@@ -22,11 +22,10 @@ template <class Body>
 void with_reducer(const Call& call, DType type, DType result_type, Body body) {
   const Reduction reduction = call.parameters().choice("reduction", kReductions);
   with_key_type(type, [&]<class Word>(Word) {
-    using Real = std::conditional_t<sizeof(Word) == 8, double, float>;
     if (reduction != Reduction::kSum) {
       body(Extreme<Word>{KeyCodec(type), reduction == Reduction::kMin});
     } else if (type.is_float()) {
-      body(FloatSum<Real>{{type}, result_type});
+      body(FloatSum<RealOf<Word>>{{type}, result_type});
     } else {
       body(WholeSum<Word>(type));
     }

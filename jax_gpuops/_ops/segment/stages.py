@@ -18,8 +18,8 @@ REDUCTIONS = _native.choices["segment_reductions"]
 # Sorting the ids pays if a row fills several sectors, and the table is too large for a block.
 _FEWEST_SORTED_COLUMNS = 16
 _MOST_UNSORTED_PLACES = 4096
-# The most that the cells and the scale of a place take, by the bytes of an element.
-_PLACE_BYTES = {4: 20, 8: 32}
+# The most that the cells and the two scales of a place take, by the bytes of an element.
+_PLACE_BYTES = {4: 24, 8: 40}
 
 _ROWS = Operand("data", "T", ("rows", "columns")), Operand("ids", core=("rows",))
 _SCALES = Operand("scales", core=("segments", "columns", 1), optional=True)

@@ -124,6 +124,29 @@ def test_the_same_bits_in_any_order_and_on_the_cpu(x64, shape, dtype):
     assert_same_bits(segment_mean(data[:, -1], ids, count), expected[:, -1])
 
 
+@pytest.mark.parametrize("dtype", [jnp.bfloat16, np.float32, np.float64])
+def test_the_first_rows_may_mislead(x64, dtype):
+    """A GPU guesses a long segment's scale from them. Each column has another surprise."""
+    limits, powers = jnp.finfo(dtype), 2.0 ** np.arange(-64, 24)
+    surprises = [*powers * (2 - float(limits.eps)), np.inf, -np.inf, np.nan, limits.max, 0]
+    ids = np.arange(9000) % 3
+    for first, usual in (1, 1), (0, 1), (1, 0), (limits.tiny, limits.tiny), (limits.max, 1):
+        # All else cancels, so that the least bit shows.
+        data = np.outer(
+            np.repeat([1, -1], 3).tolist() * 1500, np.full(len(surprises), usual, float)
+        )
+        data[:6] = np.sign(np.repeat([[1], [-1]], 3, 0)) * float(first)
+        data[6000], data[6003] = surprises, 0
+        for op in segment_sum, segment_mean:
+            own = data.astype(dtype)
+            with jax.default_device(jax.devices("cpu")[0]):
+                expected = np.asarray(op(own, ids, 100))
+            assert_same_bits(op(own, ids, 100), expected)
+        if first == usual == 1:
+            exact = np.asarray(surprises[64:], dtype)[:-2]
+            assert_matches(segment_sum(own, ids, 100)[0, 64:-2], exact)
+
+
 def test_nan_wins_an_extreme():
     data, ids = np.float32([1, np.nan, -np.nan, 2, -np.inf, np.inf]), [0, 0, 1, 1, 2, 3]
     for op, empty in (segment_min, np.inf), (segment_max, -np.inf):

@@ -6,6 +6,7 @@
 
 #include "numeric/divisor.h"
 #include "ops/segment/cuda/atomics.cuh"
+#include "ops/segment/cuda/guessed_sum.cuh"
 #include "ops/segment/segment.h"
 #include "runtime/cuda/answer_each.cuh"
 #include "slices/cuda/key_batch.cuh"
@@ -61,10 +62,11 @@ struct Sorted {
   __device__ int64_t team_index() const { return team.quotient(thread_index()); }
 
   // Has kBatch rows in flight. Lanes beyond the last column repeat it.
-  template <int kBatch, class Reducer, class Word>
+  template <int kBatch, class Reducer, class Scale>
   __device__ void reduce(const Reducer& reducer, Range range, int64_t column, int count,
-                         const Word (&scales)[kQuad],
+                         const Scale (&scales)[kQuad],
                          typename Reducer::Total (&totals)[kQuad]) const {
+    using Word = typename Reducer::Word;
 #pragma unroll 1
     for (uint32_t first = range.begin; first < range.end; first += kBatch) {
       uint32_t members[kBatch];
@@ -115,17 +117,48 @@ struct FindStarts {
   }
 };
 
+// One thread's quad of columns, in the rows that a heavy segment has in one chunk.
+struct Part {
+  const Sorted& sorted;
+  Range whole, own;
+  int64_t column;
+  int count;
+
+  template <class Reducer, class Scale>
+  __device__ void reduce(const Reducer& reducer, Range range, const Scale (&scales)[kQuad],
+                         typename Reducer::Total (&totals)[kQuad]) const {
+    sorted.reduce<32 / sizeof(typename Reducer::Word)>(reducer, range, column, count, scales,
+                                                       totals);
+  }
+
+  // All parts of a segment guess alike, from its first rows.
+  template <class Real, class Word>
+  __device__ void guess(const FloatSum<Real>& sum, Word (&guesses)[kQuad]) const {
+    Total<Word, 1, false> seen[kQuad] = {};
+    reduce(scale_of(sum), {whole.begin, whole.begin + 8}, guesses, seen);
+#pragma unroll
+    for (int lane = 0; lane < kQuad; ++lane)
+      guesses[lane] = GuessedSum<Real>::guess(seen[lane].cells[0]);
+  }
+
+  template <class Total>
+  __device__ void hand_over(Total* table, int lane, const Total& total) const {
+    if (lane >= count) return;
+    const int copy = Total::kAdds ? own.begin / kChunk % whole.copies() : 0;
+    Total* target = table + sorted.heavy_place(whole, copy) + column + lane;
+    bool changes = Total::kAdds;
+#pragma unroll
+    for (int i = 0; i < Total::kCells; ++i)
+      changes = changes || __ldcg(target->cells + i) < total.cells[i];
+    if (changes) combine_atomically(target, total);
+  }
+};
+
 // A chunk meets at most two heavy segments: that of its first row, and that of its last.
-template <class Reducer>
-__global__ void __launch_bounds__(kThreads)
-    reduce_heavy(const __grid_constant__ Sorted sorted, const __grid_constant__ Reducer reducer,
-                 const typename Reducer::Word* scales, typename Reducer::Total* table) {
-  using Word = typename Reducer::Word;
-  const int64_t chunks = ceil_div<int64_t>(sorted.rows.count, kChunk);
-  if (sorted.team_index() >= chunks) return;
-  // The second pass starts with what the first has left in the cache.
-  const int64_t chunk = Reducer::kIsScaled ? chunks - 1 - sorted.team_index() : sorted.team_index();
-  const auto begin = static_cast<uint32_t>(chunk * kChunk);
+template <class Visit>
+__device__ void for_each_part(const Sorted& sorted, Visit visit) {
+  if (sorted.team_index() * kChunk >= sorted.rows.count) return;
+  const auto begin = static_cast<uint32_t>(sorted.team_index() * kChunk);
   const auto end = static_cast<uint32_t>(min(sorted.rows.count, int64_t{begin} + kChunk));
   const uint32_t last = sorted.ids[end - 1];
 #pragma unroll 1
@@ -133,44 +166,90 @@ __global__ void __launch_bounds__(kThreads)
     const Range whole = sorted.range_of(segment);
     if (whole.is_heavy()) {
       sorted.for_each_quad([&](int64_t column, int count) {
-        const int64_t first = sorted.heavy_place(whole) + column;
-        Word own_scales[kQuad] = {};
-        typename Reducer::Total totals[kQuad] = {};
-#pragma unroll
-        for (int lane = 0; lane < kQuad && Reducer::kIsScaled; ++lane) {
-          own_scales[lane] = scales[first + min(lane, count - 1)];
-        }
-        const Range own{max(whole.begin, begin), min(whole.end, end)};
-        sorted.reduce<32 / sizeof(Word)>(reducer, own, column, count, own_scales, totals);
-        const int copy = Reducer::Total::kAdds ? static_cast<uint32_t>(chunk) % whole.copies() : 0;
-        auto* targets = table + sorted.heavy_place(whole, copy) + column;
-#pragma unroll
-        for (int lane = 0; lane < kQuad; ++lane) {
-          if (lane >= count) break;
-          if (Reducer::Total::kAdds || __ldcg(targets[lane].cells) < totals[lane].cells[0]) {
-            combine_atomically(targets + lane, totals[lane]);
-          }
-        }
+        visit(Part{sorted, whole, {max(whole.begin, begin), min(whole.end, end)}, column, count});
       });
     }
     if (segment == last) break;
   }
 }
 
+// The heavy segments' totals, and for a sum of floats how its guesses have fared.
+template <class Reducer>
+struct Heavy {
+  using Verdict = Total<typename Reducer::Word, 2, false>;
+
+  Reducer reducer;
+  typename Reducer::Total* totals;
+  Verdict* verdicts;
+};
+
+template <class Reducer>
+__global__ void __launch_bounds__(kThreads)
+    reduce_heavy(const __grid_constant__ Sorted sorted,
+                 const __grid_constant__ Heavy<Reducer> heavy) {
+  for_each_part(sorted, [&](const Part& part) {
+    typename Reducer::Word guesses[kQuad] = {};
+    if constexpr (Reducer::kIsScaled) {
+      using Guessed = GuessedSum<RealOf<typename Reducer::Word>>;
+      typename Guessed::Total totals[kQuad] = {};
+      part.guess(heavy.reducer, guesses);
+      part.reduce(Guessed{{heavy.reducer.type}}, part.own, guesses, totals);
+#pragma unroll
+      for (int lane = 0; lane < kQuad; ++lane) {
+        part.hand_over(heavy.totals, lane, totals[lane].sum);
+        part.hand_over(heavy.verdicts, lane, totals[lane].verdict(guesses[lane]));
+      }
+    } else {
+      typename Reducer::Total totals[kQuad] = {};
+      part.reduce(heavy.reducer, part.own, guesses, totals);
+#pragma unroll
+      for (int lane = 0; lane < kQuad; ++lane) part.hand_over(heavy.totals, lane, totals[lane]);
+    }
+  });
+}
+
+template <class Real>
+__global__ void __launch_bounds__(kThreads)
+    correct_heavy(const __grid_constant__ Sorted sorted,
+                  const __grid_constant__ Heavy<FloatSum<Real>> heavy) {
+  for_each_part(sorted, [&](const Part& part) {
+    const auto* verdicts = heavy.verdicts + sorted.heavy_place(part.whole) + part.column;
+    typename Correction<Real>::Scales scales[kQuad];
+    uint32_t failed = 0;
+#pragma unroll
+    for (int lane = 0; lane < kQuad; ++lane) {
+      const auto [scale, guess] = verdicts[min(lane, part.count - 1)].cells;
+      scales[lane].right = scale;
+      failed |= uint32_t{guess == GuessedSum<Real>::kFailed} << lane;
+    }
+    if (failed == 0) return;
+    typename FloatSum<Real>::Word guesses[kQuad] = {};
+    part.guess(heavy.reducer, guesses);
+#pragma unroll
+    for (int lane = 0; lane < kQuad; ++lane) scales[lane].guessed = guesses[lane];
+    typename FloatSum<Real>::Total totals[kQuad] = {};
+    part.reduce(Correction<Real>{{heavy.reducer.type}}, part.own, scales, totals);
+#pragma unroll
+    for (int lane = 0; lane < kQuad; ++lane) {
+      if (failed >> lane & 1) part.hand_over(heavy.totals, lane, totals[lane]);
+    }
+  });
+}
+
 template <class Reducer>
 __global__ void __launch_bounds__(kThreads)
     write_segments(const __grid_constant__ Sorted sorted,
-                   const __grid_constant__ Finisher<Reducer> heavy) {
+                   const __grid_constant__ Heavy<Reducer> heavy,
+                   const __grid_constant__ Results results) {
   using Word = typename Reducer::Word;
   const int64_t segment = sorted.team_index();
   if (segment >= sorted.rows.segments) return;
   const Range range = sorted.range_of(static_cast<uint32_t>(segment));
   const auto store = [&](int64_t column, int count, const uint64_t (&bits)[kQuad]) {
-    with_width(heavy.results.type, [&]<class Bits>(Bits) {
+    with_width(results.type, [&]<class Bits>(Bits) {
       const auto quad =
           Pack<Bits, kQuad>::from_lanes([&](int lane) { return static_cast<Bits>(bits[lane]); });
-      quad.store(static_cast<Bits*>(heavy.results.data) + segment * sorted.rows.columns + column,
-                 count);
+      quad.store(static_cast<Bits*>(results.data) + segment * sorted.rows.columns + column, count);
     });
   };
   if (range.begin == range.end) {
@@ -196,7 +275,15 @@ __global__ void __launch_bounds__(kThreads)
         for (int lane = 0; lane < kQuad; ++lane) {
           const int64_t place = sorted.heavy_place(range, copy) + column + min(lane, count - 1);
           totals[lane].combine(heavy.totals[place]);
-          if (Reducer::kIsScaled && copy == 0) scales[lane] = heavy.scales[place];
+        }
+      }
+      if constexpr (Reducer::kIsScaled) {
+#pragma unroll
+        for (int lane = 0; lane < kQuad; ++lane) {
+          const auto verdict =
+              heavy.verdicts[sorted.heavy_place(range) + column + min(lane, count - 1)];
+          totals[lane] = GuessedSum<RealOf<Word>>::rescaled(totals[lane], verdict);
+          scales[lane] = verdict.cells[0];
         }
       }
     } else {
@@ -210,7 +297,7 @@ __global__ void __launch_bounds__(kThreads)
     uint64_t bits[kQuad];
 #pragma unroll
     for (int lane = 0; lane < kQuad; ++lane) {
-      const uint32_t divisor = heavy.results.divisor(segment, column + min(lane, count - 1));
+      const uint32_t divisor = results.divisor(segment, column + min(lane, count - 1));
       bits[lane] = heavy.reducer.finish(totals[lane], scales[lane], divisor);
     }
     store(column, count, bits);
@@ -252,21 +339,19 @@ void SortAndReduce::run(CudaStream stream) const {
     return LaunchShape{ceil_div<int64_t>(count * sorted.team.value(), kThreads), kThreads};
   };
   with_reducer(call, rows.type, results.type, [&]<class Reducer>(const Reducer& reducer) {
-    using Word = typename Reducer::Word;
+    using Verdict = Heavy<Reducer>::Verdict;
     const int64_t places = chunks * rows.columns;
-    auto* totals = workspace.take<typename Reducer::Total>(places);
-    auto* scales = workspace.take<Total<Word, 1, false>>(Reducer::kIsScaled ? places : 0);
-    clear(totals, places * (sizeof(*totals) + Reducer::kIsScaled * sizeof(Word)), stream);
+    const Heavy<Reducer> heavy{reducer, workspace.take<typename Reducer::Total>(places),
+                               workspace.take<Verdict>(Reducer::kIsScaled ? places : 0)};
+    clear(heavy.totals, places * (sizeof(*heavy.totals) + Reducer::kIsScaled * sizeof(Verdict)),
+          stream);
     const LaunchShape of_chunks = teams(chunks);
+    launch(reduce_heavy<Reducer>, of_chunks, stream, sorted, heavy);
     if constexpr (Reducer::kIsScaled) {
-      launch(reduce_heavy<decltype(scale_of(reducer))>, of_chunks, stream, sorted,
-             scale_of(reducer), nullptr, scales);
+      launch(correct_heavy<RealOf<typename Reducer::Word>>, of_chunks, stream, sorted, heavy);
     }
-    const auto* words = reinterpret_cast<const Word*>(scales);
-    launch(reduce_heavy<Reducer>, of_chunks, stream, sorted, reducer, words, totals);
     const LaunchShape of_segments = teams(rows.segments);
-    launch(write_segments<Reducer>, of_segments, stream, sorted,
-           Finisher<Reducer>{reducer, results, totals, words});
+    launch(write_segments<Reducer>, of_segments, stream, sorted, heavy, results);
   });
 }
 

@@ -11,7 +11,7 @@
 namespace gpuops {
 
 // A loop shape as (outer, length, inner), where a slice runs along the middle. The `inner` slices
-// that are interleaved with each other make up a *segment*.
+// that are interleaved with each other make up a *panel*.
 struct Slicing {
   int64_t outer = 1;
   int64_t length = 1;
@@ -19,8 +19,8 @@ struct Slicing {
   // The loop shape, with extent 1 along the slices. An Indexer of it takes a slice's index.
   Shape kept;
 
-  int64_t segment() const { return length * inner; }
-  int64_t size() const { return outer * segment(); }
+  int64_t panel() const { return length * inner; }
+  int64_t size() const { return outer * panel(); }
 };
 
 // The ways to slice a loop so that each of some buffers has one element for a whole slice.

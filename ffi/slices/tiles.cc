@@ -28,28 +28,28 @@ int64_t pitch_for(const Slicing& slicing, int64_t lanes) {
   const int64_t narrowest = kNarrowest * lanes;
   for (int64_t alignment = narrowest; alignment >= lanes; alignment /= 2) {
     const int64_t pitch = round_up(narrowest, std::lcm(slicing.inner, alignment));
-    if (slicing.segment() / pitch >= kManyRows * (alignment > lanes ? 4 : 1)) return pitch;
+    if (slicing.panel() / pitch >= kManyRows * (alignment > lanes ? 4 : 1)) return pitch;
   }
   return std::max(narrowest / slicing.inner, int64_t{1}) * slicing.inner;
 }
 
 }  // namespace
 
-Spans::Spans(int64_t size, int64_t segment, int lanes, int length)
-    : size(size), segment(segment), length(length) {
-  const bool is_aligned = segment >= size || segment % lanes == 0;
-  per_segment = of_tiles(ceil_div<int64_t>(segment + (is_aligned ? 0 : lanes - 1), length));
-  count = size == 0 ? 0 : ceil_div(size, segment) * per_segment.value();
+Spans::Spans(int64_t size, int64_t panel, int lanes, int length)
+    : size(size), panel(panel), length(length) {
+  const bool is_aligned = panel >= size || panel % lanes == 0;
+  per_panel = of_tiles(ceil_div<int64_t>(panel + (is_aligned ? 0 : lanes - 1), length));
+  count = size == 0 ? 0 : ceil_div(size, panel) * per_panel.value();
 }
 
 Strips::Strips(const Slicing& slicing, int lanes, Limits limits)
-    : segment(slicing.segment()),
+    : panel(slicing.panel()),
       pitch(pitch_for(slicing, lanes)),
-      rows(ceil_div(segment, pitch)),
+      rows(ceil_div(panel, pitch)),
       inner(slicing.inner),
       covers_rows(limits.covers_rows),
       goes_down(pitch % lanes == 0 && rows >= kManyRows && pitch <= INT32_MAX / kTileThreads) {
-  const bool is_aligned = pitch % lanes == 0 && (slicing.outer == 1 || segment % lanes == 0);
+  const bool is_aligned = pitch % lanes == 0 && (slicing.outer == 1 || panel % lanes == 0);
   const int extra_pack = covers_rows && !is_aligned;
   // Both return how far the strips then reach.
   const auto cut_across = [&](int64_t most_packs) {
@@ -88,7 +88,7 @@ Strips::Strips(const Slicing& slicing, int lanes, Limits limits)
 }
 
 bool Strips::suit(const Slicing& slicing, int lanes) {
-  return slicing.inner > 1 && 2 * slicing.segment() > int64_t{kBatchPacks} * lanes;
+  return slicing.inner > 1 && 2 * slicing.panel() > int64_t{kBatchPacks} * lanes;
 }
 
 }  // namespace gpuops

@@ -37,7 +37,7 @@ struct Path {
   Progression<int> position;
   // Their numbers among the tile's packs, which are numbered row by row.
   Progression<int> number;
-  // The elements of the tile's segment. Only the first and the last pack can reach beyond them.
+  // The elements of the tile's panel. Only the first and the last pack can reach beyond them.
   int64_t begin;
   int64_t end;
 };
@@ -45,9 +45,9 @@ struct Path {
 // Consecutive elements.
 template <int kLanes>
 struct Span {
-  int segment;
-  int part;        // Among the spans of the segment.
-  int64_t origin;  // Aligned, so it may lie before the segment.
+  int panel;
+  int part;        // Among the spans of the panel.
+  int64_t origin;  // Aligned, so it may lie before the panel.
   int lead;        // By so much.
   int length;      // From the origin.
 
@@ -67,24 +67,24 @@ struct Span {
   }
 };
 
-// Cuts each segment of the array into spans of `length`. The last segment may be shorter.
+// Cuts each panel of the array into spans of `length`. The last panel may be shorter.
 struct Spans {
   int64_t size;
-  int64_t segment;
+  int64_t panel;
   int length;
-  NarrowDivisor per_segment;
+  NarrowDivisor per_panel;
   int64_t count;
 
   Spans() = default;
-  Spans(int64_t size, int64_t segment, int lanes, int length);
+  Spans(int64_t size, int64_t panel, int lanes, int length);
 
   template <int kLanes>
   GPUOPS_HOST_DEVICE Span<kLanes> tile(int index) const {
-    const int own = per_segment.quotient(index);
-    const int part = index - own * per_segment.value();
-    const int64_t start = own * segment;
+    const int own = per_panel.quotient(index);
+    const int part = index - own * per_panel.value();
+    const int64_t start = own * panel;
     const int64_t origin = (start & -kLanes) + int64_t{part} * length;
-    const int64_t left = (start + segment < size ? start + segment : size) - origin;
+    const int64_t left = (start + panel < size ? start + panel : size) - origin;
     return {own, part, origin, part == 0 ? static_cast<int>(start & (kLanes - 1)) : 0,
             left < length ? (left < 0 ? 0 : static_cast<int>(left)) : length};
   }
@@ -93,7 +93,7 @@ struct Spans {
 template <int kLanes>
 struct Strip;
 
-// Cuts each segment of a Slicing into strips, so that a block meets few slices and each many times.
+// Cuts each panel of a Slicing into strips, so that a block meets few slices and each many times.
 // It is seen as a matrix whose pitch is a multiple of `inner`.
 //
 // If the pitch can be a multiple of a pack too, a thread goes down a column, and stays with the
@@ -107,7 +107,7 @@ struct Strips {
     bool covers_rows = true;
   };
 
-  int64_t segment;
+  int64_t panel;
   int64_t pitch;
   int64_t rows;
   Divisor inner;
@@ -127,7 +127,7 @@ struct Strips {
   Strips() = default;
   Strips(const Slicing& slicing, int lanes, Limits limits);
 
-  // Whether they beat spans, which would each have whole segments.
+  // Whether they beat spans, which would each have whole panels.
   static bool suit(const Slicing& slicing, int lanes);
 
   GPUOPS_HOST_DEVICE bool hold_whole_slices() const {
@@ -141,17 +141,17 @@ struct Strips {
     return {*this,
             index,
             left,
-            index * segment + top * pitch + left,
+            index * panel + top * pitch + left,
             static_cast<int>(pitch - left < width ? pitch - left : width),
             static_cast<int>(rows - top < height ? rows - top : height)};
   }
 };
 
-// Some columns of some rows of a segment.
+// Some columns of some rows of a panel.
 template <int kLanes>
 struct Strip {
   const Strips& all;
-  int segment;
+  int panel;
   int64_t left;    // Its first column.
   int64_t corner;  // Its first element.
   int width;
@@ -175,9 +175,9 @@ struct Strip {
               is_idle         ? 0
               : all.goes_down ? step * all.row_packs
                               : all.threads_across.value()},
-             segment * all.segment,
-             (segment + 1) * all.segment};
-    // The segment may end anywhere in its last row.
+             panel * all.panel,
+             (panel + 1) * all.panel};
+    // The panel may end anywhere in its last row.
     GPUOPS_ROLLED
     while (own.count > 0 && own.index[own.count - 1] >= own.end) --own.count;
     return own;

@@ -16,21 +16,21 @@ struct Bracket {
   bool high_is_tied;
 };
 
-// Cuts the keys into *segments*. One pass counts the elements of each, which proves whether the
+// Cuts the keys into *zones*. One pass counts the elements of each, which proves whether the
 // brackets are right, and copies those in the brackets. Later passes then read these few
 // candidates instead of the slice. A wrong guess or a full buffer only costs time.
 //
-// A segment is *known* if its elements were copied, or if it has only one key.
+// A zone is *known* if its elements were copied, or if it has only one key.
 class Partition {
  public:
   // Each lane of a warp keeps the count of one cut.
   static constexpr int kMostCuts = 32;
 
   GPUOPS_HOST_DEVICE void reset() {
-    segments_ = 0;
+    zones_ = 0;
     is_copied_ = false;
   }
-  GPUOPS_HOST_DEVICE bool exists() const { return segments_ > 0; }
+  GPUOPS_HOST_DEVICE bool exists() const { return zones_ > 0; }
   // Whether the candidate buffers still have all that was to be copied.
   GPUOPS_HOST_DEVICE bool is_copied() const { return is_copied_; }
   GPUOPS_HOST_DEVICE void lose_copies() { is_copied_ = false; }
@@ -39,7 +39,7 @@ class Partition {
   template <class BracketOf>
   GPUOPS_KERNEL void plan(const KeyCodec& codec, KeyRange kept, bool sums, int brackets,
                           BracketOf bracket_of) {
-    segments_ = 1;
+    zones_ = 1;
     ends_[0] = codec.last_key();
     // Ties come last, since there may be no room for them.
     GPUOPS_ROLLED
@@ -53,21 +53,21 @@ class Partition {
     }
     copied_ = 0;
     GPUOPS_ROLLED
-    for (int i = 0; i < brackets; ++i) copied_ |= segments_within(bracket_of(i).keys);
+    for (int i = 0; i < brackets; ++i) copied_ |= zones_within(bracket_of(i).keys);
     GPUOPS_ROLLED
-    for (int i = 0; i < segments_; ++i) {
+    for (int i = 0; i < zones_; ++i) {
       if (is_tie(i)) copied_ &= ~(uint64_t{1} << i);
     }
-    rest_ = segments_within(kept) & ~copied_;
+    rest_ = zones_within(kept) & ~copied_;
     has_sums_ = sums;
     GPUOPS_ROLLED
     for (int i = 0; i < cuts(); ++i) changes_[i] = treatment(i) ^ treatment(i + 1);
     first_treatment_ = treatment(0);
   }
 
-  // For the pass. A key's treatment is that of the first segment, flipped at each cut below it.
+  // For the pass. A key's treatment is that of the first zone, flipped at each cut below it.
   static constexpr uint32_t kCopied = 1, kSummed = 1 << 16;
-  GPUOPS_HOST_DEVICE int cuts() const { return segments_ - 1; }
+  GPUOPS_HOST_DEVICE int cuts() const { return zones_ - 1; }
   GPUOPS_HOST_DEVICE uint64_t last_key_before_cut(int i) const { return ends_[i]; }
   GPUOPS_HOST_DEVICE uint32_t first_treatment() const { return first_treatment_; }
   GPUOPS_HOST_DEVICE uint32_t change_at_cut(int i) const { return changes_[i]; }
@@ -79,20 +79,20 @@ class Partition {
     GPUOPS_ROLLED
     for (int i = 0; i < cuts(); ++i)
       starts_[i + 1] = elements - findings.counts[Counts::kFirst + i];
-    starts_[segments_] = elements;
+    starts_[zones_] = elements;
     is_copied_ = findings.counts[Counts::kOverflows] == 0;
     sums_ = findings.sums;
     center_ = center;
   }
 
-  GPUOPS_HOST_DEVICE int segments() const { return segments_; }
-  GPUOPS_HOST_DEVICE int64_t elements() const { return starts_[segments_]; }
+  GPUOPS_HOST_DEVICE int zones() const { return zones_; }
+  GPUOPS_HOST_DEVICE int64_t elements() const { return starts_[zones_]; }
 
-  GPUOPS_HOST_DEVICE Bin segment(int i) const {
+  GPUOPS_HOST_DEVICE Bin zone(int i) const {
     return {keys_of(i), starts_[i], starts_[i + 1] - starts_[i]};
   }
 
-  GPUOPS_HOST_DEVICE int segment_of_rank(int64_t rank) const {
+  GPUOPS_HOST_DEVICE int zone_of_rank(int64_t rank) const {
     return partition_point(cuts(), [&](int i) { return starts_[i + 1] <= rank; });
   }
 
@@ -106,8 +106,8 @@ class Partition {
     if (!is_copied_ || ordering.center != center_) return false;
     moments = {0, 0, 0, sums_};
     GPUOPS_ROLLED
-    for (int i = 0; i < segments_; ++i) {
-      const Bin own = segment(i);
+    for (int i = 0; i < zones_; ++i) {
+      const Bin own = zone(i);
       if ((copied_ >> i & 1) != 0 || own.size == 0) continue;
       const bool is_summed = (rest_ >> i & 1) != 0;
       if (is_summed ? !contains(ordering.kept, own.keys)
@@ -127,8 +127,8 @@ class Partition {
                                           uint64_t guess) const {
     Bin range{{0, Ordering::kLargestDeviation}, 0, 0};
     GPUOPS_ROLLED
-    for (int i = 0; i < segments_; ++i) {
-      const Bin own = segment(i);
+    for (int i = 0; i < zones_; ++i) {
+      const Bin own = zone(i);
       const KeyRange keys = common(own.keys, ordering.kept);
       if (is_known(i) || own.size == 0 || is_empty(keys)) continue;
       const double low = codec.value(keys.low);
@@ -155,27 +155,27 @@ class Partition {
     return {i == 0 ? 0 : ends_[i - 1] + 1, ends_[i]};
   }
 
-  GPUOPS_HOST_DEVICE uint64_t segments_within(KeyRange keys) const {
+  GPUOPS_HOST_DEVICE uint64_t zones_within(KeyRange keys) const {
     uint64_t set = 0;
     GPUOPS_ROLLED
-    for (int i = 0; i < segments_; ++i) set |= uint64_t{contains(keys, keys_of(i))} << i;
+    for (int i = 0; i < zones_; ++i) set |= uint64_t{contains(keys, keys_of(i))} << i;
     return set;
   }
 
   GPUOPS_HOST_DEVICE void cut_after(uint64_t key) {
-    const int place = partition_point(segments_, [&](int i) { return ends_[i] < key; });
-    if (place == segments_ || ends_[place] == key || cuts() == kMostCuts) return;
+    const int place = partition_point(zones_, [&](int i) { return ends_[i] < key; });
+    if (place == zones_ || ends_[place] == key || cuts() == kMostCuts) return;
     GPUOPS_ROLLED
-    for (int i = segments_++; i > place; --i) ends_[i] = ends_[i - 1];
+    for (int i = zones_++; i > place; --i) ends_[i] = ends_[i - 1];
     ends_[place] = key;
   }
 
-  int segments_;
+  int zones_;
   bool is_copied_;
   bool has_sums_;
   uint32_t first_treatment_;
   uint32_t changes_[kMostCuts];
-  // A bit for each segment that is copied, and for each other one that is kept.
+  // A bit for each zone that is copied, and for each other one that is kept.
   uint64_t copied_;
   uint64_t rest_;
   double center_;

@@ -16,7 +16,7 @@ struct Pass {
     kHistogram,
     // Puts the keys in the windows into the Selection's table, in any order.
     kGather,
-    // Counts the keys above each of the Partition's cuts, and copies or sums some of its segments.
+    // Counts the keys above each of the Partition's cuts, and copies or sums some of its zones.
     kPartition,
     // Counts and sums what the ordering keeps.
     kMoments,

@@ -19,7 +19,7 @@ struct CandidateState {
   // histogram of each pass.
   bool lack_ties;
   int ties;
-  int tie_segments[Partition::kMostCuts + 1];
+  int tie_zones[Partition::kMostCuts + 1];
   int tie_bins[Partition::kMostCuts + 1];
 };
 
@@ -67,17 +67,17 @@ struct Search {
     }
   }
 
-  // Goes on from the partition's segments, for a selection that has been aimed. Returns whether
+  // Goes on from the partition's zones, for a selection that has been aimed. Returns whether
   // that takes a pass.
-  GPUOPS_HOST_DEVICE bool start_in_segments(const KeyCodec& codec, const Budget& budget,
-                                            bool with_neighbors) {
+  GPUOPS_HOST_DEVICE bool start_in_zones(const KeyCodec& codec, const Budget& budget,
+                                         bool with_neighbors) {
     const Partition& partition = candidates.partition;
     bool are_known = true;
     GPUOPS_ROLLED
     for (int i = 0; i < selection.targets(); ++i) {
-      const int segment = partition.segment_of_rank(selection.target(i).position);
-      selection.target(i).bin = partition.segment(segment);
-      are_known &= partition.is_known(segment);
+      const int zone = partition.zone_of_rank(selection.target(i).position);
+      selection.target(i).bin = partition.zone(zone);
+      are_known &= partition.is_known(zone);
     }
     candidates.lack_ties = are_known;
     request(Pass::Kind::kNone, are_known ? Pass::Source::kCandidates : Pass::Source::kSlice,
@@ -167,15 +167,15 @@ struct Search {
     const Windows windows = selection.windows();
     candidates.ties = 0;
     GPUOPS_ROLLED
-    for (int i = 0; candidates.lack_ties && i < partition.segments(); ++i) {
+    for (int i = 0; candidates.lack_ties && i < partition.zones(); ++i) {
       if (!partition.is_tie(i)) continue;
-      const uint64_t own = partition.segment(i).keys.low;
+      const uint64_t own = partition.zone(i).keys.low;
       const uint64_t key = pass.ordering.by_deviation ? pass.ordering.deviation(codec, own) : own;
       const int bin = windows.bin_in(
           partition_point(windows.count - 1, [&](int w) { return windows.ranges[w].high < key; }),
           key);
       if (bin < 0) continue;
-      candidates.tie_segments[candidates.ties] = i;
+      candidates.tie_zones[candidates.ties] = i;
       candidates.tie_bins[candidates.ties++] = bin;
     }
   }
@@ -186,7 +186,7 @@ struct Search {
       GPUOPS_ROLLED
       for (int i = 0; i < candidates.ties; ++i) {
         if (candidates.tie_bins[i] != bin) continue;
-        size += candidates.partition.segment(candidates.tie_segments[i]).size;
+        size += candidates.partition.zone(candidates.tie_zones[i]).size;
       }
     }
     return size;

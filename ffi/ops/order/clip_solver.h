@@ -198,7 +198,7 @@ class Solver<ClipParameters, kHasCandidates> {
         source = exact_reach > 0 ? Source::kSlice : Source::kNewSample;
       } else if (step == ClipStep::kMedian && search_.candidates.partition.exists()) {
         search_.selection.aim(ranks, 0);
-        if (search_.start_in_segments(codec, task.budget, task.parameters.clips)) return true;
+        if (search_.start_in_zones(codec, task.budget, task.parameters.clips)) return true;
         take_keys(task);
         return false;
       } else if (suffice) {
@@ -224,8 +224,8 @@ class Solver<ClipParameters, kHasCandidates> {
   GPUOPS_HOST_DEVICE bool is_slice_quicker(const Task& task) const {
     const Partition& partition = search_.candidates.partition;
     if (!partition.exists()) return false;
-    const int middle = partition.segment_of_rank(clipper_.below() + clipper_.ranks().first);
-    return partition.is_tie(middle) && partition.segment(middle).size > 4 * clipper_.loss() &&
+    const int middle = partition.zone_of_rank(clipper_.below() + clipper_.ranks().first);
+    return partition.is_tie(middle) && partition.zone(middle).size > 4 * clipper_.loss() &&
            !copies_.brackets.would_last(task, clipper_);
   }
 
@@ -242,8 +242,8 @@ class Solver<ClipParameters, kHasCandidates> {
     }
     if (clipper_.step() == ClipStep::kMedian) {
       const Ranks ranks = clipper_.ranks();
-      return partition.is_known(partition.segment_of_rank(ranks[0])) &&
-             partition.is_known(partition.segment_of_rank(ranks[1]));
+      return partition.is_known(partition.zone_of_rank(ranks[0])) &&
+             partition.is_known(partition.zone_of_rank(ranks[1]));
     }
     if (!partition.is_copied() || copies_.has_missed || !copies_.brackets.has_deviations()) {
       return false;

@@ -44,7 +44,7 @@ class Solver<QuantileParameters, kHasCandidates> {
       if (stage_ == Stage::kPartition) {
         once(team, [&] { take_partition(task, findings); });
         aim(team, task);
-        once(team, [&] { search_.start_in_segments(task.parameters.codec, task.budget, false); });
+        once(team, [&] { search_.start_in_zones(task.parameters.codec, task.budget, false); });
         if (search_.pass.kind != Pass::Kind::kNone) return;
       }
     }
@@ -104,7 +104,7 @@ class Solver<QuantileParameters, kHasCandidates> {
     Partition& partition = search_.candidates.partition;
     partition.take(findings, 0);
     const bool has_nan = task.parameters.codec.type().is_float();
-    const int64_t nans = has_nan ? partition.segment(partition.cuts()).size : 0;
+    const int64_t nans = has_nan ? partition.zone(partition.cuts()).size : 0;
     census_ = Census::unweighted(partition.elements(), partition.elements() - nans);
     stage_ = Stage::kSearch;
   }

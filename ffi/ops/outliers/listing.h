@@ -8,13 +8,13 @@
 
 namespace gpuops {
 
-// The results of a selection. The loop shape falls into equal segments, one for each batch element,
-// and each segment has a count and a list of `capacity` slots.
+// The results of a selection. The loop shape falls into equal panels, one for each batch element,
+// and each panel has a count and a list of `capacity` slots.
 struct Listing {
   static constexpr int kMostDimensions = 32;
 
-  int64_t segments = 0;
-  int64_t segment_length = 0;
+  int64_t panels = 0;
+  int64_t panel_length = 0;
   int64_t capacity = 0;
   IndexArray counts;
 
@@ -37,8 +37,8 @@ struct Listing {
       Bits* list = static_cast<Bits*>(values_) + first_slot;
       each([&](int i, uint32_t rank) { list[rank] = values[i]; });
     }
-    if (segments > 1) {
-      each([&](int i, uint32_t) { indices[i] = segment_divisor_.remainder(indices[i]); });
+    if (panels > 1) {
+      each([&](int i, uint32_t) { indices[i] = panel_divisor_.remainder(indices[i]); });
     }
     GPUOPS_ROLLED
     for (int axis = dimension_count_ - 1; axis > 0; --axis) {
@@ -73,7 +73,7 @@ struct Listing {
   };
 
   void* values_ = nullptr;
-  Divisor segment_divisor_;
+  Divisor panel_divisor_;
   int dimension_count_ = 0;
   Dimension dimensions_[kMostDimensions];
 };

@@ -15,7 +15,7 @@ namespace gpuops::cuda {
 
 // Walks an operand that has `size` elements, once it is broadcast.
 //
-// Nearly all packs are *regular*: they lie within the segment, and one load fetches them. The rest
+// Nearly all packs are *regular*: they lie within the panel, and one load fetches them. The rest
 // have a loop of their own, so that they cost the others no registers.
 template <class Bits>
 class Walk {
@@ -59,7 +59,7 @@ class Walk {
     return steps.count < path.count;
   }
 
-  // Calls `visit(step, lanes, elements)` for the others, with a bit for each lane in the segment.
+  // Calls `visit(step, lanes, elements)` for the others, with a bit for each lane in the panel.
   template <class Visit>
   __device__ void irregular(const Path& path, Visit visit) const {
     const Steps steps = regular_steps(path);
@@ -116,16 +116,16 @@ class SpanTable {
  public:
   static constexpr bool kHasColumns = false;
 
-  // A segment that is longer than a span acts as a shorter one with the same end.
+  // A panel that is longer than a span acts as a shorter one with the same end.
   SpanTable(const Slicing& slicing, int span, int lanes)
-      : whole_segment_(slicing.segment()),
+      : whole_panel_(slicing.panel()),
         wide_inner_(slicing.inner),
         inner_(slicing.inner),
-        segment_(std::min(slicing.segment(),
-                          round_up<int64_t>(span + lanes, slicing.inner) + slicing.inner)),
+        panel_(std::min(slicing.panel(),
+                        round_up<int64_t>(span + lanes, slicing.inner) + slicing.inner)),
         rows_(slicing.inner == 1 ? slicing.length : slicing.inner),
-        segments_(slicing.segment()),
-        most_(((segment_.value() + span - 2) / segment_.value() + 1) * inner_.value() + lanes) {}
+        panels_(slicing.panel()),
+        most_(((panel_.value() + span - 2) / panel_.value() + 1) * inner_.value() + lanes) {}
 
   GPUOPS_HOST_DEVICE int most_entries() const { return most_; }
 
@@ -141,19 +141,19 @@ class SpanTable {
 
   template <int kCount>
   __device__ Entries entries(const Span<kCount>& span) const {
-    const int64_t outer = whole_segment_.quotient(span.origin);
-    const int64_t left = (outer + 1) * whole_segment_.value() - span.origin;
-    const auto phase = static_cast<int>(left <= segment_.value() ? segment_.value() - left
+    const int64_t outer = whole_panel_.quotient(span.origin);
+    const int64_t left = (outer + 1) * whole_panel_.value() - span.origin;
+    const auto phase = static_cast<int>(left <= panel_.value() ? panel_.value() - left
                                         : inner_.value() == 1 ? 0
                                                               : wide_inner_.remainder(span.origin));
-    return {(segment_.quotient(phase + max(span.length, 1) - 1) + 1) * inner_.value(), phase,
+    return {(panel_.quotient(phase + max(span.length, 1) - 1) + 1) * inner_.value(), phase,
             outer * inner_.value()};
   }
 
   template <int kCount, class T>
   __device__ Pack<T, kCount> load(const T* table, int phase, int position) const {
-    const int outer = segment_.quotient(phase + position);
-    const int left = (outer + 1) * segment_.value() - phase - position;
+    const int outer = panel_.quotient(phase + position);
+    const int left = (outer + 1) * panel_.value() - phase - position;
     const int inner = inner_.value();
     if (inner == 1) {
       if (left >= kCount) return Pack<T, kCount>::filled(table[outer]);
@@ -165,19 +165,19 @@ class SpanTable {
       return Pack<T, kCount>::load_unaligned(first);
     }
     return gather_lanes<kCount>(first, {1, -inner, inner}, rows_.with_left(inner - column),
-                                segments_.with_left(left));
+                                panels_.with_left(left));
   }
 
  private:
   // With fewer packs in a row, some thread of each warp must gather, so they all may as well.
   static constexpr int kFewestUndivided = 4;
 
-  Divisor whole_segment_;
+  Divisor whole_panel_;
   Divisor wide_inner_;
   NarrowDivisor inner_;
-  NarrowDivisor segment_;
+  NarrowDivisor panel_;
   Period rows_;
-  Period segments_;
+  Period panels_;
   int most_;
 };
 
@@ -206,7 +206,7 @@ class StripTable {
 
   template <int kCount>
   __device__ Entries entries(const Strip<kCount>& strip) const {
-    return {strip.width + 2 * kCount, kCount, strip.segment * inner_.value(),
+    return {strip.width + 2 * kCount, kCount, strip.panel * inner_.value(),
             inner_.remainder(strip.left + kCount * (inner_.value() - 1)), &inner_};
   }
 

@@ -54,7 +54,7 @@ template <class Key>
 void BlockPass<Key>::add(const Key* keys, const double* weights, int64_t count) const {
   findings.counts[Counts::kElements] += count;
   if (pass.kind == Pass::Kind::kWeigh) return add_to_bound(keys, weights, count);
-  if (pass.kind == Pass::Kind::kPartition) return vectorized([&] { add_to_segments(keys, count); });
+  if (pass.kind == Pass::Kind::kPartition) return vectorized([&] { add_to_zones(keys, count); });
   if (pass.kind == Pass::Kind::kMoments) return vectorized([&] { add_to_moments(keys, count); });
   if (!pass.ordering.by_deviation) {
     return vectorized([&] { add_to_windows(keys, keys, weights, count); });
@@ -109,7 +109,7 @@ void BlockPass<Key>::add_to_windows(const Key* keys, const Ordered* ordered, con
 }
 
 template <class Key>
-void BlockPass<Key>::add_to_segments(const Key* keys, int64_t count) const {
+void BlockPass<Key>::add_to_zones(const Key* keys, int64_t count) const {
   const auto flag_of = [](uint32_t treatment) -> uint8_t {
     return (treatment & Partition::kCopied) * kChosen + treatment / Partition::kSummed * kSummed;
   };

@@ -53,7 +53,7 @@ struct BlockPass {
   template <class Ordered>
   void add_to_windows(const Key* keys, const Ordered* ordered, const double* weights,
                       int64_t count) const;
-  void add_to_segments(const Key* keys, int64_t count) const;
+  void add_to_zones(const Key* keys, int64_t count) const;
   void add_to_moments(const Key* keys, int64_t count) const;
   void add_to_bound(const Key* keys, const double* weights, int64_t count) const;
   void add_to_sums(const Key* keys, const uint8_t* flags, int64_t count) const;

@@ -53,7 +53,7 @@ def test_masks_counts_and_lists(seed):
         ("uint8", 24, 401, 77),
     ],
 )
-def test_many_segments_of_about_a_tile(dtype, bits, length, inner):
+def test_many_panels_of_about_a_tile(dtype, bits, length, inner):
     """Only a large array's tiles have several batches."""
     shape = 2**bits // length // inner + 1, length, inner
     x = np.resize(np.random.default_rng(0).integers(0, 99, 2**20 + 7).astype(dtype), shape)

@@ -73,15 +73,15 @@ class Selection {
         x_(op.call.operand("x"), op.call.loop()),
         padding_(op.padding),
         listing_(op.listing),
-        chunks_per_segment_(ceil_div(listing_.segment_length, kChunk)),
-        words_per_segment_(ceil_div(listing_.segment_length, kWordBits)),
-        words_(std::make_unique_for_overwrite<uint64_t[]>(listing_.segments * words_per_segment_)),
-        hits_before_(listing_.segments * chunks_per_segment_ + 1) {}
+        chunks_per_panel_(ceil_div(listing_.panel_length, kChunk)),
+        words_per_panel_(ceil_div(listing_.panel_length, kWordBits)),
+        words_(std::make_unique_for_overwrite<uint64_t[]>(listing_.panels * words_per_panel_)),
+        hits_before_(listing_.panels * chunks_per_panel_ + 1) {}
 
   void run(const ThreadPool& pool) {
-    const int64_t chunk_count = listing_.segments * chunks_per_segment_;
+    const int64_t chunk_count = listing_.panels * chunks_per_panel_;
     const int64_t grain =
-        cpu::kTaskBytes / (std::clamp<int64_t>(listing_.segment_length, 1, kChunk) * sizeof(Bits));
+        cpu::kTaskBytes / (std::clamp<int64_t>(listing_.panel_length, 1, kChunk) * sizeof(Bits));
     cpu::parallel_for(pool, chunk_count, grain, [&](int64_t first, int64_t last) {
       FlagStream stream(predicate_, padding_, locate(first).start);
       for (int64_t chunk = first; chunk < last; ++chunk) mark(stream, chunk);
@@ -90,23 +90,23 @@ class Selection {
     cpu::parallel_for(pool, chunk_count, grain, [&](int64_t first, int64_t last) {
       for (int64_t chunk = first; chunk < last; ++chunk) list(chunk);
     });
-    for (int64_t segment = 0; segment < listing_.segments; ++segment) finish(segment);
+    for (int64_t panel = 0; panel < listing_.panels; ++panel) finish(panel);
   }
 
  private:
   struct Chunk {
-    int64_t segment;
+    int64_t panel;
     int64_t start;
     int64_t length;
     uint64_t* words;
   };
 
   Chunk locate(int64_t chunk) const {
-    const int64_t segment = chunk / chunks_per_segment_;
-    const int64_t offset = chunk % chunks_per_segment_ * kChunk;
-    return {segment, segment * listing_.segment_length + offset,
-            std::min(kChunk, listing_.segment_length - offset),
-            words_.get() + segment * words_per_segment_ + offset / kWordBits};
+    const int64_t panel = chunk / chunks_per_panel_;
+    const int64_t offset = chunk % chunks_per_panel_ * kChunk;
+    return {panel, panel * listing_.panel_length + offset,
+            std::min(kChunk, listing_.panel_length - offset),
+            words_.get() + panel * words_per_panel_ + offset / kWordBits};
   }
 
   void mark(FlagStream& stream, int64_t index) {
@@ -127,7 +127,7 @@ class Selection {
 
   void list(int64_t index) const {
     const Chunk chunk = locate(index);
-    int64_t rank = hits_before_[index] - hits_before_[chunk.segment * chunks_per_segment_];
+    int64_t rank = hits_before_[index] - hits_before_[chunk.panel * chunks_per_panel_];
     const int64_t end =
         std::min(listing_.capacity, rank + hits_before_[index + 1] - hits_before_[index]);
     int64_t indices[kBatch + kWordBits];
@@ -140,7 +140,7 @@ class Selection {
             indices[count++] = chunk.start + word * kWordBits + std::countr_zero(bits);
           }
         }
-        const int64_t first_slot = chunk.segment * listing_.capacity + rank;
+        const int64_t first_slot = chunk.panel * listing_.capacity + rank;
         listing_.write<Bits>(x_, indices, first_slot, [=](auto body) {
           for (int i = 0; i < std::min(count, wanted); ++i) body(i, i);
         });
@@ -149,12 +149,12 @@ class Selection {
     });
   }
 
-  void finish(int64_t segment) const {
-    const int64_t count = hits_before_[(segment + 1) * chunks_per_segment_] -
-                          hits_before_[segment * chunks_per_segment_];
-    listing_.counts.store(segment, count);
+  void finish(int64_t panel) const {
+    const int64_t count =
+        hits_before_[(panel + 1) * chunks_per_panel_] - hits_before_[panel * chunks_per_panel_];
+    listing_.counts.store(panel, count);
     for (int64_t rank = count; rank < listing_.capacity; ++rank) {
-      listing_.pad<Bits>(segment * listing_.capacity + rank);
+      listing_.pad<Bits>(panel * listing_.capacity + rank);
     }
   }
 
@@ -162,8 +162,8 @@ class Selection {
   Operand x_;
   const Padding& padding_;
   const Listing& listing_;
-  int64_t chunks_per_segment_;
-  int64_t words_per_segment_;
+  int64_t chunks_per_panel_;
+  int64_t words_per_panel_;
   std::unique_ptr<uint64_t[]> words_;
   std::vector<int64_t> hits_before_;
 };

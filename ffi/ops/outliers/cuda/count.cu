@@ -40,7 +40,7 @@ struct Matrices {
   int pitch;
   // Row r starts (phase + r * skew) % lanes bits late.
   int phase, skew, lanes;
-  int64_t first_slice;  // Of the segment.
+  int64_t first_slice;  // Of the panel.
   int64_t first_column;
 };
 
@@ -51,7 +51,7 @@ class Summing {
   Summing(const Buffer& counts, const Slicing& slicing, bool owns, int64_t matrices, int64_t rows,
           int columns, bool is_strip)
       : counters_(counts, slicing),
-        segment_(static_cast<int>(std::min<int64_t>(slicing.segment(), Marks::kMost))),
+        panel_(static_cast<int>(std::min<int64_t>(slicing.panel(), Marks::kMost))),
         rows_(static_cast<int>(rows)),
         slices_(static_cast<int>(matrices * columns)),
         inner_(slicing.inner),
@@ -87,9 +87,9 @@ class Summing {
   __device__ Matrices matrices(const Span<kCount>& span) const {
     const int length = max(span.length - span.lead, 0);
     const auto inner = static_cast<int>(inner_.value());
-    const int rows = inner == 1 ? min(length, segment_.value()) : rows_;
-    return {max(segment_.quotient(length), 1), rows, inner, span.lead, inner, 0, 0, 1,
-            int64_t{span.segment} * slices_,   0};
+    const int rows = inner == 1 ? min(length, panel_.value()) : rows_;
+    return {max(panel_.quotient(length), 1), rows, inner, span.lead, inner, 0, 0, 1,
+            int64_t{span.panel} * slices_,   0};
   }
 
   template <int kCount>
@@ -102,7 +102,7 @@ class Summing {
             static_cast<int>(strip.corner),
             static_cast<int>(strip.all.pitch),
             kCount,
-            strip.segment * inner_.value(),
+            strip.panel * inner_.value(),
             strip.left};
   }
 
@@ -113,7 +113,7 @@ class Summing {
       return for_each_part(marks, own,
                            [&](int slice, uint32_t sum) { own_counters.store(slice, sum); });
     }
-    const auto in_segment = [&](int slice) {
+    const auto in_panel = [&](int slice) {
       const int64_t column = own.first_column + slice;
       return own.count == 1 && column >= inner_.value() ? inner_.remainder(column) : column;
     };
@@ -122,14 +122,14 @@ class Summing {
     };
     const auto take = [&](int slice, uint32_t sum) {
       if (sum == 0) return;
-      if (sums_ == 0) return counters_.array.add(offset_at(in_segment(slice)), sum);
-      atomicAdd(sums + (by_counter_ ? offset_at(in_segment(slice))
-                        : folds_    ? in_segment(slice)
+      if (sums_ == 0) return counters_.array.add(offset_at(in_panel(slice)), sum);
+      atomicAdd(sums + (by_counter_ ? offset_at(in_panel(slice))
+                        : folds_    ? in_panel(slice)
                                     : slice),
                 sum);
     };
 
-    if (segment_.value() == 1 && !owns_) {
+    if (panel_.value() == 1 && !owns_) {
       for_each_mark(marks, own, [&](int slice) { take(slice, 1); });
     } else if (own.count * own.columns == 1 && sums_ > 0) {
       const uint32_t sum = warp_sum(narrow_sum(marks, own, 0, 0, threadIdx.x, kThreads));
@@ -145,7 +145,7 @@ class Summing {
       if (owns_) {
         counters_.array.store(own.first_slice + own.first_column + i, sums[i]);
       } else if (sums[i] != 0) {
-        counters_.array.add(by_counter_ ? i : offset_at(folds_ ? i : in_segment(i)), sums[i]);
+        counters_.array.add(by_counter_ ? i : offset_at(folds_ ? i : in_panel(i)), sums[i]);
       }
     }
   }
@@ -210,7 +210,7 @@ class Summing {
   }
 
   Counters counters_;
-  NarrowDivisor segment_;
+  NarrowDivisor panel_;
   int rows_;
   int slices_;
   Divisor inner_;
@@ -254,9 +254,9 @@ void launch_count(const Count& op, CudaStream stream) {
   const Slicing& bounds = for_spans<Bits>(of_bounds);
   const int batch = kBatchPacks * kCount;
   const int span = batches_per_tile<Bits>(Predicate(op.call, bounds), most) * batch;
-  // A span holds whole segments, or else a part of one row.
+  // A span holds whole panels, or else a part of one row.
   const auto whole_in_span = [&](const Slicing& each) {
-    return (each.segment() % kCount == 0 ? span : span - kCount + 1) / each.segment();
+    return (each.panel() % kCount == 0 ? span : span - kCount + 1) / each.panel();
   };
   const Buffer* const counts[] = {&op.counts};
   const Slicings of_counts(op.call.loop(), counts);
@@ -276,7 +276,7 @@ void launch_count(const Count& op, CudaStream stream) {
   }
 
   const int64_t matrices = std::max<int64_t>(whole_in_span(counted), 1);
-  run(span_test<Bits>(op.call, bounds, most, matrices * counted.segment()),
+  run(span_test<Bits>(op.call, bounds, most, matrices * counted.panel()),
       Summing(op.counts, counted, whole_in_span(counted) > 0, matrices,
               std::min<int64_t>(counted.length, span), static_cast<int>(counted.inner), false));
 }

@@ -53,7 +53,7 @@ void launch_mask(const Mask& op, CudaStream stream) {
   };
   const Slicings slicings = slicings_of_bounds(op.call);
   const Slicing& bounds = slicings.best([](const Slicing&) { return true; });
-  const bool fills_strip = bounds.segment() > int64_t{kStripBatches} * kBatchPacks * kLanes<Bits>;
+  const bool fills_strip = bounds.panel() > int64_t{kStripBatches} * kBatchPacks * kLanes<Bits>;
   if (Strips::suit(bounds, kLanes<Bits>) &&
       (fills_strip || &bounds != &for_spans<Bits>(slicings))) {
     return run(strip_test<Bits>(op.call, bounds, kStripBatches, kStripRows));

@@ -75,8 +75,8 @@ __global__ void __launch_bounds__(kThreads, 4)
                  const __grid_constant__ Listing listing, LookBack::Word* progress) {
   __shared__ RankedMarks marks;
   const auto span = test.tile();
-  const int spans = test.tiles.per_segment.value();
-  const int64_t segment = span.segment;
+  const int spans = test.tiles.per_panel.value();
+  const int64_t panel = span.panel;
   const int place = span.part;
 
   // A short span would leave too few loads in flight while its block waits for the others.
@@ -85,8 +85,8 @@ __global__ void __launch_bounds__(kThreads, 4)
   const uint32_t hits = marks.index(span.length);
   const int64_t before =
       spans == 1 ? 0 : LookBack(progress + blockIdx.x - place, place).sum_before(hits);
-  if (place == spans - 1 && threadIdx.x == 0) listing.counts.store(segment, before + hits);
-  const int64_t first_slot = segment * listing.capacity + before;
+  if (place == spans - 1 && threadIdx.x == 0) listing.counts.store(panel, before + hits);
+  const int64_t first_slot = panel * listing.capacity + before;
   const auto slots = static_cast<int>(std::clamp<int64_t>(listing.capacity - before, 0, hits));
   write_list<Bits>(test.predicate.x, listing, marks, span.origin, is_dense(hits, span.length),
                    first_slot, slots);
@@ -94,13 +94,13 @@ __global__ void __launch_bounds__(kThreads, 4)
 
 template <class Bits>
 __global__ void __launch_bounds__(kThreads)
-    pad_lists(const __grid_constant__ Listing listing, Divisor blocks_per_segment) {
-  const int64_t segment = blocks_per_segment.quotient(blockIdx.x);
-  const int64_t own = blocks_per_segment.remainder(blockIdx.x) * kThreads + threadIdx.x;
+    pad_lists(const __grid_constant__ Listing listing, Divisor blocks_per_panel) {
+  const int64_t panel = blocks_per_panel.quotient(blockIdx.x);
+  const int64_t own = blocks_per_panel.remainder(blockIdx.x) * kThreads + threadIdx.x;
 #pragma unroll 1
-  for (int64_t rank = listing.counts.load(segment) + own; rank < listing.capacity;
-       rank += blocks_per_segment.value() * kThreads) {
-    listing.pad<Bits>(segment * listing.capacity + rank);
+  for (int64_t rank = listing.counts.load(panel) + own; rank < listing.capacity;
+       rank += blocks_per_panel.value() * kThreads) {
+    listing.pad<Bits>(panel * listing.capacity + rank);
   }
 }
 
@@ -108,34 +108,34 @@ template <class Bits>
 void launch_select(const Select& op, CudaStream stream) {
   static_assert(kBatchPacks * kLanes<Bits> >= Select::kShortestSpan);
   const Listing& listing = op.listing;
-  if (listing.segment_length == 0) {
-    clear(listing.counts.data, listing.counts.bytes(listing.segments), stream);
+  if (listing.panel_length == 0) {
+    clear(listing.counts.data, listing.counts.bytes(listing.panels), stream);
   } else {
     // The values are read a second time, so where they may be many a span must stay in the cache.
-    const bool rereads = listing.has_values() && is_dense(listing.capacity, listing.segment_length);
+    const bool rereads = listing.has_values() && is_dense(listing.capacity, listing.panel_length);
     const Slicings slicings = slicings_of_bounds(op.call);
     const Slicing& bounds = for_spans<Bits>(slicings);
     auto test =
         span_test<Bits>(op.call, bounds, rereads ? kCachedBatches : Marks::kMostBatches<Bits>,
-                        listing.segment_length);
+                        listing.panel_length);
     const auto kernel = select_spans<Bits, decltype(test)>;
     auto* progress = Workspace(op.workspace).take<LookBack::Word>(test.tiles.count);
     // The marks and the intervals of very short slices exceed the default limit.
     allow_most_shared_memory(kernel);
-    if (test.tiles.per_segment.value() > 1)
+    if (test.tiles.per_panel.value() > 1)
       clear(progress, test.tiles.count * sizeof(*progress), stream);
     launch(kernel, test.launch_shape(), stream, test, op.padding, listing, progress);
   }
   const int64_t blocks =
       std::min(ceil_div<int64_t>(listing.capacity, 4 * kThreads), kManyBlocks / 4);
-  launch(pad_lists<Bits>, {listing.segments * blocks, kThreads}, stream, listing, Divisor(blocks));
+  launch(pad_lists<Bits>, {listing.panels * blocks, kThreads}, stream, listing, Divisor(blocks));
 }
 
 }  // namespace
 }  // namespace cuda
 
 void Select::run(CudaStream stream) const {
-  if (listing.segments == 0) return;
+  if (listing.panels == 0) return;
   with_width(call.operand("x").type,
              [&]<class Bits>(Bits) { cuda::launch_select<Bits>(*this, stream); });
 }

@@ -104,13 +104,13 @@ const Slicing& for_spans(const Slicings& bounds) {
       [](const Slicing& each) { return 4 * each.inner <= kBatchPacks * kLanes<Bits>; });
 }
 
-// No span straddles a multiple of `segment`.
+// No span straddles a multiple of `panel`.
 template <class Bits>
-auto span_test(const Call& call, const Slicing& bounds, int most_batches, int64_t segment) {
+auto span_test(const Call& call, const Slicing& bounds, int most_batches, int64_t panel) {
   const Predicate predicate(call, bounds);
   const int length = batches_per_tile<Bits>(predicate, most_batches) * kBatchPacks * kLanes<Bits>;
   return TileTest<Bits, Spans, SpanTable>{
-      predicate, {bounds.size(), segment, kLanes<Bits>, length}, {bounds, length, kLanes<Bits>}};
+      predicate, {bounds.size(), panel, kLanes<Bits>, length}, {bounds, length, kLanes<Bits>}};
 }
 
 template <class Bits>

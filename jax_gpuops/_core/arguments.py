@@ -17,7 +17,7 @@ FLOAT_DTYPES = FLOAT8_DTYPES | {
 }
 INTEGER_DTYPES = frozenset(np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8))
 NUMBER_DTYPES = FLOAT_DTYPES | INTEGER_DTYPES
-COMPLEX_DTYPES = frozenset(map(np.dtype, (np.complex64, np.complex128)))
+COMPLEX_DTYPES = frozenset(map(np.dtype, ("complex64", "complex128")))
 WITH_BOOL = NUMBER_DTYPES | {np.dtype(np.bool_)}
 ALL_DTYPES = WITH_BOOL | COMPLEX_DTYPES
 WHOLE_DTYPES = WITH_BOOL - FLOAT_DTYPES

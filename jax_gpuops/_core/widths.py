@@ -13,8 +13,8 @@ import numpy as np
 
 from jax_gpuops._core.arguments import INTEGER_DTYPES, fits, limits, saturated
 
-_WIDE = frozenset(map(np.dtype, (np.float64, np.int64, np.uint64, np.complex128)))
-_COUNTERS = tuple(map(np.dtype, (np.int32, np.uint32, np.int64)))
+_WIDE = frozenset(map(np.dtype, ("float64", "int64", "uint64", "complex128")))
+_COUNTERS = tuple(map(np.dtype, ("int32", "uint32", "int64")))
 
 
 def has_x64() -> bool:

@@ -152,8 +152,8 @@ def check_staging(me, count):
     """The way to a PE across a network, with more than one stage's worth."""
     size = 2**22 + 5
     inbox = nvshmem.empty(size, np.int32)
-    source = ops._PUT.read_text()
-    assert source.count(is_far := "nvshmem_ptr(target, pe) == nullptr") == 1
+    source, is_far = ops._PUT.read_text(), "nvshmem_ptr(target, pe) == nullptr"
+    assert source.count(is_far) == 1
     for shift, own in enumerate([source, source.replace(is_far, "true")]):
         with mock.patch.multiple(ops, _PUT=own, _put_kernel=ops._put_kernel.__wrapped__):
             received = exchanged(inbox, jnp.arange(size) + me + shift, (me + 1) % count)
@@ -180,7 +180,7 @@ def check_errors(me, count):
         put(pe, offset)
         fails(message, lambda: nvshmem.read(inbox))
     put(-1, 0)
-    with pytest.raises(ValueError, match="pe must be from 0 to .*, but was -1"):
+    with pytest.raises(ValueError, match=r"pe must be from 0 to .*, but was -1"):
         nvshmem.free(inbox)
     assert not nvshmem.read(inbox).any()
     with pytest.raises(RuntimeError, match="same call"):

@@ -182,7 +182,7 @@ struct Finish {
 // All of that in one call and with no table, by sorting the ids. It pays for wide rows.
 struct SortAndReduce {
   // On a GPU, this many sorted rows make a *chunk*. A segment with more is *heavy*.
-  static constexpr int kChunk = 64;
+  static constexpr int kChunk = 80;
 
   const Call& call;
   Rows rows;

@@ -10,7 +10,7 @@ import numpy as np
 from jax_gpuops._core.arguments import COMPLEX_DTYPES, saturated
 
 # The kernels read these as unsigned, so a negative id is beyond every segment.
-_ID_DTYPES = frozenset(map(np.dtype, (np.uint8, np.uint16, np.uint32, np.int32)))
+_ID_DTYPES = frozenset(map(np.dtype, ("uint8", "uint16", "uint32", "int32")))
 
 
 def as_ids(ids: jax.Array, where: Any = None) -> jax.Array:

@@ -57,7 +57,8 @@ assert not nvshmem.read(nvshmem.empty(2**20, np.uint8)).any()
 def test_an_exception_in_every_process_ends_it_in_order():
     script = """
 import atexit
-atexit.register(lambda: print("status", job.nvshmem_host.get()._c.nvshmemx_init_status()))
+from jax_gpuops._system import nvshmem_host
+atexit.register(lambda: print("status", nvshmem_host.get()._c.nvshmemx_init_status()))
 job.start()
 nvshmem.barrier_all()
 raise KeyError

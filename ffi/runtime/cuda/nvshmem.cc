@@ -16,14 +16,15 @@ namespace {
 
 // As jax_gpuops/_one_sided/put.cu writes it.
 struct Fault {
-  enum class Argument : int64_t { kNone, kPe, kOffset };
-  std::atomic<Argument> argument;
+  static constexpr int64_t kNone = 0, kPe = 1;
+  std::atomic<int64_t> argument;
   int64_t value, last;
 };
 
 struct State {
   std::mutex mutex;
   std::map<std::string, uintptr_t> functions;
+  // Null unless NVSHMEM runs.
   Fault* fault = nullptr;
   std::map<int64_t, std::span<std::byte>> buffers;
   std::set<void*> libraries;
@@ -53,7 +54,7 @@ void Nvshmem::attach(std::map<std::string, uintptr_t> functions, int64_t fault) 
 
 void Nvshmem::detach() {
   const std::scoped_lock lock(state().mutex);
-  state().functions.clear();
+  state().fault = nullptr;
 }
 
 void Nvshmem::set_buffer(int64_t number, uintptr_t address, size_t bytes) {
@@ -63,10 +64,11 @@ void Nvshmem::set_buffer(int64_t number, uintptr_t address, size_t bytes) {
 }
 
 Nvshmem::Nvshmem() : lock_(state().mutex) {
-  require(!state().functions.empty(), "NVSHMEM is not running; call jax_gpuops.nvshmem.initialize");
+  if (state().fault == nullptr)
+    throw std::invalid_argument("NVSHMEM is not running; call jax_gpuops.nvshmem.initialize");
   Fault& fault = *state().fault;
-  if (fault.argument == Fault::Argument::kNone) return;
-  const bool is_pe = fault.argument.exchange(Fault::Argument::kNone) == Fault::Argument::kPe;
+  if (fault.argument == Fault::kNone) return;
+  const bool is_pe = fault.argument.exchange(Fault::kNone) == Fault::kPe;
   throw std::invalid_argument(std::string("an earlier put has sent nothing: its ") +
                               (is_pe ? "pe" : "offset") + " must be from 0 to " +
                               std::to_string(fault.last) + ", but was " +

@@ -46,10 +46,10 @@ def _cell_count(call: Call) -> int:
 
 
 def _sorting_bytes(call: Call) -> Any:
-    """Four lists of the rows and CUB's scratch, the segments' starts, and a row for each chunk."""
+    """Three lists of the rows, the segments' starts and CUB's scratch, and a row for each chunk."""
     chunks = -(-call["rows"] // _native.constants["segment_chunk"])
     table = chunks * call["columns"] * _PLACE_BYTES[_word_bytes(call["T"])]
-    return 18 * call["rows"] + 2**16 + 4 * call["segments"] + table
+    return 12 * call["rows"] + 5 * call["segments"] + 2**16 + table
 
 
 _accumulate = Op(

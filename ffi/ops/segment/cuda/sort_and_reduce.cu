@@ -1,14 +1,13 @@
 // Sorts the rows' numbers by id. A thread then reduces a quad of columns in registers: over a whole
 // segment, or if that is heavy, over its rows in one chunk. Heavy segments have a table.
 #include <algorithm>
-#include <bit>
-#include <cub/device/device_radix_sort.cuh>
 
 #include "numeric/divisor.h"
 #include "ops/segment/cuda/atomics.cuh"
+#include "ops/segment/cuda/counting_sort.cuh"
 #include "ops/segment/cuda/guessed_sum.cuh"
 #include "ops/segment/segment.h"
-#include "runtime/cuda/answer_each.cuh"
+#include "runtime/cuda/tuning.cuh"
 #include "slices/cuda/key_batch.cuh"
 #include "slices/cuda/load_keys.cuh"
 #include "slices/cuda/pack.cuh"
@@ -30,11 +29,7 @@ struct Range {
   __device__ int copies() const { return min((end - begin) / (32 * kChunk) + 1, 16u); }
 };
 
-struct Sorted {
-  Rows rows;
-  uint32_t* ids;
-  uint32_t* order;
-  uint32_t* starts;
+struct Sorted : SortedRows {
   bool loads_quads = false;
   // This many threads share a chunk or a segment.
   Divisor team = {};
@@ -96,24 +91,6 @@ struct Sorted {
         }
       }
     }
-  }
-};
-
-struct ListRows {
-  Sorted sorted;
-
-  __device__ void answer(int64_t row) const {
-    sorted.ids[row] = min(sorted.rows.id(row), sorted.rows.segments);
-    sorted.order[row] = static_cast<uint32_t>(row);
-  }
-};
-
-struct FindStarts {
-  Sorted sorted;
-
-  __device__ void answer(int64_t segment) const {
-    const auto is_before = [&](uint32_t position) { return sorted.ids[position] < segment; };
-    sorted.starts[segment] = partition_point(static_cast<uint32_t>(sorted.rows.count), is_before);
   }
 };
 
@@ -304,31 +281,13 @@ __global__ void __launch_bounds__(kThreads)
   });
 }
 
-Sorted sort(const Rows& rows, Workspace& workspace, CudaStream stream) {
-  const auto list = [&] { return workspace.take<uint32_t>(rows.count); };
-  cub::DoubleBuffer<uint32_t> ids{list(), list()}, order{list(), list()};
-  Sorted sorted{rows, ids.Current(), order.Current(),
-                workspace.take<uint32_t>(rows.segments + int64_t{1})};
-  answer_each(ListRows{sorted}, rows.count, stream);
-  size_t bytes = 0;
-  const auto sort_in = [&](void* scratch) {
-    check(cub::DeviceRadixSort::SortPairs(scratch, bytes, ids, order, static_cast<int>(rows.count),
-                                          0, std::bit_width(rows.segments), stream));
-  };
-  sort_in(nullptr);
-  sort_in(workspace.take<std::byte>(static_cast<int64_t>(bytes)));
-  sorted.ids = ids.Current(), sorted.order = order.Current();
-  answer_each(FindStarts{sorted}, rows.segments + int64_t{1}, stream);
-  return sorted;
-}
-
 }  // namespace
 
 void SortAndReduce::run(CudaStream stream) const {
   using namespace cuda;
   Workspace workspace(call);
   const Results results(call);
-  Sorted sorted = sort(rows, workspace, stream);
+  Sorted sorted{sort_rows(rows, workspace, stream)};
   sorted.loads_quads = rows.columns % kQuad == 0 && is_aligned(rows.data, kPackBytes);
   const int64_t quads = ceil_div<int64_t>(rows.columns, kQuad);
   const int64_t chunks = ceil_div<int64_t>(rows.count, kChunk);

@@ -31,7 +31,7 @@ EXTRAS := test$(NVSHMEM)$(if $(CUDAARCHS),$(COMMA)cuda$(CUDA))
 export PIP_COMPILE ?= 0
 unexport PYTHONDONTWRITEBYTECODE
 NATIVE := $(shell find ffi -type f)
-EXAMPLES := $(shell find examples tests -name '*.cc' -o -name '*.cu' -o -name '*.h')
+EXAMPLES := $(shell find examples jax_gpuops tests -name '*.cc' -o -name '*.cu' -o -name '*.h')
 
 .PHONY: demo test benchmark sweep sharding-cost one-sided wheels lint format
 

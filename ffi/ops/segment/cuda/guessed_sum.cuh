@@ -8,14 +8,17 @@
 
 namespace gpuops::segment {
 
+// The true scale, and the guess or else GuessedSum::kFailed.
+template <class Word>
+using Verdict = Total<Word, 2, false>;
+
 template <class Real>
 struct GuessedSum : Reals<Real> {
   using Sum = FloatSum<Real>;
   using typename Reals<Real>::Word;
   using Reals<Real>::kInfinite, Reals<Real>::kMantissaBits;
 
-  // The true scale, and the guess or else kFailed.
-  using Verdict = segment::Total<Word, 2, false>;
+  using Verdict = segment::Verdict<Word>;
   static constexpr Word kFailed = ~Word{0};
 
   struct Total {

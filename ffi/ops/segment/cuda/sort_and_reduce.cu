@@ -153,11 +153,9 @@ __device__ void for_each_part(const Sorted& sorted, Visit visit) {
 // The heavy segments' totals, and for a sum of floats how its guesses have fared.
 template <class Reducer>
 struct Heavy {
-  using Verdict = Total<typename Reducer::Word, 2, false>;
-
   Reducer reducer;
   typename Reducer::Total* totals;
-  Verdict* verdicts;
+  Verdict<typename Reducer::Word>* verdicts;
 };
 
 template <class Reducer>
@@ -298,7 +296,7 @@ void SortAndReduce::run(CudaStream stream) const {
     return LaunchShape{ceil_div<int64_t>(count * sorted.team.value(), kThreads), kThreads};
   };
   with_reducer(call, rows.type, results.type, [&]<class Reducer>(const Reducer& reducer) {
-    using Verdict = Heavy<Reducer>::Verdict;
+    using Verdict = segment::Verdict<typename Reducer::Word>;
     const int64_t places = chunks * rows.columns;
     const Heavy<Reducer> heavy{reducer, workspace.take<typename Reducer::Total>(places),
                                workspace.take<Verdict>(Reducer::kIsScaled ? places : 0)};

@@ -71,6 +71,16 @@ raise KeyError
         assert re.search("status [01]", output)
 
 
+def test_a_wrong_put_that_nothing_follows_is_reported_at_exit():
+    script = """
+job.start()
+inbox = nvshmem.empty(1, np.int32)
+jax.jit(lambda pe: nvshmem.put(inbox, np.int32([7]), pe))(5)
+"""
+    _, (output,) = run(1, script)
+    assert "pe must be from 0 to 0, but was 5" in output
+
+
 def test_an_exception_in_one_process_ends_the_job_and_lets_none_through_a_barrier():
     script = """
 if job.start(timeout=20)[0]:

@@ -12,6 +12,7 @@ import numpy as np
 import jax_gpuops
 from harness import (
     OURS,
+    Contender,
     Job,
     jitted,
     normal,
@@ -43,6 +44,11 @@ def is_close(ours: Any, data: Any, ids: Any, count: int) -> bool:
         return bool((abs(ours.astype(np.float64) - exact) <= slack).all())
 
 
+def deterministic(plain: Callable[..., Any], *arguments: Any) -> dict[str, Contender | None]:
+    own = jitted(plain, *arguments, xla_gpu_deterministic_ops=True) if on_gpu() else None
+    return {"deterministic jnp": own}
+
+
 def summed(shape: tuple[int, ...], count: int, dtype: str, kind: str) -> Job:
     data, ids = normal(shape, dtype), ids_of(kind, shape[0], count)
 
@@ -59,8 +65,7 @@ def summed(shape: tuple[int, ...], count: int, dtype: str, kind: str) -> Job:
     # On a GPU, JAX's scatter of 16 bits takes up to minutes if ids collide.
     if dtype == "float32" or kind == "shuffled":
         contenders["jnp"] = jitted(plain, data, ids)
-    if on_gpu():
-        contenders["deterministic jnp"] = jitted(plain, data, ids, xla_gpu_deterministic_ops=True)
+    contenders |= deterministic(plain, data, ids)
     if len(shape) == 1:
         contenders["NumPy"] = with_numpy(lambda np, x, ids: np.bincount(ids, x, count), data, ids)
     moved = data.nbytes + ids.nbytes + data.nbytes // shape[0] * count
@@ -101,6 +106,7 @@ def histogram(is_joint: bool) -> Job:
     contenders = {
         OURS: jitted(functools.partial(of, jax_gpuops), x, y),
         "jnp": jitted(functools.partial(of, jnp), x, y),
+        **deterministic(functools.partial(of, jnp), x, y),
         "CuPy": with_cupy(of, x, y),
         "NumPy": with_numpy(of, x, y),
     }

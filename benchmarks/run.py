@@ -23,6 +23,7 @@ import report
 import sample_jobs
 import segment_jobs
 import share_jobs
+import sort_jobs
 import top_jobs
 
 SUITES = (
@@ -33,6 +34,7 @@ SUITES = (
     top_jobs.jobs,
     histogram_jobs.jobs,
     segment_jobs.jobs,
+    sort_jobs.jobs,
     share_jobs.jobs,
     host_jobs.jobs,
     sample_jobs.jobs,

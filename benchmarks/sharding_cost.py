@@ -14,7 +14,14 @@ from checks import collective_bytes
 
 MESH_SHAPES = (2, 4), (4, 6), (8, 8), (16, 16)
 # Batch, sequence, heads and features, of which the first and the third are sharded.
-SHARD = 8, 1024, 16, 64
+SHARD, SPEC = (8, 1024, 16, 64), jax.P("a", None, "b")
+
+
+def _vector(x: jax.Array) -> jax.Array:
+    """Made of the shards as they lie."""
+    mesh = jax.typeof(x).sharding.mesh
+    return jax.shard_map(jnp.ravel, mesh=mesh, in_specs=SPEC, out_specs=jax.P(("a", "b")))(x)
+
 
 Function = Callable[[jax.Array], Any]
 JOBS: dict[str, tuple[Function, Function]] = {
@@ -26,6 +33,10 @@ JOBS: dict[str, tuple[Function, Function]] = {
     "median": (jax_gpuops.median, jnp.median),
     "median along the sequence": (lambda x: jax_gpuops.median(x, 1), lambda x: jnp.median(x, 1)),
     "median along the batch": (lambda x: jax_gpuops.median(x, 0), lambda x: jnp.median(x, 0)),
+    "argsort": (
+        lambda x: jax_gpuops.argsort(_vector(x)),
+        lambda x: jnp.argsort(_vector(x)),
+    ),
 }
 
 
@@ -38,7 +49,7 @@ def size_label(size: int) -> str:
 def cost(function: Function, mesh_shape: tuple[int, int]) -> tuple[str, float]:
     """The temporary and the communicated bytes, and the seconds that compiling takes."""
     devices = np.reshape(jax.devices()[: math.prod(mesh_shape)], mesh_shape)
-    sharding = jax.NamedSharding(jax.sharding.Mesh(devices, ("a", "b")), jax.P("a", None, "b"))
+    sharding = jax.NamedSharding(jax.sharding.Mesh(devices, ("a", "b")), SPEC)
     shape = np.multiply(SHARD, (mesh_shape[0], 1, mesh_shape[1], 1)).tolist()
     start = time.perf_counter()
     compiled = (

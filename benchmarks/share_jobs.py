@@ -1,4 +1,4 @@
-"""One device's share of a sharded statistic: its per-shard program, in a group of one."""
+"""One device's share of a sharded op: its per-shard program, in a group of one."""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -11,6 +11,7 @@ import numpy as np
 import jax_gpuops
 from harness import OURS, Contender, Job, jitted, scaled
 from jax_gpuops._core.call import Call
+from jax_gpuops._ops.sort import sort
 from jax_gpuops._primitives.op import Op
 from jax_gpuops._sharding.shard import Shard
 from order_jobs import IMAGE, Shape, data, label
@@ -35,7 +36,11 @@ def _as_shard(function: Callable[..., Any], x: Any, on_sum: Callable[[], None] |
 
     # Neither trace may find the other's in a cache.
     jax.clear_caches()
-    with mock.patch.object(Op, "_bind", bind_per_shard), jax.enable_x64(True):
+    with (
+        mock.patch.object(Op, "_bind", bind_per_shard),
+        mock.patch.object(sort, "should_trade", return_value=False),
+        jax.enable_x64(True),
+    ):
         contender = jitted(function, x)
     jax.clear_caches()
     return contender
@@ -62,8 +67,10 @@ def jobs() -> Iterator[tuple[str, Callable[[], Job]]]:
         ("mad_std", (size,), "float32"),
         ("sigma_clip", (size,), "float32"),
         ("sigma_clip", (size,), IMAGE),
+        ("argsort", (size,), "float32"),
     ):
-        function = functools.partial(getattr(jax_gpuops, name), axis=len(shape) - 1)
+        options = {"dtype": np.int32} if name == "argsort" else {}
+        function = functools.partial(getattr(jax_gpuops, name), axis=len(shape) - 1, **options)
         yield (
             f"a device's share of {name}{label(shape, len(shape) - 1, kind)}",
             functools.partial(share, function, shape, kind),

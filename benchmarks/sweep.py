@@ -171,6 +171,14 @@ def segments(name: str, dice: Dice) -> Draw:
     )
 
 
+def sorting(name: str, dice: Dice) -> Draw:
+    dice.draw_array((1, 2, 2, 3, 4))
+    moved = dice.selected_bytes + 4 * dice.size
+    return dice.along_axis(
+        moved, getattr(ops, name), lambda library, x, axis: getattr(library, name)(x, axis)
+    )
+
+
 def _quartiles(x: Any, axis: int) -> Any:
     return ops.nanquantile(x, [0.25, 0.5, 0.75], axis)
 
@@ -190,6 +198,8 @@ OPS: dict[str, Callable[[Dice], Draw]] = {
     "histogram": histogram,
     "segment_sum": functools.partial(segments, "segment_sum"),
     "segment_max": functools.partial(segments, "segment_max"),
+    "sort": functools.partial(sorting, "sort"),
+    "argsort": functools.partial(sorting, "argsort"),
 }
 
 

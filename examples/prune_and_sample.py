@@ -98,22 +98,18 @@ def draw_among(key: jax.Array, values: jax.Array, indices: jax.Array) -> jax.Arr
     return indices[jnp.arange(TOKENS), jax.random.categorical(key, values)]
 
 
-def draw_from(key: jax.Array, logits: jax.Array, least: jax.Array) -> jax.Array:
-    return jax.random.categorical(key, jnp.where(logits >= least, logits, -np.inf))
+def draw_from(key: jax.Array, logits: jax.Array, allowed: jax.Array) -> jax.Array:
+    return jax.random.categorical(key, jnp.where(allowed, logits, -np.inf))
 
 
-def least_in_nucleus(logits: jax.Array) -> jax.Array:
-    weights = jax.nn.softmax(logits)
-    # Negated, the most likely come first.
-    return -jax_gpuops.quantile(
-        -logits, TOP_P, -1, method="inverted_cdf", weights=weights, keepdims=True
-    )
+def nucleus(logits: jax.Array) -> jax.Array:
+    return jax_gpuops.top_p_mask(jax.nn.softmax(logits), TOP_P)
 
 
-def least_in_nucleus_plainly(logits: jax.Array) -> jax.Array:
+def nucleus_plainly(logits: jax.Array) -> jax.Array:
     falling = jnp.sort(logits, descending=True)
     is_enough = jax.nn.softmax(falling).cumsum(-1) >= TOP_P
-    return jnp.where(is_enough, falling, -np.inf).max(-1, keepdims=True)
+    return logits >= jnp.where(is_enough, falling, -np.inf).max(-1, keepdims=True)
 
 
 def measured(function: Callable[..., Any], *arguments: Any) -> tuple[Any, str]:
@@ -155,10 +151,12 @@ def draw(path: str, model: Model, masks: Model, logits: jax.Array) -> None:
         xlabel="|weight|", ylabel="count", yscale="log", title="One threshold for all leaves"
     )
     weights.legend()
-    values, least = jax_gpuops.top_k(logits, 4096)[0], least_in_nucleus(logits)
-    for row, cutoff in zip(np.asarray(values), np.asarray(least), strict=True):
+    rows, sizes = jax.device_get(
+        (jax_gpuops.sort(logits, descending=True), nucleus(logits).sum(-1))
+    )
+    for row, size in zip(rows, sizes, strict=True):
         (line,) = tokens.semilogx(np.arange(1, len(row) + 1), row, linewidth=1)
-        tokens.plot((row >= cutoff).sum(), max(cutoff[0], row[-1]), "o", color=line.get_color())
+        tokens.plot(size, row[size - 1], "o", color=line.get_color())
     tokens.axvline(TOP_K, color="black", linestyle=":")
     tokens.set(xlabel="rank", ylabel="logit", title=f"Top {TOP_K} (line) and top {TOP_P} (dots)")
     figure.savefig(path, dpi=110)
@@ -187,8 +185,8 @@ def main() -> None:
     )
     by_mass = stage(
         "top-p",
-        lambda logits: draw_from(key, logits, least_in_nucleus(logits)),
-        lambda logits: draw_from(key, logits, least_in_nucleus_plainly(logits)),
+        lambda logits: draw_from(key, logits, nucleus(logits)),
+        lambda logits: draw_from(key, logits, nucleus_plainly(logits)),
         logits,
     )
 

@@ -25,9 +25,15 @@ from jax_gpuops._ops.outliers.mask import notnear_center
 from jax_gpuops._ops.outliers.select import Outliers, flatnonzero, nonzero, notnear_select
 from jax_gpuops._ops.outliers.tree import tree_notnear_count
 from jax_gpuops._ops.resample.sample import map_coordinates
+from jax_gpuops._ops.segment.quantile import segment_median, segment_quantile
 from jax_gpuops._ops.segment.reductions import segment_max, segment_mean, segment_min, segment_sum
 from jax_gpuops._ops.segment.take import take
+from jax_gpuops._ops.sort.ranks import rankdata
+from jax_gpuops._ops.sort.search import searchsorted
+from jax_gpuops._ops.sort.sort import argsort, sort, sort_key_val
+from jax_gpuops._ops.sort.unique import unique
 from jax_gpuops._ops.top.mask import top_k_mask
+from jax_gpuops._ops.top.nucleus import top_p_mask
 from jax_gpuops._ops.top.top_k import top_k
 from jax_gpuops._ops.top.tree import tree_top_k_mask
 
@@ -41,6 +47,7 @@ __all__ = [
     "Outliers",
     "SigmaClip",
     "add_vectors",
+    "argsort",
     "bincount",
     "distributed",
     "export_disabled_checks",
@@ -67,17 +74,25 @@ __all__ = [
     "placement",
     "quantile",
     "rank_filter",
+    "rankdata",
+    "searchsorted",
     "segment_max",
     "segment_mean",
+    "segment_median",
     "segment_min",
+    "segment_quantile",
     "segment_sum",
     "sigma_clip",
     "sigma_clipped_stats",
+    "sort",
+    "sort_key_val",
     "take",
     "testing",
     "top_k",
     "top_k_mask",
+    "top_p_mask",
     "tree_notnear_count",
     "tree_quantile",
     "tree_top_k_mask",
+    "unique",
 ]

@@ -30,6 +30,7 @@ def check_op(
     more_samples: Iterable[Sequence[Any]] = (),
     exchanged: int | None = None,
     trades_slices: bool = True,
+    spare: int = 0,
     **keywords: Any,
 ) -> list[str]:
     """Runs `op` in each context that the devices allow, and returns the names of those.
@@ -48,6 +49,8 @@ def check_op(
       exchanged: the most elements that a collective may give a device. By default, those of the
         largest argument or result that does not have the sharded array's shape.
       trades_slices: whether an all-to-all may move a whole shard all the same.
+      spare: by how many elements that, and a kernel's input, may exceed a shard. A sort's do by
+        the square of the number of devices, for each slice.
       **keywords: for both.
 
     Raises:
@@ -78,7 +81,15 @@ def check_op(
     whole = uniform_positions(op) if isinstance(op, Kernel) else []
     uniform = [i for i, position in enumerate(positions) if position in whole]
     trial = Trial(
-        on_arrays(op), on_arrays(reference), samples, uniform, rtol, atol, exchanged, trades_slices
+        on_arrays(op),
+        on_arrays(reference),
+        samples,
+        uniform,
+        rtol,
+        atol,
+        exchanged,
+        trades_slices,
+        spare,
     )
     # An error of the reference's own is not the op's failure.
     _ = trial.expected

@@ -63,6 +63,14 @@ def test_train_embedding():
     assert float(runs[0][1]) < 1.5
 
 
+def test_roc_auc():
+    example = ROOT / "examples/roc_auc.py"
+    outputs = [ranks.run_python(example, XLA_FLAGS=FOUR_DEVICES).stdout]
+    if jax.default_backend() == "gpu":
+        outputs += as_four_ranks(example)
+    assert all("AUC 0.85" in output and "exactly SciPy's" in output for output in outputs)
+
+
 def test_stack_frames(tmp_path):
     picture = tmp_path / "stack.png"
     example = ROOT / "examples/stack_frames.py"

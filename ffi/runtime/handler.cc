@@ -153,7 +153,8 @@ Handler bind(const char* name, Run run, std::initializer_list<ffi::Traits> trait
 Handler cpu_handler(const char* name, void (*run)(const Call&, const ThreadPool&)) {
   const auto on_pool = [run](const Call& call, ffi::ThreadPool pool) {
     const cpu::ExactFloats exact_floats;
-    for (const Buffer& result : call.results()) cpu::prefer_huge_pages(result);
+    for (const Buffer& result : call.results())
+      cpu::prefer_huge_pages(result.data, result.size() * result.type.bytes);
     const auto schedule = [&pool](std::function<void()> task) { pool.Schedule(std::move(task)); };
     run(call, ThreadPool{pool.num_threads(), schedule});
   };

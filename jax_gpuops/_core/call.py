@@ -27,6 +27,7 @@ class Buffer(NamedTuple):
     like: int | None = None
     # For a result: as in its declaration.
     inner: int = 0
+    spread: bool = False
 
     @property
     def shape(self) -> Shape:
@@ -128,7 +129,9 @@ class Call:
                 raise ValueError(f"{own.name} has shape {shape}, but {rule} is {wanted}")
         if own.dtype is not None and (wanted := np.dtype(self._bound(own.dtype, dtype))) != dtype:
             raise TypeError(f"{own.name} must have dtype {wanted}, not {dtype}")
-        return Buffer(own.name, shape[:rank], shape[rank:], dtype, own.core is ...)
+        return Buffer(
+            own.name, shape[:rank], shape[rank:], dtype, own.core is ... or own.splits_core
+        )
 
     def _bound(self, rule: Rule, found: Any) -> Any:
         """The first operand that has a name gives it its value."""
@@ -149,18 +152,22 @@ class Call:
     def _results(self, own: Result) -> list[Buffer]:
         if own.when and not self[own.when]:
             return []
-        result = self._result(own)
+        if isinstance(dtype := self._evaluated(own.dtype), list):
+            return [self._result(own, each) for each in dtype]
+        result = self._result(own, dtype)
         if own.like is None:
             return [result] * (1 if own.count is None else int(self._evaluated(own.count)))
         models = (pair for pair in enumerate(self.operands) if pair[1].name == own.like)
         return [result._replace(core=model.core, like=index) for index, model in models]
 
-    def _result(self, own: Result) -> Buffer:
+    def _result(self, own: Result, dtype: Any) -> Buffer:
+        if self._evaluated(own.flat):
+            return Buffer(own.name, self.kept, (self.slice_length,), np.dtype(dtype), spread=True)
         loop, core = self.kept if own.reduced else self.loop, tuple(map(self._evaluated, own.core))
         names = {name for each in self.operands for name, _ in each.traded} if core else ()
         traded = tuple(pair for pair in _named_axes(own.core, len(loop)) if pair[0] in names)
-        dtype, inner = np.dtype(self._evaluated(own.dtype)), self._evaluated(own.inner)
-        return Buffer(own.name, loop, core, dtype, traded=traded, inner=inner)
+        stored = {"inner": self._evaluated(own.inner), "spread": self._evaluated(own.spread)}
+        return Buffer(own.name, loop, core, np.dtype(dtype), traded=traded, **stored)
 
 
 def _named_axes(core: Any, rank: int) -> tuple[tuple[str, int], ...]:

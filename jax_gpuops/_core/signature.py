@@ -33,6 +33,8 @@ class Operand:
     variadic: bool = False
     # Whether its core dimensions may be sharded, for the devices to trade by all-to-all.
     trades_core: bool = False
+    # Whether they stay sharded, as with `...`.
+    splits_core: bool = False
     # Whether it keeps its sharding even against larger operands.
     stays: bool = False
 
@@ -40,6 +42,7 @@ class Operand:
 @dataclasses.dataclass(frozen=True)
 class Result:
     name: str
+    # For a list, the rule may give one for each array.
     dtype: Rule
     core: tuple[Rule, ...] = ()
     # Whether it has extent 1 in the loop dimensions that the parameter `axes` names.
@@ -55,6 +58,10 @@ class Result:
     # How many of the last loop dimensions the kernel writes inside the core dimensions. An op that
     # then moves the core dimensions there costs no transposition.
     inner: Rule = 0
+    # Whether its one core dimension is shared out among the devices that split the `axes`.
+    spread: Rule = False
+    # Whether a result that would span the `axes` has them flattened into such a dimension.
+    flat: Rule = False
 
     @property
     def is_list(self) -> bool:

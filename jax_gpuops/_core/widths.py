@@ -63,10 +63,10 @@ def count_dtype(name: str, largest: Any, dtype: np.dtype[Any] | None = None) -> 
     raise ValueError(f"{each} cannot count the {largest} elements of {name}")
 
 
-def index_dtype(name: str, largest: Any) -> np.dtype[Any]:
+def index_dtype(name: str, largest: Any, signed: bool = False) -> np.dtype[Any]:
     """The same for indices, which must never be rounded."""
     dtype = count_dtype(name, largest)
-    if is_wide(dtype) and not has_x64():
+    if (is_wide(dtype) or (signed and dtype.kind == "u")) and not has_x64():
         raise ValueError(
             f"32 bits cannot index the {largest} elements of {name}; turn on jax_enable_x64"
         )

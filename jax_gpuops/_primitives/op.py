@@ -118,9 +118,11 @@ class Op:
             with _x64_for(call):
                 named = call.named_results([*map(ad.instantiate_zeros, cotangents)])
                 pulled = rule(call, **named, **call.named_operands(known))
+                each = {name: iter(jax.tree.leaves(own)) for name, own in pulled.items()}
+                flat = [next(each[a.name]) if a.name in each else None for a in call.operands]
                 return [
-                    _fitted_to(pulled[own.name], aval) if a is None and own.name in pulled else None
-                    for own, a, aval in zip(call.operands, known, types, strict=True)
+                    _fitted_to(own, aval) if a is None and own is not None else None
+                    for own, a, aval in zip(flat, known, types, strict=True)
                 ]
 
         ad.primitive_transposes[self._primitive] = transposed

@@ -30,7 +30,7 @@ def on_whole_slices(
     return call.named_results(results)
 
 
-def is_cheaper_to_trade(shard: Shard, other_bytes: int) -> bool:
+def is_cheaper_to_trade(shard: Shard, other_bytes: float) -> bool:
     """Than to receive so many. With too few slices to go round, trading would gather them.
 
     Those are the first operand's own, to which a map over another operand adds none.
@@ -55,6 +55,15 @@ def as_bits(move: Callable[..., jax.Array], array: jax.Array, *arguments: Any) -
         return move(array, *arguments)
     bits = jax.lax.bitcast_convert_type(array, unsigned(array.dtype))
     return jax.lax.bitcast_convert_type(move(bits, *arguments), array.dtype)
+
+
+def joined(shard: Shard, rows: jax.Array) -> jax.Array:
+    """The group's arrays, one after the other along their last axis."""
+
+    def join(bits: jax.Array) -> jax.Array:
+        return jax.lax.collapse(jnp.moveaxis(shard.gather(bits), 0, -2), -2)
+
+    return as_bits(join, rows) if rows.size else rows
 
 
 class _Exchange:

@@ -1,5 +1,6 @@
 """The part of a call's sharding that JAX keeps in types: Explicit axes, and varying manual ones."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -94,6 +95,9 @@ def _spec(
         used = {each for entry in spec for each in entry or ()}
         core = entries_of(operands[result.like])[len(spec) :]
         spec += [entry if used.isdisjoint(entry or ()) else None for entry in core]
+    if result.spread and (names := [name for a in call.axes for name in entries[a] or ()]):
+        devices = math.prod(_template(operands).sharding.mesh.shape[name] for name in names)
+        spec += [tuple(names)] * (result.core[0] % devices == 0)
     for name, axis in result.traded:
         used = {each for entry in spec for each in entry or ()}
         if traded[name] and used.isdisjoint(traded[name]):

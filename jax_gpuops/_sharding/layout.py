@@ -106,7 +106,7 @@ def choose(call: Call, given: Sequence[Layout]) -> tuple[Layout, list[Layout]]:
         buffer = buffers[index]
         for axis, split in enumerate(given[index][:rank]):
             is_open = split and loop[axis] is None and buffer.spans(axis)
-            if is_open and all(_are_independent(*loop, split, *own) for own in distinct_cores):
+            if is_open and all(are_independent(*loop, split, *own) for own in distinct_cores):
                 loop[axis] = split
         if buffer.splits_core:
             cores[index] = _beside(loop, given[index][rank:])
@@ -114,12 +114,14 @@ def choose(call: Call, given: Sequence[Layout]) -> tuple[Layout, list[Layout]]:
         for name, axis in buffer.traded if index < len(call.operands) else ():
             if (split := given[index][axis]) and name not in traded:
                 distinct = tuple(dict.fromkeys([*traded.values(), split]))
-                if _are_independent(*loop, *distinct):
+                if are_independent(*loop, *distinct):
                     traded[name] = split
                     distinct_cores.add(distinct)
     for index, buffer in enumerate(buffers):
         if buffer.like is not None:
             cores[index] = cores[buffer.like]
+        elif buffer.spread:
+            cores[index] = (_combined([loop[axis] for axis in call.axes]),)
         elif buffer.traded:
             wanted = {axis: traded.get(name) for name, axis in buffer.traded}
             # Of two dimensions that want one split, the one that has it keeps it.
@@ -132,6 +134,14 @@ def choose(call: Call, given: Sequence[Layout]) -> tuple[Layout, list[Layout]]:
     ]
 
 
+def _combined(layout: Iterable[Split | None]) -> Split | None:
+    """Its pieces are the tiles, in row-major order."""
+    if not (splits := list(filter(None, layout))):
+        return None
+    pieces = np.ravel_multi_index([own.pieces for own in splits], list(map(ways, splits)))
+    return Split(math.prod(map(ways, splits)), tuple(pieces.tolist()))
+
+
 def _bytes(buffer: Buffer) -> int:
     return math.prod(buffer.shape) * buffer.dtype.itemsize
 
@@ -139,12 +149,12 @@ def _bytes(buffer: Buffer) -> int:
 def _beside(loop: Iterable[Split | None], wanted: Layout) -> Layout:
     core: Layout = ()
     for split in wanted:
-        core += (split if split and _are_independent(*loop, *core, split) else None,)
+        core += (split if split and are_independent(*loop, *core, split) else None,)
     return core
 
 
 @functools.lru_cache(1024)
-def _are_independent(*splits: Split | None) -> bool:
+def are_independent(*splits: Split | None) -> bool:
     """Whether every combination of pieces lies on equally many devices."""
     counts = collections.Counter(zip(*(split.pieces for split in splits if split), strict=True))
     return len(counts) == math.prod(map(ways, splits)) and len(set(counts.values())) == 1

@@ -116,6 +116,7 @@ def _sharding_rule(call: Call) -> str:
     def name(factor: int) -> str:
         return chr(ord("i") + factor) if factor < 18 else f"z_{factor - 17}"
 
+    spanned = [axis for axis in call.axes if call.loop[axis] != 1]
     traded: dict[str, int] = {}
     of_buffers: list[list[int]] = []
     for buffer in (*call.operands, *call.results):
@@ -123,6 +124,8 @@ def _sharding_rule(call: Call) -> str:
         for axis, extent in enumerate(buffer.shape):
             if axis < len(call.loop) and extent == call.loop[axis]:
                 own.append(axis)
+            elif axis >= len(call.loop) and buffer.spread and spanned:
+                own.append(spanned[0])
             elif axis >= len(call.loop) and buffer.like is not None:
                 own.append(of_buffers[buffer.like][axis])
             else:

@@ -30,9 +30,11 @@ class Shard:
         layouts: Sequence[Layout],
         partitions: NDArray[Any],
         group: Sequence[Split] | None = None,
+        alike: Sequence[Split] = (),
     ) -> None:
         """`layouts` are those of the operands and the results. `partitions` has the devices'
-        partition ids, with a row for each manual shard.
+        partition ids, with a row for each manual shard. Those of a group have the same pieces of
+        the loop's other splits, and of any that are `alike`.
         """
         self._loop, self._layouts, self._partitions = loop, layouts, partitions
         self._operands = layouts[: len(call.operands)]
@@ -47,7 +49,7 @@ class Shard:
         #: The shape of the group, with a dimension for each way in which it cuts its slices.
         self.group_shape = tuple(map(ways, self._splits))
         self.group_size = math.prod(self.group_shape)
-        others = [split for split in loop if split and split not in self._splits]
+        others = [split for split in (*loop, *alike) if split and split not in self._splits]
         devices = tile_assignment((*others, *self._splits), self._devices)
         self._groups = np.moveaxis(devices, -1, len(others)).reshape(-1, self.group_size)
 
@@ -55,6 +57,12 @@ class Shard:
     def is_split(self) -> bool:
         """Whether any result needs the data of several devices."""
         return bool(self.ways or self._core_splits())
+
+    @property
+    def interleaves(self) -> bool:
+        """Whether some of a device's elements of a slice come between another's."""
+        last = max(self.ways, default=0)
+        return any(self.call.loop[axis] > 1 for axis in self.call.axes if axis < last)
 
     def split_axes(self, index: int) -> list[int | None]:
         """For each dimension of the group, the axis that it cuts of the call's i-th buffer."""
@@ -72,6 +80,10 @@ class Shard:
         """The shard whose group shares just these split axes."""
         splits = [split for axis in axes if (split := self._loop[axis])]
         return Shard(self.call, self._loop, self._layouts, self._partitions, splits)
+
+    def sharing(self, split: Split, alike: Sequence[Split]) -> "Shard":
+        """The shard whose group has each piece of one core dimension once."""
+        return Shard(self.call, self._loop, self._layouts, self._partitions, [split], alike)
 
     def _core_splits(self) -> list[Split]:
         cores = (split for own in self._operands for split in own[len(self._loop) :])
@@ -151,6 +163,13 @@ class Shard:
     def gather(self, x: jax.Array) -> jax.Array:
         """Stacks the group's arrays, in the row-major order of their pieces."""
         return collectives.all_gather(x, self._ids(self._groups))
+
+    def sum_before(self, x: jax.Array) -> jax.Array:
+        """Over the group's earlier devices. Each adds up a share, so none holds all the arrays."""
+        shares = jnp.pad(x.ravel(), (0, -x.size % self.group_size)).reshape(self.group_size, -1)
+        of_each = self.all_to_all(shares)
+        sums = self.all_to_all(of_each.cumsum(0, x.dtype) - of_each)
+        return sums.ravel()[: x.size].reshape(x.shape)
 
     def all_to_all(self, x: jax.Array) -> jax.Array:
         return collectives.all_to_all(x, self._ids(self._groups))

@@ -95,12 +95,15 @@ def assert_exchanges_at_most(compiled: Any, limit: int, kinds: Iterable[str] = C
             )
 
 
-def assert_never_gathered(compiled: Any, shard: int, exchanged: int, trades_slices: bool) -> None:
+def assert_never_gathered(
+    compiled: Any, shard: int, exchanged: int, trades_slices: bool, spare: int = 0
+) -> None:
     """No kernel sees more than a shard, and no collective moves more than `exchanged` elements.
 
-    The all-to-all of an op that trades slices may move a shard.
+    The all-to-all of an op that trades slices may move a shard. A shard may have `spare` room.
     """
     check_that_gathers_show()
+    shard += spare
     if (size := max(kernel_inputs(compiled), default=0)) > shard:
         raise AssertionError(
             f"it gathers, since a kernel sees too much: {size} elements, of a shard of {shard}"

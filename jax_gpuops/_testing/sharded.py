@@ -99,7 +99,7 @@ def _check_compiled(
         ways = np.divide(whole, sharding.shard_shape(whole)).astype(int).tolist()
         parts.append(_largest_part(shape, ways, trades))
     exchanged = max(0 if local else _allowed(trial), least)
-    assert_never_gathered(compiled, max(*parts, _allowed(trial)), exchanged, trades)
+    assert_never_gathered(compiled, max(*parts, _allowed(trial)), exchanged, trades, trial.spare)
 
 
 def _check_gathers_nothing(

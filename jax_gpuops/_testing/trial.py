@@ -28,6 +28,7 @@ class Trial:
     atol: float | None
     exchanged: int | None
     trades_slices: bool
+    spare: int
 
     @property
     def arrays(self) -> Arrays:

@@ -23,5 +23,6 @@ def test_context(case, context):
         atol=case.tolerance,
         exchanged=case.exchanged,
         trades_slices=case.trades_slices,
+        spare=case.spare,
     )
     assert ran == [context]

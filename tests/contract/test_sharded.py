@@ -24,7 +24,9 @@ def check(case, function, arguments, expected, batch=1, unavoidable=0):
     result = compiled(*arguments)
     case.assert_matches(result, expected)
     largest_shard, exchanged = max(map(shard_size, arguments)), batch * case.exchanged
-    assert_never_gathered(compiled, largest_shard, max(exchanged, unavoidable), case.trades_slices)
+    assert_never_gathered(
+        compiled, largest_shard, max(exchanged, unavoidable), case.trades_slices, case.spare
+    )
     return result
 
 
@@ -65,7 +67,9 @@ def test_ranks_3_and_4(case, kind, middle, spec):
         compiled(*arguments), expected
     )
     exchanged = max(case.exchanged, largest_reduced(expected, data[0]))
-    assert_never_gathered(compiled, shard_size(arguments[0]), exchanged, case.trades_slices)
+    assert_never_gathered(
+        compiled, shard_size(arguments[0]), exchanged, case.trades_slices, case.spare
+    )
 
 
 @pytest.mark.parametrize(("kind", "dtype"), [("auto", np.float16), ("explicit", np.int16)])
@@ -133,7 +137,9 @@ def test_uneven_shards(case, spec, rows, columns):
     # A result along an axis crosses, once its slices are padded to an equal number for each device.
     reduced = largest_reduced(expected, data[0][:rows, :columns])
     exchanged = max(case.exchanged, reduced + 2 * (DEVICES - 1) * case.trades_slices, 1)
-    assert_never_gathered(compiled, shard_size(arguments[0]), exchanged, case.trades_slices)
+    assert_never_gathered(
+        compiled, shard_size(arguments[0]), exchanged, case.trades_slices, case.spare
+    )
 
 
 def per_shard(op):
@@ -226,7 +232,7 @@ def test_vmap_over_a_sharded_axis(case, kind, mapped_argument):
     )
     case.assert_matches(compiled(*arguments), expected)
     shard = members * math.prod(SHAPE.values()) // DEVICES
-    assert_never_gathered(compiled, shard, members * case.exchanged, case.trades_slices)
+    assert_never_gathered(compiled, shard, members * case.exchanged, case.trades_slices, case.spare)
 
 
 @pytest.mark.parametrize("kind", ["auto", "explicit"])

@@ -34,6 +34,8 @@ class Case:
     exchanged: int = 0
     # Whether its slices are so short that a shard of them moves by all-to-all.
     trades_slices: bool = False
+    # The room that the messages of a sharded sort have beyond a shard.
+    spare: int = 0
     stops_gradients: bool = False
     # Whether its float results come from sums, whose order depends on the sharding.
     sums_floats: bool = False
@@ -121,11 +123,27 @@ def looked_up(module, x, y):
     return module.take(module.segment_mean(x, labels(y) % 2, 2), labels(y) % 2)
 
 
+def in_order(module, x, y):
+    """The devices trade x's slices, and share y's one."""
+    return module.sort(x, 0, descending=True) - module.sort(y, -1)
+
+
+def ranked(module, x, y):
+    ranks = module.rankdata(coarse(x), axis=-1) + module.rankdata(y, "dense", axis=-1)
+    return ranks + 1000 * module.argsort(y).astype(ranks.dtype)
+
+
+def of_modules(name, call, **options):
+    return Case(name, *(functools.partial(call, own) for own in (jax_gpuops, oracles)), **options)
+
+
 LISTED = 3 * DEVICES
 CANDIDATES = DEVICES * LISTED
 HISTOGRAMS = 4100
 # Two columns of the tallest shard in the tests. test_halos.py has the exact sizes.
 HALO = 2 * 2**12
+ROUTED = {"exchanged": HISTOGRAMS, "trades_slices": True}
+EDGES = np.float32([-1, 0, 0, 0.5, 2])
 
 CASES = [
     of_both("add_vectors", lambda op, a, b: op(a, b), spans=("rc", "rc"), elementwise=True),
@@ -266,12 +284,34 @@ CASES = [
     of_both(
         "segment_max", lambda op, x, y: op(x, labels(y) % 2, 2), spans=("rc", "rc"), exchanged=4
     ),
+    of_modules("take", looked_up, spans=("rc", "rc"), exchanged=6),
+    of_modules("sort", in_order, spans=("rc", "c"), elementwise=True, **ROUTED),
+    of_modules("rankdata", ranked, spans=("rc", "c"), **ROUTED),
     Case(
-        "take",
-        functools.partial(looked_up, jax_gpuops),
-        functools.partial(looked_up, oracles),
+        "searchsorted",
+        lambda x: jax_gpuops.searchsorted(EDGES, x),
+        lambda x: oracles.searchsorted(EDGES, x),
+        elementwise=True,
+    ),
+    Case(
+        "unique",
+        lambda x: jax_gpuops.unique(x, True, False, True, size=few(x)),
+        lambda x: [oracles.unique(x, few(x))[i] for i in (0, 1, 3)],
+        exchanged=CANDIDATES,
+    ),
+    of_both(
+        "segment_median",
+        lambda op, x, y: op(x, labels(y) % 2, 2),
         spans=("rc", "rc"),
-        exchanged=6,
+        spare=4 * DEVICES**2,
+        **ROUTED,
+    ),
+    of_both(
+        "top_p_mask",
+        lambda op, x, p: op(abs(x), abs(p.reshape(())) % 1, axis=None),
+        spans=("rc", ""),
+        elementwise=True,
+        exchanged=HISTOGRAMS,
     ),
     of_both(
         "histogram2d",

@@ -92,6 +92,6 @@ def temporary_bytes(function, *arguments):
     return jax.jit(function).lower(*arguments).compile().memory_analysis().temp_size_in_bytes
 
 
-def assert_never_gathered(compiled, shard_size, exchanged=0, trades=False):
+def assert_never_gathered(compiled, shard_size, exchanged=0, trades=False, spare=0):
     assert kernel_inputs(compiled), "there is no kernel"
-    programs.assert_never_gathered(compiled, shard_size, exchanged, trades)
+    programs.assert_never_gathered(compiled, shard_size, exchanged, trades, spare)

@@ -15,6 +15,7 @@ from order_oracles import (  # noqa: F401
     tree_quantile,
 )
 from segment_oracles import histogram2d, segment_max, segment_mean, segment_sum, take  # noqa: F401
+from sort_oracles import argsort, rankdata, searchsorted, segment_median, sort, top_p_mask, unique  # noqa: F401
 from top_oracles import bincount, histogram, top_k, top_k_mask, tree_top_k_mask  # noqa: F401
 
 

@@ -52,6 +52,16 @@ def any_bits(dtype, count, seed=0):
     return np.concatenate([special_values(dtype), random])
 
 
+def tricky(shape, dtype, seed=0):
+    """Any bits, with many ties, zeros and NaNs."""
+    dtype = np.dtype(dtype)
+    rng, size = np.random.default_rng(seed), int(np.prod(shape))
+    bits = np.frombuffer(rng.bytes(size * dtype.itemsize), dtype)
+    special = rng.choice(special_values(dtype).view(unsigned(dtype)), size)
+    mixed = np.where(rng.random(size) < 0.2, special, bits.view(special.dtype))
+    return mixed.view(dtype).reshape(shape)
+
+
 def arrays(dtype, shape):
     """Arrays of arbitrary bit patterns, rich in special values and in small numbers."""
     notable = np.concatenate([special_values(dtype), np.arange(-4, 5).astype(dtype)])

@@ -6,37 +6,67 @@
 #include "ops/order/quantile.h"
 #include "runtime/backends.h"
 #include "runtime/call.h"
-#include "runtime/error.h"
-#include "slices/slices.h"
+#include "slices/index_array.h"
+#include "slices/operand.h"
 
 namespace gpuops {
 
-// The quantiles of slices that XLA has sorted. x holds their keys, and `elements` tells how many of
-// each slice's count.
-struct LookUp {
-  QuantileParameters parameters;
-  SlicedOperand keys, elements;
-  int64_t quantiles;
+// The quantiles of sorted slices, in two steps. Between them, the caller fetches the elements from
+// wherever they lie. Each slice has so many `elements`, and so many `numbers` among those.
+class OfSorted {
+ protected:
+  QuantileParameters parameters_;
+  Operand elements_, numbers_;
+  int64_t quantiles_;
+
+  OfSorted(const Call& call, const QuantileParameters& parameters)
+      : parameters_(parameters),
+        elements_(call.operand("elements"), call.loop()),
+        numbers_(call.operand("numbers"), call.loop()),
+        quantiles_(parameters.slices * parameters.q.count()) {}
+
+  GPUOPS_HOST_DEVICE Quantile quantile(int64_t slice, int64_t index) const {
+    const auto count = [&](const Operand& own) {
+      return static_cast<int64_t>(own.number(slice).bits);
+    };
+    return {parameters_, slice, index, Census::unweighted(count(elements_), count(numbers_))};
+  }
+};
+
+// The two ranks that each quantile needs.
+struct QuantileRanks : OfSorted {
+  IndexArray ranks;
+
+  explicit QuantileRanks(const Call& call)
+      : OfSorted(call, QuantileParameters::wanted(call, kFloat64, 0)),
+        ranks(call.result("ranks"), 0) {}
+
+  GPUOPS_HOST_DEVICE void answer(int64_t slot) const {
+    const Ranks own = quantile(slot / parameters_.q.count(), slot % parameters_.q.count()).ranks();
+    ranks.store(2 * slot, own[0]), ranks.store(2 * slot + 1, own[1]);
+  }
+
+  void run(const ThreadPool& pool) const;
+  void run(CudaStream stream) const;
+};
+
+// The quantiles, from the elements of those ranks.
+struct LookUp : OfSorted {
+  const void* pairs;
 
   explicit LookUp(const Call& call)
-      : parameters(QuantileParameters::of(call, product(call.reduced_extents()))),
-        keys(call, "x"),
-        elements(call, "elements"),
-        quantiles(product(call.kept_extents()) * parameters.q.count()) {
-    require(elements.exists && !parameters.has_weights, "sorted slices need counts, not weights");
+      : OfSorted(call, QuantileParameters::of(call, 0)), pairs(call.operand("x").data) {
+    require(call.operand("x").size() == 2 * quantiles_, "each quantile needs two elements");
   }
 
   GPUOPS_HOST_DEVICE void answer(int64_t slot) const {
-    const int64_t slice = slot / parameters.q.count();
-    const auto key_of = [&, start = keys.start.offset(slice)](int64_t rank) -> uint64_t {
-      const int64_t offset = start + keys.element.offset(rank);
-      return keys.type.bytes == 8 ? keys.bits_at<uint64_t>(offset) : keys.bits_at<uint32_t>(offset);
-    };
-    const Number own = Number::at(elements.data, elements.type, elements.start.offset(slice));
-    const auto count = static_cast<int64_t>(own.bits);
-    const int64_t index = slot % parameters.q.count();
-    Quantile(parameters, slice, index, census_of_sorted(parameters.codec, count, key_of))
-        .answer(parameters, slice, index, key_of);
+    const int64_t slice = slot / parameters_.q.count(), index = slot % parameters_.q.count();
+    const KeyCodec& codec = parameters_.codec;
+    const Quantile own = quantile(slice, index);
+    own.answer(parameters_, slice, index, [&](int64_t rank) -> uint64_t {
+      const uint64_t bits = Number::at(pairs, codec.type(), 2 * slot + rank - own.ranks()[0]).bits;
+      return codec.type().bytes == 8 ? codec.key(bits) : codec.key(static_cast<uint32_t>(bits));
+    });
   }
 
   void run(const ThreadPool& pool) const;

@@ -36,7 +36,8 @@ struct QuantileParameters {
     return of_type(call, call.operand("x").type, length);
   }
 
-  static QuantileParameters of_type(const Call& call, DType type, int64_t length) {
+  // Without any results.
+  static QuantileParameters wanted(const Call& call, DType type, int64_t length) {
     const Attributes& given = call.parameters();
     const Method method = given.choice("method", kMethods);
     QuantileParameters own{KeyCodec(type, given.flag("absolute")),
@@ -50,9 +51,14 @@ struct QuantileParameters {
                            product(call.kept_extents())};
     require(!own.has_weights || method == Method::kInvertedCdf, "weights need inverted_cdf");
     require(own.q.count() <= INT32_MAX, "there are too many quantiles");
+    own.with_neighbors = given.flag("with_neighbors");
+    return own;
+  }
+
+  static QuantileParameters of_type(const Call& call, DType type, int64_t length) {
+    QuantileParameters own = wanted(call, type, length);
     const auto output = [&](const char* name) { return Output(call, name, own.q.count()); };
     own.values = output("values");
-    own.with_neighbors = given.flag("with_neighbors");
     if (!own.with_neighbors) return own;
     own.lower_neighbors = output("lower_bits");
     own.upper_neighbors = output("upper_bits");

@@ -41,6 +41,7 @@ void add_to(Registry& registry) {
   registry.add_op<DecodedBy<QuantileParameters::of, true>>("quantile_step");
   registry.add_op<AwaitedStep<ClipParameters::of_mad_std>>("mad_std_step");
   registry.add_op<AwaitedStep<ClipParameters::of_sigma_clip>>("sigma_clip_step");
+  registry.add_op<QuantileRanks>("quantile_ranks");
   registry.add_op<LookUp>("quantile_look_up");
   registry.add_op<OfTree<false>>("tree_quantile");
   registry.add_op<OfTree<true>>("tree_quantile_step");

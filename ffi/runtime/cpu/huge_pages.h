@@ -2,22 +2,20 @@
 
 #include <cstdint>
 
-#include "runtime/call.h"
-
 #ifdef __linux__
 #include <sys/mman.h>
 #endif
 
 namespace gpuops::cpu {
 
-// A large result is usually fresh from the kernel, and faulting it in 4 KiB at a time can take
+// A large buffer is usually fresh from the kernel, and faulting it in 4 KiB at a time can take
 // longer than computing it. This is only advice, so a refusal does not matter.
-inline void prefer_huge_pages([[maybe_unused]] const Buffer& result) {
+inline void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] int64_t bytes) {
 #ifdef __linux__
   constexpr int64_t kHugePage = int64_t{1} << 21;
-  const auto gap = static_cast<int64_t>(-reinterpret_cast<uintptr_t>(result.data) % kHugePage);
-  const int64_t pages = (result.size() * result.type.bytes - gap) / kHugePage;
-  if (pages > 1) madvise(static_cast<char*>(result.data) + gap, pages * kHugePage, MADV_HUGEPAGE);
+  const auto gap = static_cast<int64_t>(-reinterpret_cast<uintptr_t>(data) % kHugePage);
+  const int64_t pages = (bytes - gap) / kHugePage;
+  if (pages > 1) madvise(static_cast<char*>(data) + gap, pages * kHugePage, MADV_HUGEPAGE);
 #endif
 }
 

@@ -30,10 +30,11 @@ struct SideBySide {
     });
   }
 
-  void write(const uint8_t* flags, const Indexer& start, const Indexer& element,
-             uint8_t* __restrict mask) const {
+  template <class From, class To>
+  void write(const From* from, const Indexer& start, const Indexer& element,
+             To* __restrict array) const {
     each_row(start, element, [&, count = count](int row, int64_t offset, auto start_of) {
-      for (int lane = 0; lane < count; ++lane) mask[offset + start_of(lane)] = flags[row + lane];
+      for (int lane = 0; lane < count; ++lane) array[offset + start_of(lane)] = from[row + lane];
     });
   }
 

@@ -13,6 +13,10 @@ def last_key(dtype: Any) -> Any:
     return unsigned(dtype).type(np.iinfo(unsigned(dtype)).max)
 
 
+def element_dtype(dtype: Any, absolute: bool) -> np.dtype[Any]:
+    return unsigned(dtype) if absolute and jnp.issubdtype(dtype, jnp.integer) else np.dtype(dtype)
+
+
 def largest_number(dtype: Any) -> Any:
     """Of a float dtype, which need not have an infinity."""
     infinity = np.array(np.inf).astype(dtype)
@@ -31,6 +35,12 @@ def worst_bits(dtype: Any, largest: bool, absolute: bool) -> Any:
     return np.array(worst, dtype).view(unsigned(dtype))
 
 
+def filled(array: jax.Array, is_kept: Any, fill: Any) -> jax.Array:
+    """`jnp.where` on the bits. `fill` has the array's width."""
+    bits = unsigned(array.dtype)
+    return jnp.where(is_kept, array.view(bits), fill.view(bits)).view(array.dtype)
+
+
 def to_keys(x: jax.Array, absolute: bool) -> jax.Array:
     bits, last = x.view(unsigned(x.dtype)), last_key(x.dtype)
     low_bits = last >> 1
@@ -40,6 +50,19 @@ def to_keys(x: jax.Array, absolute: bool) -> jax.Array:
     if jnp.issubdtype(x.dtype, jnp.unsignedinteger):
         return bits
     return jnp.minimum(bits, -bits) if absolute else bits ^ ~low_bits
+
+
+def sort_keys(x: jax.Array, descending: bool = False, absolute: bool = False) -> jax.Array:
+    """Those of the two zeros are equal."""
+    keys, minus_zero = to_keys(x, absolute), last_key(x.dtype) >> 1
+    if jnp.issubdtype(x.dtype, jnp.floating):
+        keys = jnp.where(keys == minus_zero, ~minus_zero, keys)
+    return ~keys if descending else keys
+
+
+def is_nan(x: jax.Array) -> jax.Array:
+    is_float = jnp.issubdtype(x.dtype, jnp.floating)
+    return to_keys(x, True) == last_key(x.dtype) if is_float else jnp.zeros_like(x, bool)
 
 
 def bits_of_keys(keys: jax.Array, dtype: Any) -> jax.Array:

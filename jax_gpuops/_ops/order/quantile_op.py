@@ -1,8 +1,8 @@
 """The op behind every quantile, percentile and median."""
 
-import dataclasses
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -16,6 +16,7 @@ from jax_gpuops._core.inputs import both
 from jax_gpuops._core.signature import Operand, Result, Rule, Signature
 from jax_gpuops._ops.order import many_quantiles
 from jax_gpuops._ops.order.distributed import Effort, Steps, statistic_op
+from jax_gpuops._ops.order.keys import element_dtype
 from jax_gpuops._ops.order.statistics import DATA, median_dtype, workspace_bytes
 from jax_gpuops._ops.order.ties import tie_totals
 from jax_gpuops._primitives.op import Arrays, Op
@@ -30,10 +31,6 @@ PARAMETERS = {
     "with_neighbors": bool,
     "dtype": np.dtype,
 }
-
-
-def element_dtype(dtype: Any, absolute: bool) -> np.dtype[Any]:
-    return unsigned(dtype) if absolute and jnp.issubdtype(dtype, jnp.integer) else np.dtype(dtype)
 
 
 def value_dtype(array: Any, method: str, absolute: bool) -> np.dtype[Any]:
@@ -71,12 +68,31 @@ def results_in(bits: Rule, real: Rule) -> list[Result]:
     ]
 
 
-_SIGNATURE = Signature(
-    [*DATA, Operand("weights", optional=True), Q],
-    results_in(lambda call: unsigned(call["T"]), lambda call: wide_float(call["T"], call["dtype"])),
-    PARAMETERS,
-    workspace=_workspace_bytes,
+RESULTS = results_in(
+    lambda call: unsigned(call["T"]), lambda call: wide_float(call["T"], call["dtype"])
 )
+_WANTED = Operand("weights", optional=True), Q
+_SIGNATURE = Signature([*DATA, *_WANTED], RESULTS, PARAMETERS, workspace=_workspace_bytes)
+
+_COUNTED = Operand("elements", "I"), Operand("numbers", "I"), *_WANTED
+_ranks = Op(
+    "quantile_ranks", Signature(_COUNTED, [Result("ranks", "I", ("quantiles", 2))], PARAMETERS)
+)
+_look_up = Op(
+    "quantile_look_up",
+    Signature([Operand("x", "T", ("quantiles", 2)), *_COUNTED], RESULTS, PARAMETERS),
+)
+
+
+def of_sorted(
+    fetch: Callable[[jax.Array], jax.Array], elements: Any, numbers: Any, q: Any, **parameters: Any
+) -> Arrays:
+    """The quantiles of sorted slices, each of so many elements, of which so many are not NaN.
+
+    `fetch` maps ranks to elements, with two more dimensions than the slices have.
+    """
+    counted = {"elements": elements, "numbers": numbers, "q": q, "axes": (), **parameters}
+    return _look_up(x=fetch(_ranks(**counted)["ranks"]), **counted)
 
 
 def neighbor_bits(results: Arrays) -> jax.Array:
@@ -141,16 +157,10 @@ def effort(count: int, key_bytes: int, is_weighted: bool = False) -> Effort:
     return Effort(ranks, min(key_bytes**2, 5), most_steps)
 
 
-_look_up = Op(
-    "quantile_look_up",
-    dataclasses.replace(
-        _SIGNATURE, operands=[*_SIGNATURE.operands, Operand("elements")], workspace=None
-    ),
-)
 steps = Steps("quantile", _SIGNATURE)
 quantiles = statistic_op(
     steps,
     lambda call: effort(call["quantiles"], call["T"].itemsize, bool(call.buffers("weights"))),
 )
 quantiles.define_jvp(_jvp)
-quantiles.define_program(functools.partial(many_quantiles.program_for, quantiles, _look_up))
+quantiles.define_program(functools.partial(many_quantiles.program_for, quantiles, of_sorted))

@@ -23,19 +23,22 @@ _MOST_COMPARED = 4
 _GROUPS = (
     Operand("bits", "U"),
     Operand("where", bool, optional=True),
+    Operand("ids", np.int32, optional=True),
     Operand("ties", "U", ("groups",)),
 )
+# With ids, each segment has `width` of the ties. Without, that is 0.
+_PARAMETERS = {"axes": tuple, "width": int}
 
 
-def _bisect(table: jax.Array, bits: jax.Array) -> jax.Array:
-    """`jnp.searchsorted`, carrying one array of places instead of two bounds."""
+def _bisect(table: jax.Array, rows: jax.Array, bits: jax.Array) -> jax.Array:
+    """`jnp.searchsorted` in each element's own row."""
 
     def halve(place: jax.Array, step: Any) -> tuple[jax.Array, None]:
-        is_beyond = table.at[place + (step - 1)].get(mode="clip") < bits
+        is_beyond = table.at[rows, place + (step - 1)].get(mode="clip") < bits
         return place + is_beyond * step, None
 
     def search(unroll: bool) -> jax.Array:
-        steps = 2 ** np.arange((len(table) - 1).bit_length(), dtype=np.int32)[::-1]
+        steps = 2 ** np.arange((table.shape[1] - 1).bit_length(), dtype=np.int32)[::-1]
         return jax.lax.scan(halve, jnp.zeros_like(bits, np.int32), steps, unroll=unroll)[0]
 
     # XLA fuses unrolled levels on a GPU. On the CPU it would keep an array for each.
@@ -46,22 +49,31 @@ def _bisect(table: jax.Array, bits: jax.Array) -> jax.Array:
 
 
 def _sums(
-    moves: jax.Array, bits: jax.Array, ties: jax.Array, axes: tuple[int, ...], where: Any = True
+    moves: jax.Array,
+    bits: jax.Array,
+    ties: jax.Array,
+    axes: tuple[int, ...],
+    width: int,
+    where: Any = True,
+    ids: Any = 0,
 ) -> jax.Array:
-    shape = jnp.broadcast_shapes(moves.shape, bits.shape, ties.shape[:-1], jnp.shape(where))
+    shapes = moves.shape, bits.shape, ties.shape[:-1], jnp.shape(where), jnp.shape(ids)
+    shape = jnp.broadcast_shapes(*shapes)
     kept, groups = [1 if i - len(shape) in axes else n for i, n in enumerate(shape)], ties.shape[-1]
-    if not isinstance(groups, int) or groups <= _MOST_COMPARED:
+    if not width and (not isinstance(groups, int) or groups <= _MOST_COMPARED):
         own = jnp.where((bits[..., None] == ties) & jnp.expand_dims(where, -1), moves[..., None], 0)
         return own.sum([axis - 1 for axis in axes], moves.dtype, keepdims=True)
 
-    def of_slice(moves: Any, bits: Any, where: Any, ties: Any) -> Any:
-        table = jnp.sort(ties)
-        place = _bisect(table, bits)
-        place = jnp.where((table.at[place].get(mode="clip") == bits) & where, place, groups)
-        sums = jnp.zeros(groups, moves.dtype).at[place].add(moves, mode="drop")
-        return sums[jnp.searchsorted(table, ties)]
+    def of_slice(moves: Any, bits: Any, where: Any, ids: Any, ties: Any) -> Any:
+        ties = ties.reshape(-1, width or groups)
+        table, each = jnp.sort(ties), jax.lax.broadcasted_iota(np.int32, ties.shape, 0)
+        place = _bisect(table, ids, bits)
+        is_tied = (table.at[ids, place].get(mode="clip") == bits) & where & (ids >= 0)
+        place = jnp.where(is_tied, place, table.shape[1])
+        sums = jnp.zeros_like(table, moves.dtype).at[ids, place].add(moves, mode="drop")
+        return sums[each, _bisect(table, each, ties)].ravel()
 
-    rows = [as_rows(each, shape, axes) for each in (moves, bits, where)]
+    rows = [as_rows(each, shape, axes) for each in (moves, bits, where, ids)]
     rows.append(jnp.broadcast_to(ties, (*kept, groups)).reshape(*rows[0].shape[:-1], groups))
     of_slices = functools.reduce(lambda f, _: jax.vmap(f), rows[0].shape[:-1], of_slice)
     sums: jax.Array = of_slices(*rows)
@@ -69,8 +81,10 @@ def _sums(
 
 
 def _spread(amounts: jax.Array, **groups: Any) -> Arrays:
-    shapes = amounts.shape[:-1], groups["ties"].shape[:-1], jnp.shape(groups.get("where", True))
-    shape = jnp.broadcast_shapes(groups["bits"].shape, *shapes)
+    shapes = amounts.shape[:-1], groups["ties"].shape[:-1]
+    shape = jnp.broadcast_shapes(
+        *shapes, *(jnp.shape(groups.get(own.name, 0)) for own in _GROUPS[:-1])
+    )
     sums, moves = functools.partial(_sums, **groups), jax.ShapeDtypeStruct(shape, amounts.dtype)
     amounts = jnp.broadcast_to(amounts, jax.eval_shape(sums, moves).shape)
     return {"spread": jax.linear_transpose(sums, moves)(amounts)[0]}
@@ -88,14 +102,14 @@ _tie_sums = Op(
     Signature(
         [*_GROUPS, Operand("moves", "R")],
         [Result("sums", "R", ("groups",), reduced=True)],
-        {"axes": tuple},
+        _PARAMETERS,
     ),
     _sums_on_shard,
 )
 _tie_spread = Op(
     "tie_spread",
     Signature(
-        [*_GROUPS, Operand("amounts", "R", ("groups",))], [Result("spread", "R")], {"axes": tuple}
+        [*_GROUPS, Operand("amounts", "R", ("groups",))], [Result("spread", "R")], _PARAMETERS
     ),
     lambda shard, **arguments: _spread(**arguments),
 )
@@ -116,6 +130,7 @@ def tie_totals(
     number. A tangent of None is zero.
     """
     given = bits = x.view(ties.dtype)
+    groups.setdefault("width", 0)
     if absolute:
         bits = bits << 1 >> 1
     # The two zeros tie.

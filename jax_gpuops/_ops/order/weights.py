@@ -47,7 +47,7 @@ def check_weights(weights: Array, a: Array, where: Any, axes: Any, ignore_nan: b
     numbers = a if ignore_nan and a.dtype in FLOAT_DTYPES else None
     if 0 in a.shape or not are_known(weights, where, numbers):
         return
-    is_invalid, is_zero = evaluate_now(_faults, weights, where, numbers, axes=axes, rank=a.ndim)
+    is_invalid, is_zero = evaluate_now(faults, weights, where, numbers, axes=axes, rank=a.ndim)
     if is_invalid:
         raise ValueError("weights must be finite and not negative")
     if is_zero:
@@ -55,7 +55,8 @@ def check_weights(weights: Array, a: Array, where: Any, axes: Any, ignore_nan: b
 
 
 @np.errstate(invalid="ignore")
-def _faults(weights: Any, where: Any, numbers: Any, axes: Any, rank: int) -> tuple[Any, Any]:
+def faults(weights: Any, where: Any, numbers: Any, axes: Any, rank: int) -> tuple[Any, Any]:
+    """Whether any weight that counts is invalid, and whether a slice has only zeros."""
     weights = with_rank(weights, rank)
     if weights.dtype in FLOAT_DTYPES:
         # As bits, since XLA may flush subnormals.

@@ -13,6 +13,8 @@ from jax_gpuops._core.call import Call
 from jax_gpuops._core.indexing import per_batch_element, take, unraveled
 from jax_gpuops._core.signature import Result, Signature
 from jax_gpuops._ops.outliers import predicate
+from jax_gpuops._ops.sort import local
+from jax_gpuops._ops.sort.cuts import are_few, candidates
 from jax_gpuops._primitives.op import Arrays, Op
 from jax_gpuops._sharding.shard import Shard
 
@@ -62,9 +64,13 @@ def _merge_shards(shard: Shard, *, size: int, flat: bool, **arguments: Any) -> A
     # As integers, the values pass through XLA unchanged.
     lists = [_positions(shard, own["indices"][0], own["count"])]
     lists += [own["values"].view(unsigned(call["T"]))] if call["with_values"] else []
-    gathered = [jnp.moveaxis(shard.gather(each), 0, -2) for each in lists]
-    candidates = [jax.lax.collapse(each, -2) for each in gathered]
-    positions, *values = jax.lax.sort(candidates, is_stable=False)
+    keys = lists[0].view(unsigned(lists[0].dtype))
+    positions, *values = candidates(shard, keys, lists, min(size, listed * shard.group_size))
+    if are_few(shard, listed):
+        # XLA's sort needs no copy.
+        positions, *values = jax.lax.sort([positions, *values], is_stable=False)
+    else:
+        positions, values, _ = local.sort(positions, values)
 
     def first(array: jax.Array, unused: int) -> jax.Array:
         growth = [(0, 0, 0)] * (array.ndim - 1) + [(0, size - array.shape[-1], 0)]
@@ -107,3 +113,20 @@ def _jvp(primals: Arrays, tangents: Arrays, **parameters: Any) -> tuple[Arrays, 
 
 select_op: Op = Op("notnear_select", _SIGNATURE, _merge_shards)
 select_op.define_jvp(_jvp)
+
+
+def true_positions(flags: jax.Array, size: Any, dtype: Any) -> tuple[jax.Array, jax.Array]:
+    """Of the first `size` in each row, and how many the row has."""
+    zero = jnp.zeros((), np.uint8)
+    found = select_op(
+        x=flags.astype(np.uint8),
+        **predicate.bounds(zero, zero, flags.ndim),
+        axes=(-1,),
+        size=size,
+        count_dtype=dtype,
+        index_dtype=dtype,
+        flat=True,
+        with_values=False,
+        flag_nan=True,
+    )
+    return found["indices"][0].squeeze(-2), found["count"]

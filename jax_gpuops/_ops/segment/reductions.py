@@ -17,17 +17,14 @@ from jax_gpuops._core.arguments import (
     as_choice,
     as_flag,
     as_integer,
-    broadcasts,
     check_dtype,
-    check_known,
     limits,
     saturated,
 )
-from jax_gpuops._core.inputs import both, read, with_rank
-from jax_gpuops._core.isolation import evaluate_now
+from jax_gpuops._core.inputs import with_rank
 from jax_gpuops._core.widths import real_dtype
 from jax_gpuops._ops.segment import ops
-from jax_gpuops._ops.segment.arguments import as_ids, nan_unless, on_parts, resharded
+from jax_gpuops._ops.segment.arguments import as_ids, nan_unless, on_parts, read_segments, resharded
 from jax_gpuops._primitives import dispatch
 
 # A cell of a sum holds so many digits.
@@ -127,22 +124,6 @@ def result_dtype(name: str, reduction: str, data: Array, dtype: Any = None) -> A
     return dtype
 
 
-def _greatest(ids: Any) -> Any:
-    return ids.max()
-
-
-def _as_count(value: Any, ids: Array, where: Any) -> Any:
-    if jax.export.is_symbolic_dim(value):
-        return value
-    if value is None:
-        check_known("num_segments", ids)
-        counted = ids if where is None else ids[where]
-        value = max(int(evaluate_now(_greatest, counted)) + 1, 0) if counted.size else 0
-    if not 0 <= (count := as_integer("num_segments", value)) <= ops.MOST_SEGMENTS:
-        raise ValueError(f"num_segments must be from 0 to {ops.MOST_SEGMENTS}, but is {count}")
-    return count
-
-
 def _reduce(
     reduction: str,
     data: Any,
@@ -163,25 +144,8 @@ def _reduce(
     if isinstance(mode, jax.lax.GatherScatterMode):
         mode = mode.name.lower().removeprefix("fill_or_")
     clips = mode is not None and as_choice("mode", mode, _MODES) == "clip"
-    data, elements, _ = read("data", data, WITH_BOOL if reduction in ("min", "max") else ALL_DTYPES)
-    ids, rows, _ = read("segment_ids", segment_ids, WHOLE_DTYPES)
-    if data.shape[: ids.ndim] != ids.shape:
-        raise ValueError(
-            f"data's shape must start with that of segment_ids, {ids.shape}, but is {data.shape}"
-        )
-    count = _as_count(num_segments, ids, rows)
-    if where is not None:
-        flags, known, _ = read("where", where, WHOLE_DTYPES)
-        flags = both(known, flags.astype(bool))
-        if not broadcasts(flags.shape, (ids if flags.ndim <= ids.ndim else data).shape):
-            raise ValueError(
-                f"where must broadcast to the shape of segment_ids, {ids.shape}, or with more "
-                f"dimensions to data's, {data.shape}, but has shape {flags.shape}"
-            )
-        if flags.ndim <= ids.ndim:
-            rows = both(rows, flags)
-        else:
-            elements = both(elements, flags)
+    dtypes = WITH_BOOL if reduction in ("min", "max") else ALL_DTYPES
+    data, ids, rows, elements, count = read_segments(data, segment_ids, num_segments, where, dtypes)
     options = reduction, count, result_dtype("data", reduction, data, dtype), clips, (out_sharding,)
     result: jax.Array = _reduced(data, ids, rows, elements, *options)
     return result

@@ -1,4 +1,4 @@
-"""A GPU's top k for a k that is too large for one block to sort, which XLA then does."""
+"""A GPU's top k for a k that is too large for one block to sort."""
 
 import math
 from typing import Any
@@ -8,9 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_gpuops._core.arguments import unsigned
-from jax_gpuops._ops.order.keys import bits_of_keys, last_key, to_keys
+from jax_gpuops._ops.order.keys import bits_of_keys, last_key, sort_keys
 from jax_gpuops._ops.order.quantile_op import kth_options, quantiles
 from jax_gpuops._ops.order.statistics import as_rows
+from jax_gpuops._ops.sort import local
 from jax_gpuops._ops.top.pick import picked
 from jax_gpuops._ops.top.threshold import Tally
 from jax_gpuops._primitives.op import Arrays
@@ -21,10 +22,7 @@ _MOST_SORTED_WHOLE = 2**16
 
 def _all_keys(x: jax.Array, axes: Any, largest: bool, absolute: bool) -> jax.Array:
     """They sort the best first, as a Tally's do."""
-    keys, minus_zero = to_keys(x, absolute), last_key(x.dtype) >> 1
-    if jnp.issubdtype(x.dtype, jnp.floating):
-        keys = jnp.where(keys == minus_zero, ~minus_zero, keys)
-    rows = as_rows(~keys if largest else keys, x.shape, axes)
+    rows = as_rows(sort_keys(x, largest, absolute), x.shape, axes)
     return jax.lax.expand_dims(rows, [x.ndim + axis for axis in axes])
 
 
@@ -46,13 +44,14 @@ def top_k(
     length = math.prod(x.shape[axis] for axis in axes)
     if isinstance(k * x.size, int) and (2 * k > length or x.size <= _MOST_SORTED_WHOLE):
         keys = _all_keys(x, axes, largest, absolute)
-        indices = jax.lax.broadcasted_iota(index_dtype, keys.shape, x.ndim)
+        keys, _, indices = local.sort(keys, order_dtype=index_dtype)
     else:
         q = jnp.full((1,) * (x.ndim + 2), k, jax.dtypes.canonicalize_dtype(np.uint64))
         kth = quantiles(x=x, q=q, axes=axes, **kth_options(x.dtype, largest, absolute))["values"]
         ranking = {"axes": axes, "largest": largest, "absolute": absolute, "widening": "none"}
         tally = Tally(False, leaves=[x], threshold=kth.squeeze(-1), **ranking)
         keys, indices = tally.listed(k, index_dtype)
-    keys, indices = (own[..., :k] for own in jax.lax.sort_key_val(keys, indices))
+        keys, (indices,), _ = local.sort(keys, [indices])
+    keys, indices = keys[..., :k], indices[..., :k]
     values = _values(x, ~keys if largest else keys, indices, axes, absolute)
     return {"values": values, "indices": indices}

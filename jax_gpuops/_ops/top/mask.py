@@ -9,19 +9,19 @@ import jax
 import numpy as np
 from jax.typing import ArrayLike
 
-from jax_gpuops._core.arguments import WITH_BOOL, Array, as_axes, as_flag, broadcasts
+from jax_gpuops._core.arguments import WITH_BOOL, as_axes, as_flag
 from jax_gpuops._core.call import Call
-from jax_gpuops._core.inputs import read, with_rank
-from jax_gpuops._core.isolation import are_known, kept_known
+from jax_gpuops._core.inputs import as_flags, both, read, with_rank
+from jax_gpuops._core.isolation import are_known
 from jax_gpuops._core.scalars import HostWords
 from jax_gpuops._core.signature import Operand, Result, Signature
 from jax_gpuops._ops.order import quantile_op
 from jax_gpuops._ops.order.distributed import part_bytes, should_trade
 from jax_gpuops._ops.order.statistics import Axis
 from jax_gpuops._ops.top import levels
-from jax_gpuops._ops.top.amount import K, as_amount, k_operand, read_amount
-from jax_gpuops._ops.top.masked import MaskedLast
+from jax_gpuops._ops.top.amount import K, as_amount, for_each_slice, k_operand, read_amount
 from jax_gpuops._ops.top.quota import own_quota
+from jax_gpuops._ops.top.scores import count_included, scores_of
 from jax_gpuops._ops.top.threshold import Tally, as_count
 from jax_gpuops._primitives import dispatch
 from jax_gpuops._primitives.op import Arrays, Op
@@ -41,6 +41,15 @@ _LONGEST_CPU_SLICE = 2**20
 _kernel = Op("top_k_flags", levels.with_plan(_SIGNATURE))
 
 
+def tally_of(
+    shard: Shard | None, x: jax.Array, threshold: Any, axes: Any, **ranking: bool
+) -> Tally:
+    flags = shard.is_not_padding(shard.slice_tiling()) if shard else None
+    wheres = [] if flags is None else [with_rank(flags.ravel(), x.ndim + 1)]
+    options = {"threshold": threshold, "axes": axes, "widening": "none", **ranking}
+    return Tally(True, leaves=[x], wheres=wheres, **options)
+
+
 def _by_threshold(
     shard: Shard | None, *, x: jax.Array, k: Any, axes: Any, most: int, **ranking: bool
 ) -> Arrays:
@@ -52,17 +61,7 @@ def _by_threshold(
         kth = quantile_op.steps.run(shard, search, effort, length, part_bytes(shard))
     else:
         kth = quantile_op.quantiles(**search, q=k)
-    flags = shard.is_not_padding(shard.slice_tiling()) if shard else None
-    tally = Tally(
-        True,
-        leaves=[x],
-        wheres=[] if flags is None else [with_rank(flags.ravel(), x.ndim + 1)],
-        threshold=kth["values"].squeeze(-1),
-        axes=axes,
-        widening="none",
-        **ranking,
-    )
-    k = as_count(k)
+    tally, k = tally_of(shard, x, kth["values"].squeeze(-1), axes, **ranking), as_count(k)
     quota = own_quota(shard, [shard.slice_tiling()], tally, k) if shard else tally.quota(k)
     return {"mask": tally.masks(quota)[0]}
 
@@ -97,41 +96,31 @@ def _on_shard(shard: Shard, **arguments: Any) -> Arrays:
     if _is_short(shard.call) or should_trade(
         shard, quantile_op.effort(1, shard.call["T"].itemsize)
     ):
-        return on_whole_slices(shard, _mask, **arguments)
+        return on_whole_slices(shard, mask_op, **arguments)
     return _by_threshold(shard, **arguments)
 
 
-_mask: Op = Op("top_k_mask", _SIGNATURE, _on_shard)
-_mask.define_program(lambda call: functools.partial(_on_one_device, call))
+mask_op: Op = Op("top_k_mask", _SIGNATURE, _on_shard)
+mask_op.define_program(lambda call: functools.partial(_on_one_device, call))
 
 
-@dispatch.jit(2, 3, 4, 5)
+@dispatch.jit(3, 4, 5, 6)
 def _top_k_mask(
-    x: jax.Array, k: Any, most: int, axes: tuple[int, ...], largest: bool, absolute: bool
+    x: jax.Array,
+    where: Any,
+    k: Any,
+    most: int,
+    axes: tuple[int, ...],
+    largest: bool,
+    absolute: bool,
 ) -> Any:
-    x, k = x.astype(np.uint8) if x.dtype == bool else x, k_operand(k, x.ndim)
-    return _mask(x=x, k=k, most=most, axes=axes, largest=largest, absolute=absolute)["mask"]
-
-
-def _for_each_slice(name: str, value: Any, x: Array, axes: tuple[int, ...]) -> Any:
-    """Gives an array x's rank, whether or not it has the reduced dimensions already."""
-    kept = tuple(1 if axis - x.ndim in axes else n for axis, n in enumerate(x.shape))
-    slices = tuple(n for axis, n in enumerate(x.shape) if axis - x.ndim not in axes)
-    if not broadcasts(value.shape, kept if value.ndim == x.ndim else slices):
-        wanted = f"have one for each slice, in the shape {slices} or {kept}"
-        raise ValueError(
-            f"{name} must be a scalar{f', or {wanted}' if slices else ', since x is one slice'}, "
-            f"but has shape {value.shape}"
-        )
-    if value.ndim in (0, x.ndim):
-        return value
-    extents = iter((1,) * (len(slices) - value.ndim) + value.shape)
-    shape = tuple(1 if axis in axes else next(extents) for axis in range(-x.ndim, 0))
-    return kept_known(_reshaped, value, shape=shape)
-
-
-def _reshaped(array: Any, shape: tuple[int, ...]) -> Any:
-    return array.reshape(shape)
+    x, marked = x.astype(np.uint8) if x.dtype == bool else x, {"most": most, "axes": axes}
+    if where is None:
+        k = k_operand(k, x.ndim)
+        return mask_op(x=x, k=k, largest=largest, absolute=absolute, **marked)["mask"]
+    (scores,) = scores_of([x], [where], largest, absolute)
+    k = k_operand(k, x.ndim, count_included([scores], axes))
+    return mask_op(x=scores, k=k, largest=True, absolute=False, **marked)["mask"] & (scores > 0)
 
 
 def top_k_mask(
@@ -142,6 +131,7 @@ def top_k_mask(
     axis: Axis | EllipsisType = ...,
     largest: bool = True,
     absolute: bool = False,
+    where: ArrayLike | None = None,
 ) -> jax.Array:
     """Marks exactly k elements of each slice: those that `top_k` lists.
 
@@ -154,6 +144,8 @@ def top_k_mask(
         required if x has more than one dimension.
       largest: if False, it marks the k smallest.
       absolute: whether to compare magnitudes.
+      where: true for the elements that may be chosen, of which a fraction is then a share. If
+        they are fewer than k, all of them are marked.
 
     Returns:
       A bool array with x's shape and sharding.
@@ -163,7 +155,7 @@ def top_k_mask(
       [[ True  True False]
        [ True False  True]]
     """
-    x, where, _ = read("x", x, WITH_BOOL)
+    x, unmasked, _ = read("x", x, WITH_BOOL)
     if axis is ... and x.ndim > 1:
         raise ValueError(
             f"axis must be given, since x has {x.ndim} dimensions: axis=-1 chooses in each row, as "
@@ -172,14 +164,16 @@ def top_k_mask(
     axes = as_axes(None if axis is ... else axis, x.ndim)
     name, value = read_amount(k, fraction)
     length = (
-        math.prod(x.shape[own] for own in axes) if where is None else where.sum(axes, keepdims=True)
+        math.prod(x.shape[own] for own in axes)
+        if unmasked is None
+        else unmasked.sum(axes, keepdims=True)
     )
     owner = "x" if len(axes) == x.ndim else "a slice"
-    amount = as_amount(name, _for_each_slice(name, value, x, axes), length, owner)
+    amount = as_amount(name, for_each_slice(name, value, x, axes), length, owner, where is not None)
     flags = as_flag("largest", largest), as_flag("absolute", absolute)
-    moved = None if where is None else MaskedLast(x, where, axes, *flags)
+    where = unmasked if where is None else both(unmasked, as_flags("where", where, "x", x))
     # In a trace, a k on the host is a constant anyway. Elsewhere a new one must compile nothing.
     is_fixed = isinstance(amount, HostWords) and not are_known(x)
     most = int(amount.words.view(np.uint64).max(initial=0)) if is_fixed else 0
-    mask: jax.Array = _top_k_mask(moved.array if moved else x, amount, most, axes, *flags)
-    return moved.restored(mask) if moved else mask
+    mask: jax.Array = _top_k_mask(x, where, amount, most, axes, *flags)
+    return mask

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax_gpuops._core.indexing import raveled, unraveled
 from jax_gpuops._core.signature import Operand, Result, Signature
 from jax_gpuops._primitives.op import Arrays, Op
+from jax_gpuops._sharding.exchange import as_bits
 from jax_gpuops._sharding.shard import Shard
 
 
@@ -32,13 +33,16 @@ def _local(shard: Shard | None, indices: jax.Array) -> jax.Array:
     ):
         local.append(index - shard.offset(axis).astype(index.dtype))
         is_own &= (local[-1] >= 0) & (local[-1] < shard.shape[axis])
-    extents = [shard.shape[axis] for axis in axes]
+    extents, is_own = [shard.shape[a] for a in axes], is_own & (indices < shard.call.slice_length)
     return jnp.where(is_own, raveled(local, extents), math.prod(extents))
 
 
 def _pick(shard: Shard | None, *, like: Any, indices: Any, moves: Any, axes: Any) -> Arrays:
-    own = picked(moves, _local(shard, indices), axes)
-    return {"amounts": shard.sum(own) if shard else own}
+    def of_bits(bits: jax.Array) -> jax.Array:
+        own = picked(bits, _local(shard, indices), axes)
+        return shard.sum(own) if shard else own
+
+    return {"amounts": as_bits(of_bits, moves)}
 
 
 def _spread(shard: Shard | None, *, like: Any, indices: Any, amounts: Any, axes: Any) -> Arrays:

@@ -11,14 +11,14 @@ from jax.typing import ArrayLike
 
 from jax_gpuops._core.arguments import WITH_BOOL, as_axes, as_flag, as_integer, unsigned
 from jax_gpuops._core.call import Call
-from jax_gpuops._core.inputs import read
+from jax_gpuops._core.inputs import as_flags, both, read
 from jax_gpuops._core.signature import Operand, Result, Signature
 from jax_gpuops._core.widths import index_dtype
 from jax_gpuops._ops.top import by_sorting, levels
 from jax_gpuops._ops.top.amount import check_k
-from jax_gpuops._ops.top.masked import MaskedLast
 from jax_gpuops._ops.top.merge import top_k_of_shards
 from jax_gpuops._ops.top.pick import pick
+from jax_gpuops._ops.top.scores import scores_of
 from jax_gpuops._primitives import dispatch
 from jax_gpuops._primitives.op import Arrays, Op
 
@@ -60,13 +60,31 @@ _top_k.define_program(lambda call: functools.partial(_on_one_device, call))
 _top_k.define_jvp(_jvp)
 
 
-@dispatch.jit(1, 2, 3, 4, 5)
+def _among(x: jax.Array, where: jax.Array, largest: bool, absolute: bool, **options: Any) -> Arrays:
+    (scores,), axes = scores_of([x], [where], largest, absolute), options["axes"]
+    best = _top_k(x=scores, largest=True, absolute=False, **options)
+    length = jnp.asarray(math.prod(x.shape[axis] for axis in axes), options["index_dtype"])
+    indices = jnp.where(best["values"] > 0, best["indices"], length)
+    if 0 in indices.shape:
+        return {"values": jnp.zeros_like(indices, x.dtype), "indices": indices}
+    values = pick(like=scores, indices=indices, moves=x, axes=axes)["amounts"]
+    return {"values": values, "indices": indices}
+
+
+@dispatch.jit(2, 3, 4, 5, 6)
 def _arranged(
-    x: jax.Array, k: Any, axes: tuple[int, ...], dtype: Any, largest: bool, absolute: bool
+    x: jax.Array,
+    where: Any,
+    k: Any,
+    axes: tuple[int, ...],
+    dtype: Any,
+    largest: bool,
+    absolute: bool,
 ) -> Any:
     numbers = jnp.atleast_1d(x.astype(np.uint8) if x.dtype == bool else x)
     axes = axes or (-1,)
-    results = _top_k(
+    choose = _top_k if where is None else functools.partial(_among, where=where)
+    results = choose(
         x=numbers, k=k, axes=axes, largest=largest, absolute=absolute, index_dtype=dtype
     )
     values, indices = (
@@ -77,7 +95,13 @@ def _arranged(
 
 
 def top_k(
-    x: ArrayLike, k: int, *, axis: int | None = -1, largest: bool = True, absolute: bool = False
+    x: ArrayLike,
+    k: int,
+    *,
+    axis: int | None = -1,
+    largest: bool = True,
+    absolute: bool = False,
+    where: ArrayLike | None = None,
 ) -> tuple[jax.Array, jax.Array]:
     """`jax.lax.top_k`: the k largest elements along an axis and their indices, the largest first.
 
@@ -90,6 +114,8 @@ def top_k(
       axis: the dimension to choose along. With None, the indices are into the flattened array.
       largest: if False, it returns the k smallest, the smallest first.
       absolute: whether to compare magnitudes. The values keep their signs.
+      where: true for the elements that may be chosen. If those are too few, the unused slots hold
+        the value 0, and the length of the axis as their index.
 
     Returns:
       The values and their indices, with extent k in the axis. The indices are int32 if that holds
@@ -99,7 +125,8 @@ def top_k(
       >>> print(*jax_gpuops.top_k([3, -7, 3, 5], 3, absolute=True))
       [-7  5  3] [1 3 0]
     """
-    x, where, _ = read("x", x, WITH_BOOL)
+    x, unmasked, _ = read("x", x, WITH_BOOL)
+    where = unmasked if where is None else both(unmasked, as_flags("where", where, "x", x))
     axis = None if axis is None else as_integer("axis", axis, "None or an integer")
     axes, flags = (
         as_axes(axis, x.ndim),
@@ -108,13 +135,8 @@ def top_k(
     length, owner = math.prod(x.shape[own] for own in axes), "x" if axis is None else f"axis {axis}"
     if not jax.export.is_symbolic_dim(k):
         k = as_integer("k", k)
-        check_k(k, length if where is None else where.sum(axes), owner)
+        check_k(k, length if unmasked is None else unmasked.sum(axes), owner)
     is_short = not isinstance(length, int) or length <= np.iinfo(np.int32).max
     dtype = np.dtype(np.int32) if is_short else index_dtype("x", length)
-    if where is None:
-        values, indices = _arranged(x, k, axes, dtype, *flags)
-        return values, indices
-    moved = MaskedLast(x, where, axes, *flags)
-    values, indices = _arranged(moved.array, k, axes, dtype, *flags)
-    order = np.moveaxis(moved.order, -1, axis or 0).astype(dtype)
-    return values, jnp.take_along_axis(order, indices, axis or 0, mode="clip")
+    values, indices = _arranged(x, where, k, axes, dtype, *flags)
+    return values, indices

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -10,14 +11,16 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jax_gpuops._core.arguments import as_flag, check_scalar
-from jax_gpuops._core.inputs import Data
+from jax_gpuops._core.inputs import Data, as_flags
 from jax_gpuops._core.leaves import read_leaves, shared_unit
 from jax_gpuops._core.signature import Result, Signature
 from jax_gpuops._ops import trees
 from jax_gpuops._ops.order.quantile_op import kth_options
 from jax_gpuops._ops.order.tree import on_shards, tree_quantiles
+from jax_gpuops._ops.sort.search import rounded
 from jax_gpuops._ops.top.amount import K, as_amount, k_operand, read_amount
 from jax_gpuops._ops.top.quota import own_quota
+from jax_gpuops._ops.top.scores import count_included, scores_of
 from jax_gpuops._ops.top.threshold import Tally, as_count
 from jax_gpuops._primitives import dispatch
 from jax_gpuops._primitives.op import Arrays, Op
@@ -65,6 +68,34 @@ def _masks(leaves: list[jax.Array], k: Any, largest: bool, absolute: bool) -> An
     return _tree_op(leaves=leaves, k=k_operand(k, 0), largest=largest, absolute=absolute)["masks"]
 
 
+@dispatch.jit(3, 4, 5)
+def _masks_among(
+    leaves: Any, wheres: Any, k: Any, largest: bool, absolute: bool, dtype: Any
+) -> Any:
+    # Unlike XLA's conversion, this one keeps subnormals.
+    alike = [a if a.dtype == dtype else rounded(a, dtype, False)[0] for a in leaves]
+    scores = scores_of(alike, wheres, largest, absolute)
+    k = k_operand(k, 0, count_included(scores))
+    masks = _tree_op(leaves=scores, k=k, largest=True, absolute=False)["masks"]
+    return [mask & (own > 0) for mask, own in zip(masks, scores, strict=True)]
+
+
+def _wheres(where: Any, structure: Any, leaves: Sequence[Data | None]) -> list[Any]:
+    """One for each array that `trees.elements_of` gives."""
+
+    def of_leaf(flags: Any, leaf: Data) -> Any:
+        flags = None if flags is None else as_flags("where", flags, "its leaf", leaf.array)
+        if flags is None or leaf.where is None:
+            return flags
+        return jnp.broadcast_to(flags, leaf.where.shape)[leaf.where]
+
+    try:
+        pairs = zip(structure.flatten_up_to(where), leaves, strict=True)
+    except ValueError as error:
+        raise ValueError(f"where must have the tree's structure: {error}") from error
+    return [of_leaf(flags, leaf) for flags, leaf in pairs if leaf and trees.has_elements(leaf)]
+
+
 def _unmarked(leaf: Any, data: Data | None) -> jax.Array:
     array = data.array if data else leaf
     if isinstance(array, jax.Array):
@@ -87,6 +118,7 @@ def tree_top_k_mask(
     fraction: ArrayLike | None = None,
     largest: bool = True,
     absolute: bool = False,
+    where: Any = None,
 ) -> Any:
     """`top_k_mask` of all the elements of all the leaves, without concatenating them.
 
@@ -97,6 +129,7 @@ def tree_top_k_mask(
         fraction serves a model of any size.
       largest: if False, it marks the k smallest.
       absolute: whether to compare magnitudes.
+      where: a tree of the same structure, as for `top_k_mask`. None includes a whole leaf.
 
     Returns:
       A tree of bool arrays, each with its leaf's shape and sharding, in which exactly k elements
@@ -111,9 +144,14 @@ def tree_top_k_mask(
     shared_unit(leaves, "their elements are compared")
     arrays, (name, value) = trees.elements_of(leaves), read_amount(k, fraction)
     check_scalar(name, value)
-    amount = as_amount(name, value, sum(math.prod(a.shape) for a in arrays), "all the leaves")
+    length = sum(math.prod(a.shape) for a in arrays)
+    amount = as_amount(name, value, length, "all the leaves", where is not None)
     flags = as_flag("largest", largest), as_flag("absolute", absolute)
-    masks = iter(_masks(arrays, amount, *flags) if arrays else ())
+    if where is None or not arrays:
+        masks = iter(_masks(arrays, amount, *flags) if arrays else ())
+    else:
+        wheres, dtype = _wheres(where, structure, leaves), trees.compared_dtype(arrays)
+        masks = iter(_masks_among(arrays, wheres, amount, *flags, dtype))
     flat = (
         _in_place(next(masks), data) if data and trees.has_elements(data) else _unmarked(leaf, data)
         for leaf, data in zip(given, leaves, strict=True)

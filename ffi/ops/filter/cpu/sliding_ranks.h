@@ -41,7 +41,7 @@ class SlidingRanks {
     sorted_.resize(count);
     ranks_.resize(count);
     for (int i = 0; i < count; ++i) sorted_[i] = {keys[i], i};
-    radix_sort(sorted_, spare_, sizeof(Bits));
+    radix_sort(sorted_, spare_);
     for (int i = 0; i < count; ++i) ranks_[sorted_[i].second] = i;
     for (numbers_ = count; numbers_ > 0 && op_.is_nan(sorted_[numbers_ - 1].first);) --numbers_;
   }

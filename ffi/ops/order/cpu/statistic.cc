@@ -9,6 +9,7 @@
 #include "ops/order/look_up.h"
 #include "ops/order/quantile_solver.h"
 #include "ops/order/tree_quantile.h"
+#include "runtime/cpu/answer_each.h"
 #include "solver/cpu/executor.h"
 
 namespace gpuops {
@@ -78,10 +79,7 @@ void TreeQuantile::run(const ThreadPool& pool) const {
                 [&]<class Key>(Key) { solve_long<Key>(statistic, pool, grain); });
 }
 
-void LookUp::run(const ThreadPool& pool) const {
-  cpu::parallel_for(pool, quantiles, kElementsPerTask, [&](int64_t begin, int64_t end) {
-    for (int64_t slot = begin; slot < end; ++slot) answer(slot);
-  });
-}
+void QuantileRanks::run(const ThreadPool& pool) const { cpu::answer_each(*this, quantiles_, pool); }
+void LookUp::run(const ThreadPool& pool) const { cpu::answer_each(*this, quantiles_, pool); }
 
 }  // namespace gpuops

@@ -3,6 +3,7 @@
 
 namespace gpuops {
 
-void LookUp::run(CudaStream stream) const { cuda::answer_each(*this, quantiles, stream); }
+void QuantileRanks::run(CudaStream stream) const { cuda::answer_each(*this, quantiles_, stream); }
+void LookUp::run(CudaStream stream) const { cuda::answer_each(*this, quantiles_, stream); }
 
 }  // namespace gpuops

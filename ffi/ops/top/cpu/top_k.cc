@@ -98,7 +98,7 @@ class Worker {
     }
     entries_.resize(k);
     for (int64_t i = 0; i < k; ++i) entries_[i] = {~scores_[chosen[i]], index_of(chosen[i])};
-    sort_entries(row.type.bytes);
+    sort_entries();
     const int64_t start = op_.list_start(slice);
     for (int64_t i = 0; i < k; ++i)
       op_.list<Key>(row, start, i, entries_[i].second, ~entries_[i].first);
@@ -150,10 +150,10 @@ class Worker {
   }
 
   // They come in the order of their indices.
-  void sort_entries(int key_bytes) {
+  void sort_entries() {
     if (std::ssize(entries_) < kFewestForRadixSort)
       return std::sort(entries_.begin(), entries_.end());
-    cpu::radix_sort(entries_, spare_, key_bytes);
+    cpu::radix_sort(entries_, spare_);
   }
 
   const TopK& op_;

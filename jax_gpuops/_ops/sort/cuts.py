@@ -32,9 +32,8 @@ def cuts(shard: Shard, keys: Sequence[jax.Array], ranks: Any) -> list[jax.Array]
         shift = (8 * dtype.itemsize - bits * (step + 1)).astype(dtype)
         probes = found[..., None] + (digits << shift)
         flat = jax.lax.collapse(probes, -2)
-        below = shard.sum(
-            jnp.array([local.search(own, flat, dtype=np.int64) for own in keys]).sum(0)
-        )
+        each = [local.search(own, flat, dtype=np.int64) for own in keys]
+        below = shard.sum(sum(each[1:], each[0]))
         digit = (below.reshape(probes.shape) <= ranks[:, None]).sum(-1) - 1
         return found + (digit.astype(dtype) << shift)
 

@@ -29,7 +29,7 @@ _LONGEST_SHORT_LIST = 2**16
 _SAMPLE, _FEWEST_SAMPLED = 2**14, 2**20
 
 
-def _is_long(size: Any) -> bool:
+def is_long(size: Any) -> bool:
     return isinstance(size, int) and size > _LONGEST_SHORT_LIST
 
 
@@ -52,7 +52,7 @@ def _shared_out(line: Line, lists: Arrays, size: int) -> Arrays:
     ends = jnp.minimum(due * jnp.arange(shard.group_size + 1), size) - sum_before(totals, -2)
     route = Route(shard, jnp.diff(jnp.clip(ends, 0, totals)), lists["values"].shape[-1], due)
     parts = {name: route(own) if size else own for name, own in lists.items()}
-    if not _is_long(size):
+    if not is_long(size):
         parts = {name: joined(shard, own)[..., :size] for name, own in parts.items()}
     return parts | {"total": totals.sum(-2)}
 
@@ -141,17 +141,17 @@ def _in_rows(rows: Rows, x: jax.Array, size: Any, equal_nan: bool, **wanted: Any
     options, first = (size, wanted["with_firsts"], equal_nan), 0
     if not isinstance(rows, Line):
         lists = _of_own(rows.of(x), *options)
-    elif (size + 1) * rows.shard.group_size <= rows.part and not _is_long(size):
+    elif (size + 1) * rows.shard.group_size <= rows.part and not is_long(size):
         lists = _by_candidates(rows, x, *options)
     else:
         lists = _by_routing(rows, x, *options)
-        first = rows.shard.rank_in_group() * lists["values"].shape[-1] * _is_long(size)
+        first = rows.shard.rank_in_group() * lists["values"].shape[-1] * is_long(size)
     total = lists.pop("total")
     is_used = first + jnp.arange(lists["values"].shape[-1]) < total
 
     def padded(name: str, array: jax.Array) -> jax.Array:
         least = jnp.zeros_like(array[..., :1]) if name == "counts" else array[..., :1]
-        if isinstance(rows, Line) and _is_long(size):
+        if isinstance(rows, Line) and is_long(size):
             least = as_bits(lambda bits: rows.shard.gather(bits)[0], least)
         own = filled(array, is_used, least)
         return rows.as_result(own if name == "values" else own.astype(wanted["dtype"]))
@@ -168,7 +168,7 @@ def _in_rows(rows: Rows, x: jax.Array, size: Any, equal_nan: bool, **wanted: Any
         table = filled(lists["values"], is_used, worst_bits(x.dtype, False, False))
         return Rows.restored(rows, local.search(table, Rows.of(rows, x), dtype=wanted["dtype"]))
 
-    if _is_long(size) or not equal_nan:
+    if is_long(size) or not equal_nan:
         return results | {"inverse": by_sorting()}
     return results | {"inverse": jax.lax.cond((total <= size).all(), by_searching, by_sorting)}
 
@@ -180,7 +180,7 @@ def _on_one_device(call: Call, **arguments: Any) -> Arrays:
 
 
 _list = functools.partial(
-    Result, core=("size",), reduced=True, spread=lambda call: _is_long(call["size"])
+    Result, core=("size",), reduced=True, spread=lambda call: is_long(call["size"])
 )
 
 # As in `jnp.unique`, an unused slot has the first value and its index, and a count of 0. If the

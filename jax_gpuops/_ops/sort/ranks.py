@@ -15,8 +15,9 @@ from jax_gpuops._core.isolation import are_known, evaluate_now
 from jax_gpuops._core.signature import Operand, Result, Signature
 from jax_gpuops._core.widths import can_widen, has_x64
 from jax_gpuops._ops.order.keys import is_nan
+from jax_gpuops._ops.sort.flat import without_axes
 from jax_gpuops._ops.sort.line import Line, Rows, should_trade
-from jax_gpuops._ops.sort.sort import as_numbers, sorted_axes, without_axes
+from jax_gpuops._ops.sort.sort import as_numbers, sorted_axes
 from jax_gpuops._ops.sort.streaks import Streaks
 from jax_gpuops._primitives import dispatch
 from jax_gpuops._primitives.op import Arrays, Op
@@ -81,9 +82,8 @@ _ranks.define_constant()
 @dispatch.jit(1, 2, 3, 4)
 def _ranked(x: jax.Array, axes: Any, method: str, ignore_nan: bool, dtype: Any) -> jax.Array:
     options = {"flat": len(axes) > 1, "method": method, "ignore_nan": ignore_nan, "dtype": dtype}
-    return without_axes(
-        _ranks(x=jnp.atleast_1d(as_numbers(x)), axes=axes, **options)["ranks"], axes
-    )
+    ranks = _ranks(x=jnp.atleast_1d(as_numbers(x)), axes=axes, **options)["ranks"]
+    return without_axes(ranks, x, axes)
 
 
 def _has_nan(a: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import numbers
 from typing import Any
 
 import jax
@@ -25,6 +26,7 @@ from jax_gpuops._core.inputs import as_array
 from jax_gpuops._core.signature import Operand, Result, Signature
 from jax_gpuops._core.widths import count_dtype, index_dtype
 from jax_gpuops._ops.sort import local
+from jax_gpuops._ops.sort.flat import without_axes
 from jax_gpuops._ops.sort.line import Line, Rows, should_trade
 from jax_gpuops._primitives import dispatch
 from jax_gpuops._primitives.op import Arrays, Op
@@ -38,7 +40,7 @@ def _in_rows(
     rows: Rows, x: Any, values: Any, axes: Any, flat: bool, descending: bool, **wanted: Any
 ) -> Arrays:
     dtype = wanted["order_dtype"] if wanted["with_order"] else None
-    options = {"descending": descending, "order_dtype": dtype}
+    options: Any = {"descending": descending, "order_dtype": dtype}
     if type(rows) is Rows and not flat:
         found = local.sort(x, values, axis=axes[0], **options)
     else:
@@ -92,10 +94,11 @@ def _jvp(primals: Arrays, tangents: Arrays, **parameters: Any) -> tuple[Arrays, 
 def _transposed(call: Call, moved: Any, x: jax.Array, **_: Any) -> Arrays:
     """Sorting by the order undoes it."""
     dtype = local.position_dtype(call.slice_length)
-    order = _sort(x=x, **dict(call.parameters) | {"with_order": True, "order_dtype": dtype})[
-        "order"
-    ]
+    parameters = dict(call.parameters) | {"with_order": True, "order_dtype": dtype}
+    order = _sort(x=x, **parameters)["order"]
     axes = (-1,) if call["flat"] else call["axes"]
+    if call["flat"] and len(call.axes) == x.ndim:
+        order, *moved = (without_axes(own, x, call.axes) for own in (order, *moved))
     back = _sort(x=order, values=moved, axes=axes, order_dtype=dtype, **_PLAIN)["moved"]
     sharding = jax.typeof(x).sharding
     explicit = sharding if sharding.mesh.explicit_axes else None
@@ -117,11 +120,6 @@ def sorted_axes(a: Array, axis: Any, name: str = "axis") -> tuple[int, ...]:
     return as_axes(as_integer(name, axis, "None or an integer"), a.ndim, name)
 
 
-def without_axes(result: jax.Array, axes: tuple[int, ...]) -> jax.Array:
-    """From a `flat` result, which is one if there are several axes."""
-    return result.squeeze([axis - 1 for axis in axes]) if len(axes) > 1 else result
-
-
 @dispatch.jit(2, 3, 4)
 def _sorted(x: jax.Array, values: Any, axes: Any, descending: bool, order_dtype: Any) -> Any:
     """The order if it has a dtype, or else the sorted x and values."""
@@ -138,7 +136,7 @@ def _sorted(x: jax.Array, values: Any, axes: Any, descending: bool, order_dtype:
         with_order=is_order,
         order_dtype=order_dtype if is_order and order_dtype.itemsize >= 4 else np.int32,
     )
-    results = jax.tree.map(lambda own: without_axes(own, axes), results)
+    results = jax.tree.map(lambda own: without_axes(own, x, axes), results)
     if is_order:
         return results["order"].astype(order_dtype)
     moved = zip(jax.tree.unflatten(structure, results["moved"]), values, strict=True)
@@ -228,7 +226,7 @@ def sort_key_val(
     as_flag("is_stable", is_stable)
     keys = as_array("keys", keys, WITH_BOOL)
     axes = sorted_axes(keys, as_integer("dimension", dimension), "dimension")
-    leaves, structure = jax.tree.flatten_with_path(values, _is_list_of_numbers)
+    leaves, structure = jax.tree.flatten_with_path(values, functools.partial(_is_array, keys.ndim))
     arrays = []
     for path, leaf in leaves:
         arrays.append(as_array(name := f"values{jax.tree_util.keystr(path)}", leaf, ALL_DTYPES))
@@ -240,7 +238,8 @@ def sort_key_val(
     return keys, jax.tree.unflatten(structure, arrays)
 
 
-def _is_list_of_numbers(node: Any) -> bool:
-    """That is an array, and no tree."""
-    leaves = jax.tree.leaves(node) if isinstance(node, list | tuple) else ()
-    return bool(leaves) and all(getattr(leaf, "shape", ()) == () for leaf in leaves)
+def _is_array(rank: int, node: Any) -> bool:
+    """Whether it is numbers in lists, up to so many deep, and so no tree."""
+    if not isinstance(node, list | tuple) or not node or not rank:
+        return False
+    return isinstance(node[0], numbers.Number | np.generic) or _is_array(rank - 1, node[0])

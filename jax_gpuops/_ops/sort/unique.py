@@ -23,7 +23,8 @@ from jax_gpuops._core.inputs import as_array, with_rank
 from jax_gpuops._core.widths import index_dtype
 from jax_gpuops._ops.order.keys import is_nan
 from jax_gpuops._ops.segment.take import take
-from jax_gpuops._ops.sort.distinct import distinct
+from jax_gpuops._ops.sort.distinct import distinct, is_long
+from jax_gpuops._ops.sort.flat import shared_out
 from jax_gpuops._ops.sort.sort import as_numbers, sorted_axes
 from jax_gpuops._primitives import dispatch
 
@@ -44,6 +45,10 @@ def _of_elements(x: jax.Array, options: _Options) -> dict[str, Any]:
         name: own if name == "inverse" and x.ndim else own.squeeze(range(len(axes)))
         for name, own in found.items()
     }
+    if is_long(options.size):
+        lists |= {
+            a: shared_out(own, x) for a, own in lists.items() if a not in ("inverse", "total")
+        }
     return lists | {"values": lists["values"].astype(x.dtype)}
 
 
@@ -155,7 +160,6 @@ def unique(
         index_dtype("ar", length, signed=True),
     )
     if size is None:
-        check_known("size", ar)
         lists = _of_any_size(ar, axis, options)
     else:
         if not jax.export.is_symbolic_dim(size) and (size := as_integer("size", size)) < 0:
@@ -170,14 +174,14 @@ def unique(
 
 
 def _of_any_size(ar: Array, axis: Any, options: _Options) -> Any:
-    with jax.ensure_compile_time_eval():
-        lists = _unique(ar, None, axis, options)
-        total = int(jax.device_get(lists.pop("total")))
-        # Cutting sharded lists short would gather them first.
-        if isinstance(ar, jax.Array) and not ar.is_fully_replicated:
-            del lists
-            return _unique(ar, None, axis, options._replace(size=total))
-        inverse, values = lists.pop("inverse", None), lists.pop("values")
-        short = {name: own[:total] for name, own in lists.items()}
-        before = (slice(None),) * ((axis or 0) % values.ndim)
-        return short | {"inverse": inverse, "values": values[(*before, slice(total))]}
+    lists = _unique(ar, None, axis, options)
+    check_known("size", lists["total"])
+    total = int(jax.device_get(lists.pop("total")))
+    # Cutting sharded lists short would gather them first.
+    if isinstance(ar, jax.Array) and not ar.is_fully_replicated:
+        del lists
+        return _unique(ar, None, axis, options._replace(size=total))
+    inverse, values = lists.pop("inverse", None), lists.pop("values")
+    short = {name: own[:total] for name, own in lists.items()}
+    before = (slice(None),) * ((axis or 0) % values.ndim)
+    return short | {"inverse": inverse, "values": values[(*before, slice(total))]}

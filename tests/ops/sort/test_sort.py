@@ -41,14 +41,22 @@ def test_any_bits(data, dtype, shape, descending):
 @pytest.mark.vectorized
 @pytest.mark.parametrize("dtype", samples.ONE_PER_WIDTH, ids=str)
 def test_each_length(dtype, x64):
-    lengths = 2, 3, 4, 8, 9, 17, 18, 33, 34, 256, 257, 1025, 2048, 2049, 9217, 17409, 33793, 150001
+    lengths = 2, 3, 4, 5, 9, 17, 18, 33, 34, 256, 257, 1025, 2048, 2049, 9217, 17409, 33793, 150001
     for turn, length in enumerate(lengths):
         check(tricky((min(70_000 // length + 2, 1100), length), dtype), -1, turn % 2 == 1)
 
 
 @pytest.mark.parametrize("dtype", samples.ONE_PER_WIDTH, ids=str)
 def test_interleaved_slices(dtype, x64):
-    shapes = (1, 2, 5001), (301, 5, 3), (3, 40, 131), (2, 700, 11), (1, 2048, 9), (2, 2049, 3)
+    shapes = (
+        (1, 2, 5001),
+        (77, 3, 19),
+        (301, 5, 3),
+        (3, 40, 131),
+        (2, 700, 11),
+        (1, 2048, 9),
+        (2, 2049, 3),
+    )
     for turn, shape in enumerate(shapes):
         check(tricky(shape, dtype), 1, turn % 2 == 1)
 
@@ -94,6 +102,7 @@ def test_a_tree_of_values(x64):
     assert jax.tree.structure(found) == jax.tree.structure(expected)
     assert_matches(found, expected)
     assert sort_key_val([2, 1], [5, 6])[1].tolist() == [6, 5]
+    assert [own.tolist() for own in sort_key_val([2, 1], ([5, 6], [7, 8]))[1]] == [[6, 5], [8, 7]]
     assert sort_key_val([2, 1], {})[1] == {}
 
 

@@ -105,10 +105,14 @@ def test_the_data_cross_twice(kind):
         assert max(collective_sizes(compiled, GATHERING)) <= 256 * DEVICES
 
 
-@each_kind
-def test_flattened_results_stay_sharded(kind):
+@pytest.mark.parametrize(
+    ("kind", "spec"),
+    [("explicit", P("a", "b")), ("auto", P(("a", "b"))), ("auto", P(None, ("a", "b")))],
+    ids=str,
+)
+def test_flattened_results_stay_sharded(kind, spec):
     x = samples.normal((DEVICES * 4, SHARD // 4))
-    sharded = put(x, plane(kind), P("a", "b") if kind == "explicit" else P(("a", "b")))
+    sharded = put(x, plane(kind), spec)
 
     def flattened(x):
         return ops.sort(x, None), ops.rankdata(x), *ops.unique(x, True, size=2**17)
@@ -129,6 +133,8 @@ def test_a_short_unique_sends_only_candidates(kind):
     assert_matches(compiled(sharded), (values, firsts, counts))
     assert max(collective_sizes(compiled)) <= 21 * DEVICES
     assert_matches(ops.unique(sharded, return_inverse=True), (np.unique(x), inverse))
+    columns = put(x.T[:, :2] // 9, line(kind), P("a"))
+    assert_matches(ops.unique(columns, axis=0), np.unique(x.T[:, :2] // 9, axis=0))
 
 
 @each_kind
@@ -188,6 +194,20 @@ def test_long_lists_follow_the_shard_and_the_result(kind, spec):
         assert_same_bits(compiled(sharded), jax.device_get(lists(x)))
 
 
+@each_kind
+def test_top_k_where(kind):
+    x = samples.tricky((4 * DEVICES, SHARD // 4), np.int32)
+
+    def chosen(x):
+        where = x % 3 == 0
+        masks = ops.tree_top_k_mask([x, x.astype(np.int8)], 9, where=[where, None])
+        mask = ops.top_k_mask(x, fraction=0.1, axis=None, where=where)
+        return ops.top_k(x, 9, axis=None, where=where, largest=False), mask, masks
+
+    sharded = put(x, plane(kind), P("a", "b"))
+    assert_matches(compiled_for(chosen, sharded)(sharded), jax.device_get(jax.jit(chosen)(x)))
+
+
 def test_a_few_rows_at_once():
     x = samples.tricky((3, 2048), np.float32)
     sharded = put(x, line("auto"), P(None, "a"))
@@ -208,3 +228,5 @@ def test_gradients(kind):
         expected = np.asarray(gradient(x))
         with jax.set_mesh(mesh):
             assert_matches(gradient(put(x, mesh, P("a", "b"))), expected)
+            columns = gradient.lower(put(x, mesh, P(None, ("a", "b")))).compile()
+        assert max(collective_sizes(columns)) < 2 * x.size // DEVICES

@@ -232,7 +232,7 @@ __global__ void __launch_bounds__(kPassThreads, kPassBlocks)
 
 template <class Bits>
 auto pass_for(DType type) {
-  if constexpr (sizeof(Bits) == 4) {
+  if constexpr (sizeof(Bits) == 2 || sizeof(Bits) == 4) {
     return type.is_float() ? sort_by_digit<Bits, false, true> : sort_by_digit<Bits, true, false>;
   } else {
     return sort_by_digit<Bits, false, false>;

@@ -84,10 +84,10 @@ def test_the_bits_of_one_device(devices, shape, spec):
         assert_same_bits(sharded(put(x, mesh, spec)), expected)
 
 
-def compiled_for(function, *arguments):
+def compiled_for(function, *arguments, shard=SHARD):
     """No device holds more than a few shards."""
     compiled = jax.jit(function).lower(*arguments).compile()
-    assert max(kernel_inputs(compiled) + collective_sizes(compiled)) <= 2.1 * SHARD
+    assert max(kernel_inputs(compiled) + collective_sizes(compiled)) <= 2.1 * shard
     return compiled
 
 
@@ -183,14 +183,15 @@ def test_searchsorted_in_uneven_shards(count):
 @each_kind
 @pytest.mark.parametrize("spec", [P(("a", "b")), P("a", "b")], ids=str)
 def test_long_lists_follow_the_shard_and_the_result(kind, spec):
-    def lists(x):
-        return ops.top_k(x, SHARD, axis=None), ops.notnear_select(x, 0, 1, size=SHARD)
+    shard, compiled = 2 * SHARD, None
 
-    compiled = None
-    for x in arrangements(SIZE)[:4]:
+    def lists(x):
+        return ops.top_k(x, shard, axis=None), ops.notnear_select(x, 0, 1, size=shard)
+
+    for x in arrangements(DEVICES * shard)[:4]:
         x = x.reshape(4 * DEVICES, -1)
         sharded = put(x, plane(kind), spec)
-        compiled = compiled or compiled_for(lists, sharded)
+        compiled = compiled or compiled_for(lists, sharded, shard=shard)
         assert_same_bits(compiled(sharded), jax.device_get(lists(x)))
 
 

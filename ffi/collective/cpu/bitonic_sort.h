@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <type_traits>
@@ -77,7 +78,7 @@ class BitonicSort {
 
   // Several stages at once, for kCount rows in registers.
   template <int kCount>
-  static void exchange_rows(Row* all, int rows, int step) {
+  static void exchange_rows(Row* all, int rows, ptrdiff_t step) {
     for (Row* block = all; block < all + rows; block += kCount * step) {
       for (Row* first = block; first < block + step; ++first) {
         Vector own[kCount];

@@ -52,7 +52,7 @@ struct Search {
 
     // Takes every `step`-th from `first` on. Those from `end` on repeat the first.
     GPUOPS_HOST_DEVICE Descent(const Search& op, const SortOrder<Bits>& order, int64_t slice,
-                               int64_t first, int step, int64_t end) {
+                               int64_t first, int64_t step, int64_t end) {
       const Bits* own = op.queries.elements<Bits>() + op.queries.indexer.offset(slice) + first;
       GPUOPS_UNROLLED
       for (int i = 0; i < kCount; ++i) limits[i] = own[first + i * step < end ? i * step : 0];
@@ -65,7 +65,7 @@ struct Search {
 
     // Each answer is less than `reach`, a power of two, beyond its place, unless it is the end.
     GPUOPS_HOST_DEVICE void finish(const Search& op, const SortOrder<Bits>& order, int64_t slice,
-                                   int64_t reach, int64_t first, int step, int64_t end) {
+                                   int64_t reach, int64_t first, int64_t step, int64_t end) {
       const Bits* table = op.tables.elements<Bits>() + op.tables.indexer.offset(slice);
       if (op.samples != nullptr && reach > kSampled) {
         const int64_t count = op.length / kSampled;

@@ -214,7 +214,8 @@ struct NarrowToBin {
   GPUOPS_HOST_DEVICE Mass of_bin(int64_t slice, int bin) const {
     const uint64_t* own = cells + slice * level.cells();
     if (thresholds.type.bytes < 8) return own[bin];
-    return own[2 * bin] + (Mass{own[2 * bin + 1]} << NucleusLevel::kLowBits);
+    const int low = 2 * bin;
+    return own[low] + (Mass{own[low + 1]} << NucleusLevel::kLowBits);
   }
 
   GPUOPS_HOST_DEVICE Mass of_group(int64_t slice, int group) const {

@@ -83,6 +83,7 @@ class Network {
  private:
   static Bits to_keys(const SortOrder<Bits> order, int size, Bits* __restrict keys) {
     Bits loses = 0;
+    // NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage): `read` fills all `size` keys.
     for (int i = 0; i < size; ++i) loses |= lost_bits(order, keys[i]), keys[i] = order.key(keys[i]);
     return loses;
   }

@@ -11,7 +11,7 @@ import numpy as np
 import jax_gpuops
 from harness import OURS, Contender, Job, jitted, scaled
 from jax_gpuops._core.call import Call
-from jax_gpuops._ops.sort import sort
+from jax_gpuops._ops.sort import line
 from jax_gpuops._primitives.op import Op
 from jax_gpuops._sharding.shard import Shard
 from order_jobs import IMAGE, Shape, data, label
@@ -38,7 +38,7 @@ def _as_shard(function: Callable[..., Any], x: Any, on_sum: Callable[[], None] |
     jax.clear_caches()
     with (
         mock.patch.object(Op, "_bind", bind_per_shard),
-        mock.patch.object(sort, "should_trade", return_value=False),
+        mock.patch.object(line, "should_trade", return_value=False),
         jax.enable_x64(True),
     ):
         contender = jitted(function, x)

@@ -1,7 +1,6 @@
 """Quantiles of the rows that share an id."""
 
 import dataclasses
-import functools
 from typing import Any
 
 import jax
@@ -20,11 +19,9 @@ from jax_gpuops._ops.order.quantile import Fractions, as_fractions
 from jax_gpuops._ops.order.ties import tie_totals
 from jax_gpuops._ops.segment.arguments import read_segments
 from jax_gpuops._ops.sort import local
-from jax_gpuops._ops.sort.line import Line, Rows, should_trade
+from jax_gpuops._ops.sort.line import Line, Rows, op_on_rows
 from jax_gpuops._primitives import dispatch
-from jax_gpuops._primitives.op import Arrays, Op
-from jax_gpuops._sharding.exchange import on_whole_slices
-from jax_gpuops._sharding.shard import Shard
+from jax_gpuops._primitives.op import Arrays
 
 
 def _in_rows(
@@ -56,13 +53,7 @@ def _in_rows(
     return {name: rows.as_result(own) for name, own in results.items()}
 
 
-def _on_shard(shard: Shard, **arguments: Any) -> Arrays:
-    if should_trade(shard):
-        return on_whole_slices(shard, _quantiles, **arguments)
-    return _in_rows(Line(shard), **arguments)
-
-
-_quantiles: Op = Op(
+_quantiles = op_on_rows(
     "segment_quantile",
     Signature(
         [Operand("x", "T"), Operand("ids", np.int32), quantile_op.Q],
@@ -72,9 +63,8 @@ _quantiles: Op = Op(
         ],
         quantile_op.PARAMETERS | {"segments": int},
     ),
-    _on_shard,
+    _in_rows,
 )
-_quantiles.define_program(lambda call: functools.partial(_in_rows, Rows(call.loop, call.axes)))
 
 
 def _jvp(

@@ -14,13 +14,28 @@ import numpy as np
 
 from jax_gpuops._core.arguments import unsigned
 from jax_gpuops._core.indexing import raveled, unraveled
+from jax_gpuops._core.signature import Signature
 from jax_gpuops._ops.order.keys import filled, sort_keys, worst_bits
 from jax_gpuops._ops.order.statistics import as_rows
 from jax_gpuops._ops.sort import local
 from jax_gpuops._ops.sort.cuts import shares
 from jax_gpuops._ops.sort.route import Route
-from jax_gpuops._sharding.exchange import as_bits, is_cheaper_to_trade
+from jax_gpuops._primitives.op import Arrays, Op
+from jax_gpuops._sharding.exchange import as_bits, is_cheaper_to_trade, on_whole_slices
 from jax_gpuops._sharding.shard import Shard
+
+
+def op_on_rows(name: str, signature: Signature, in_rows: Callable[..., Arrays]) -> Op:
+    """`in_rows` maps Rows, the operands and the parameters to the results."""
+
+    def on_shard(shard: Shard, **arguments: Any) -> Arrays:
+        if not arguments.get("flat") and should_trade(shard):
+            return on_whole_slices(shard, op, **arguments)
+        return in_rows(Line(shard), **arguments)
+
+    op = Op(name, signature, on_shard)
+    op.define_program(lambda call: functools.partial(in_rows, Rows(call.loop, call.axes)))
+    return op
 
 
 def should_trade(shard: Shard) -> bool:

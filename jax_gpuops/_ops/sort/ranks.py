@@ -1,6 +1,5 @@
 """The rank of each element."""
 
-import functools
 import math
 from typing import Any
 
@@ -16,13 +15,11 @@ from jax_gpuops._core.signature import Operand, Result, Signature
 from jax_gpuops._core.widths import can_widen, has_x64
 from jax_gpuops._ops.order.keys import is_nan
 from jax_gpuops._ops.sort.flat import without_axes
-from jax_gpuops._ops.sort.line import Line, Rows, should_trade
+from jax_gpuops._ops.sort.line import Rows, op_on_rows
 from jax_gpuops._ops.sort.sort import as_numbers, sorted_axes
 from jax_gpuops._ops.sort.streaks import Streaks
 from jax_gpuops._primitives import dispatch
-from jax_gpuops._primitives.op import Arrays, Op
-from jax_gpuops._sharding.exchange import on_whole_slices
-from jax_gpuops._sharding.shard import Shard
+from jax_gpuops._primitives.op import Arrays
 
 _METHODS = ["average", "min", "max", "dense", "ordinal"]
 # A float32 holds every whole number up to this.
@@ -60,22 +57,15 @@ def _in_rows(
     return {"ranks": rows.as_result(ranks) if flat else rows.restored(ranks)}
 
 
-def _on_shard(shard: Shard, **arguments: Any) -> Arrays:
-    if not arguments["flat"] and should_trade(shard):
-        return on_whole_slices(shard, _ranks, **arguments)
-    return _in_rows(Line(shard), **arguments)
-
-
-_ranks: Op = Op(
+_ranks = op_on_rows(
     "rankdata",
     Signature(
         [Operand("x", "T")],
         [Result("ranks", "dtype", flat="flat")],
         {"axes": tuple, "flat": bool, "method": _METHODS, "ignore_nan": bool, "dtype": np.dtype},
     ),
-    _on_shard,
+    _in_rows,
 )
-_ranks.define_program(lambda call: functools.partial(_in_rows, Rows(call.loop, call.axes)))
 _ranks.define_constant()
 
 

@@ -27,11 +27,9 @@ from jax_gpuops._core.signature import Operand, Result, Signature
 from jax_gpuops._core.widths import count_dtype, index_dtype
 from jax_gpuops._ops.sort import local
 from jax_gpuops._ops.sort.flat import without_axes
-from jax_gpuops._ops.sort.line import Line, Rows, should_trade
+from jax_gpuops._ops.sort.line import Rows, op_on_rows
 from jax_gpuops._primitives import dispatch
-from jax_gpuops._primitives.op import Arrays, Op
-from jax_gpuops._sharding.exchange import on_whole_slices
-from jax_gpuops._sharding.shard import Shard
+from jax_gpuops._primitives.op import Arrays
 
 _PLAIN = {"descending": False, "flat": False, "with_sorted": False, "with_order": False}
 
@@ -49,14 +47,8 @@ def _in_rows(
     return {"sorted": found.x, "moved": found.values, "order": found.order}
 
 
-def _on_shard(shard: Shard, **arguments: Any) -> Arrays:
-    if not arguments["flat"] and should_trade(shard):
-        return on_whole_slices(shard, _sort, **arguments)
-    return _in_rows(Line(shard), **arguments)
-
-
 # Unless it is `flat`, it has one axis.
-_sort: Op = Op(
+_sort = op_on_rows(
     "sort",
     Signature(
         [Operand("x", "T"), Operand("values", optional=True, variadic=True)],
@@ -73,9 +65,8 @@ _sort: Op = Op(
         {"axes": tuple, **dict.fromkeys(_PLAIN, bool), "order_dtype": np.dtype},
         broadcasts=False,
     ),
-    _on_shard,
+    _in_rows,
 )
-_sort.define_program(lambda call: functools.partial(_in_rows, Rows(call.loop, call.axes)))
 _sort.skip_if_unused("with_sorted")
 
 

@@ -1,37 +1,46 @@
-"""Turns a kernel of your own into a JAX op that can be jitted, mapped, sharded and exported.
+"""Turns a kernel of your own into a JAX op that can be jitted, mapped, sharded and differentiated.
 
 A *signature* names the operands and results, as in `"T x[d], uniform T w[d] -> T y[d]"`:
 
 - A type is a dtype's name, or a capital letter that the arguments fix.
-- The *core* dimensions in brackets reach the kernel whole. The others, the *loop* dimensions,
-  broadcast, map and shard.
+- The *core* dimensions in brackets reach the kernel whole. Each is a name, a number or a formula.
+  The others, the *loop* dimensions, broadcast, map and shard.
 - A `uniform` operand has core dimensions only, and every shard gets all of it.
-- A `symmetric` operand of `cuda` is like that, but is a buffer from `nvshmem.empty`.
+- An `inout` operand is updated in its own buffer, and returned before the results.
+- An `optional` operand may be None, or left out.
+- A `symmetric` operand of `cuda` is uniform, and is a buffer from `nvshmem.empty`.
+
+A *rule*, given as `vjp` or `jvp`, is a kernel or a JAX function of one loop element. It takes by
+name what it needs of the operands, the results and the static parameters. `d_x` is the cotangent or
+tangent of `x`. A `vjp` takes those of the results and gives those of the operands, in order, and a
+`jvp` does the reverse.
 
 Defining an op compiles nothing. That happens when a call is first lowered.
 """
 
 import functools
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from jax_gpuops._core import extension
 from jax_gpuops._core.call import Call
 from jax_gpuops._kernels import declaration, generated, in_jax, sources
+from jax_gpuops._kernels.bodies import Body
+from jax_gpuops._kernels.declaration import Declaration
 from jax_gpuops._kernels.errors import CompileError
 from jax_gpuops._kernels.implementations import Foreign, Implementation
 from jax_gpuops._kernels.interface import Interface
-from jax_gpuops._kernels.kernel import Kernel
+from jax_gpuops._kernels.kernel import Definition, Kernel, declaration_of
 from jax_gpuops._kernels.launch import CudaFunction
-from jax_gpuops._kernels.monoids import as_monoids
-from jax_gpuops._kernels.nvshmem_op import NvshmemOp
-from jax_gpuops._kernels.op import KernelOp
+from jax_gpuops._kernels.monoids import as_monoid
+from jax_gpuops._kernels.rules import Rules, as_rule
 
-__all__ = ["CompileError", "Kernel", "cuda", "elementwise", "from_ffi", "reduction"]
+__all__ = ["CompileError", "Kernel", "cuda", "elementwise", "from_ffi", "reduction", "rowwise"]
 
 _Source = str | os.PathLike[str]
 _Formula = int | str
+_Rule = Callable[..., Any] | None
 
 
 def elementwise(
@@ -41,6 +50,8 @@ def elementwise(
     *,
     preamble: _Source = "",
     static: Mapping[str, type] | None = None,
+    vjp: _Rule = None,
+    jvp: _Rule = None,
 ) -> Kernel:
     """An op that runs one C++ body for each loop element, on CUDA and on the CPU.
 
@@ -52,15 +63,41 @@ def elementwise(
         `float` there, and is rounded when it is stored.
       preamble: helper functions and includes.
       static: the types (bool, int or float) of parameters that are known while tracing.
+      vjp: a rule for reverse mode. With no rule, the body itself is differentiated.
+      jvp: a rule for forward mode, which is transposed if there is no `vjp`.
 
     Example:
-      >>> body = "y = x > top ? top : x;"
-      >>> cap = jax_gpuops.kernels.elementwise("cap", "T x, T top -> T y", body)
-      >>> print(cap(np.float32([1, 9]), 5))
-      [1. 5.]
+      >>> cube = jax_gpuops.kernels.elementwise("cube", "T x -> T y", "y = x * x * x;")
+      >>> print(cube(np.float32([1, 2])), jax.grad(cube)(2.0))
+      [1. 8.] 12.0
     """
-    own = _declared(name, signature, static)
-    return Kernel(own, signature, functools.partial(generated.implement, _read(body, preamble), ()))
+    own = _declared(name, signature, static, ["inout", "optional"])
+    return _of_body(own, signature, Body(_read(body, preamble)), vjp, jvp)
+
+
+def rowwise(
+    name: str,
+    signature: str,
+    body: _Source,
+    *,
+    preamble: _Source = "",
+    static: Mapping[str, type] | None = None,
+    vjp: _Rule = None,
+    jvp: _Rule = None,
+) -> Kernel:
+    """Like `elementwise`, but for long rows: on a GPU, a warp or a block shares the body's loops.
+
+    Those are `row_sum(i, n, term)`, `row_max` and `row_min`, and `row_for(i, n, statements)`, in
+    which alone an array can be written. Each takes `i` from 0 to `n - 1`, in any order.
+
+    Example:
+      >>> body = "const T total = row_sum(i, d, x[i]); row_for(i, d, y[i] = x[i] / total);"
+      >>> shares = jax_gpuops.kernels.rowwise("shares", "T x[d] -> T y[d]", body)
+      >>> print(shares(np.float32([1, 3])))
+      [0.25 0.75]
+    """
+    own = _declared(name, signature, static, ["inout", "optional"])
+    return _of_body(own, signature, Body(_read(body, preamble), by_rows=True), vjp, jvp)
 
 
 def reduction(
@@ -68,10 +105,13 @@ def reduction(
     signature: str,
     body: _Source,
     *,
-    combine: str | Sequence[str],
+    combine: str | Sequence[str] | None = None,
+    merge: str | None = None,
     identity: Any = None,
     preamble: _Source = "",
     static: Mapping[str, type] | None = None,
+    vjp: _Rule = None,
+    jvp: _Rule = None,
 ) -> Kernel:
     """Like `elementwise`, but the op takes `axis` and `keepdims`, and combines the results.
 
@@ -80,24 +120,23 @@ def reduction(
     Args:
       combine: "sum", "min", "max", "any", "all", or a C++ expression in `a` and `b` that is
         associative and commutative. A sequence gives each result its own.
-      identity: for an expression, the number or C++ expression that changes nothing. A sequence
-        gives each result its own, with None for one that needs none.
+      merge: in place of that, for results that combine together: statements that fold `b` into
+        `a`, two structs with a member for each result.
+      identity: for an expression or `merge`, the number or C++ expression that changes nothing. A
+        sequence gives each result its own, with None for one that needs none.
 
     Example:
       >>> norm = jax_gpuops.kernels.reduction("norm", "T x -> T y", "y = x * x;", combine="sum")
       >>> print(norm(np.float32([[1, 2], [3, 4]]), axis=1))
       [ 5. 25.]
     """
-    own = _declared(name, signature, static)
-    if cored := [item.name for item in own.results if item.core]:
-        raise ValueError(f"a reduction's result {cored[0]} cannot have core dimensions")
+    own = _declared(name, signature, static, ["optional"])
     declaration.check_distinct(
         [*(item.name for item in own.operands), *dict(own.static), "axis", "keepdims"]
     )
     declaration.check_counts(2 * len(own.results), 0)
-    monoids = as_monoids(len(own.results), combine, identity)
-    implement = functools.partial(generated.implement, _read(body, preamble), monoids)
-    return Kernel(own, signature, implement, monoids)
+    monoid = as_monoid(len(own.results), combine, merge, identity)
+    return _of_body(own, signature, Body(_read(body, preamble), monoid), vjp, jvp)
 
 
 def cuda(
@@ -113,9 +152,13 @@ def cuda(
     shared_memory: _Formula = 0,
     scratch: str = "",
     zeroed: str | Sequence[str] = (),
+    constants: str | Sequence[str] = (),
+    include_dirs: Sequence[_Source] = (),
     options: Sequence[str] = (),
     cpu: _Source | Callable[..., Any] | None = None,
     cpu_preamble: _Source = "",
+    vjp: _Rule = None,
+    jvp: _Rule = None,
 ) -> Kernel:
     """An op that launches a `__global__` function of yours on each shard.
 
@@ -130,23 +173,28 @@ def cuda(
     Args:
       name: a C identifier.
       signature: the operands and results. The kernel gets contiguous arrays, loop dimensions first.
-      source: device code, as text or a path.
+      source: a whole `.cu` file, as text or a path. Its host code is left out.
       static: the types (bool, int or float) of parameters that are known while tracing.
-      function: the kernel. Its template arguments may be type letters and static parameters. By
-        default it is `name`, with the letters in the order of the signature.
-      arguments: what its parameters get, in order: names or formulas. By default the operands,
-        results, scratch buffers, `size`, the core dimensions, and the static parameters. A uniform
-        scalar may be taken by value. A parameter of the wrong type is a `CompileError`.
+      function: the kernel. Its template arguments may use type letters, core dimensions and static
+        parameters. By default it is `name`, with the letters in the order of the signature.
+      arguments: what its parameters get, in order: names, formulas, `stride(x, axis)`, C++
+        constants, and braces around the members of a struct. By default the operands, results,
+        scratch buffers, `size`, the core dimensions, and the static parameters. A parameter of the
+        wrong type is a `CompileError`.
       grid: up to three formulas. By default there is a thread for each loop element, or a block
         if it has core dimensions.
       block: up to three formulas.
       shared_memory: the formula for the bytes of dynamic shared memory.
       scratch: further buffers, such as "float32 sums[blocks], uint32 done[1]".
       zeroed: the results and scratch buffers that start as zeros.
+      constants: uniform operands that fill the source's `__constant__` variables of their names.
+      include_dirs: folders of headers.
       options: further options for NVRTC.
       cpu: the op on the CPU: a body as for `elementwise`, or a JAX function of one loop element
         that takes the static parameters as keywords.
       cpu_preamble: the preamble of that body.
+      vjp: a rule for reverse mode.
+      jvp: a rule for forward mode, which is transposed if there is no `vjp`.
 
     Example:
       >>> source = '''
@@ -159,10 +207,10 @@ def cuda(
       >>> print(twice(np.float32([1, 9])))
       [ 2. 18.]
     """
-    own = _declared(name, signature, static, takes_symmetric=True)
+    own = _declared(name, signature, static, ["inout", "optional", "symmetric"])
     on_cuda = CudaFunction(
         own,
-        sources.read("source", source),
+        sources.read("source", source, include_dirs),
         function=function,
         arguments=arguments,
         grid=grid,
@@ -170,11 +218,14 @@ def cuda(
         shared_memory=shared_memory,
         scratch=scratch,
         zeroed=zeroed,
+        constants=constants,
         options=options,
     )
     if on_cuda.calls_nvshmem and cpu is not None:
         raise ValueError(f"{name} uses NVSHMEM, which has no counterpart on the CPU; leave out cpu")
-    files = {} if cpu is None or callable(cpu) else _read(cpu, cpu_preamble)
+    if on_cuda.calls_nvshmem and (vjp or jvp or constants):
+        raise ValueError(f"{name} uses NVSHMEM, so it takes no vjp, jvp or constants")
+    body = Body({} if cpu is None or callable(cpu) else _read(cpu, cpu_preamble))
 
     def implement(
         interface: Interface, letters: Mapping[str, str], platform: str, call: Call
@@ -187,19 +238,19 @@ def cuda(
                 "C++ body or a JAX function as cpu."
             )
         if callable(cpu):
-            return in_jax.implement(cpu, interface, call)
-        return generated.implement(files, (), interface, letters, platform, call)
+            return in_jax.implement(cpu, [item.name for item in own.operands], interface, call)
+        return generated.implement(body, interface, letters, platform, call)
 
-    op_type = NvshmemOp if on_cuda.calls_nvshmem else KernelOp
-    return Kernel(own, signature, implement, op_type=op_type)
+    rules = _rules(own, vjp, jvp)
+    return Kernel(own, Definition(signature, implement, rules, calls_nvshmem=on_cuda.calls_nvshmem))
 
 
-def from_ffi(target: str, signature: str) -> Kernel:
+def from_ffi(target: str, signature: str, *, vjp: _Rule = None, jvp: _Rule = None) -> Kernel:
     """An op that calls a registered XLA FFI target on each shard.
 
     The target gets contiguous arrays, loop dimensions first, and the call's keyword arguments as
     its attributes, as `jax.ffi.ffi_call` would pass them. A dimension that only results have is
-    the integer attribute of that name.
+    the integer attribute of that name. A rule may take attributes too.
 
     Example:
       This handler comes with jaxlib. It finds the Cholesky factor of each column-major matrix.
@@ -215,18 +266,29 @@ def from_ffi(target: str, signature: str) -> Kernel:
     """
     if not isinstance(target, str) or not target:
         raise TypeError(f"target must be the name of an FFI target, not {target!r}")
-    own = declaration.parse(target, signature, None)
+    own = declaration.parse(target, signature, None, ["inout"])
     extension.foreign_targets.add(target)
-    return Kernel(own, signature, lambda *_: Foreign(target), takes_attributes=True)
+    rules = _rules(own, vjp, jvp, takes_attributes=True)
+    return Kernel(
+        own, Definition(signature, lambda *_: Foreign(target), rules, takes_attributes=True)
+    )
 
 
-def _declared(
-    name: str, signature: str, static: Any, takes_symmetric: bool = False
-) -> declaration.Declaration:
+def _declared(name: str, signature: str, static: Any, marks: Collection[str]) -> Declaration:
     if not declaration.is_name(name):
         raise ValueError(f"a kernel's name must be a C identifier, not {name!r}")
-    return declaration.parse(name, signature, {} if static is None else static, takes_symmetric)
+    return declaration.parse(name, signature, {} if static is None else static, marks)
 
 
 def _read(body: _Source, preamble: _Source) -> sources.Files:
     return sources.read("body", body) | sources.read("preamble", preamble)
+
+
+def _of_body(own: Declaration, signature: str, body: Body, vjp: _Rule, jvp: _Rule) -> Kernel:
+    implement = functools.partial(generated.implement, body)
+    return Kernel(own, Definition(signature, implement, _rules(own, vjp, jvp), body))
+
+
+def _rules(own: Declaration, vjp: _Rule, jvp: _Rule, takes_attributes: bool = False) -> Rules:
+    pairs = ("vjp", vjp), ("jvp", jvp)
+    return Rules(*(as_rule(a, b, declaration_of(b), own, takes_attributes) for a, b in pairs))

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jax_gpuops._core.arguments import device_dtype
-from jax_gpuops._kernels.kernel import Kernel, uniform_positions
+from jax_gpuops._kernels.kernel import declaration_of
 from jax_gpuops._testing import local, sharded
 from jax_gpuops._testing.trial import Arrays, Trial
 
@@ -78,7 +78,8 @@ def check_op(
     samples = [_arrays(jax.tree.leaves(own), positions) for own in (arguments, *more_samples)]
     if len({tuple((a.shape, a.dtype) for a in sample) for sample in samples}) > 1:
         raise ValueError("more_samples must have the shapes and dtypes of the arguments")
-    whole = uniform_positions(op) if isinstance(op, Kernel) else []
+    own = declaration_of(op)
+    whole = [i for i, item in enumerate(own.operands) if item.uniform] if own else []
     uniform = [i for i, position in enumerate(positions) if position in whole]
     trial = Trial(
         on_arrays(op),

@@ -34,7 +34,8 @@ def settled(value: Any) -> Any:
     """Readies a tracer for x64. One from `vmap` or `grad` may hold the caller's NumPy array, which
     JAX would then no longer narrow to the tracer's dtype.
     """
-    return jax.device_put(value) if isinstance(value, jax.core.Tracer) else value
+    is_traced = isinstance(value, jax.core.Tracer) and not isinstance(value, jax.Ref)
+    return jax.device_put(value) if is_traced else value
 
 
 def can_widen(array: Any) -> bool:

@@ -2,12 +2,23 @@
 
 from collections.abc import Iterable
 
+from jax_gpuops._kernels.declaration import Item
+
+NARROW = {"float16": "gpuops::user::Float16", "bfloat16": "gpuops::user::BFloat16"}
+
 
 def value_type(dtype: str) -> str:
     """The type with which a body computes."""
     if dtype in ("bool", "complex64", "complex128"):
         return dtype
     return "double" if dtype == "float64" else "float" if "float" in dtype else f"{dtype}_t"
+
+
+def stored_type(item: Item) -> str:
+    """The type in which a generated kernel finds it in memory."""
+    if item.type == "bool" and not item.core:
+        return "gpuops::user::Flag"
+    return NARROW.get(item.type, value_type(item.type))
 
 
 def from_bits(kind: str, bits: str) -> str:

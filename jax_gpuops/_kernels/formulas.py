@@ -38,10 +38,19 @@ def as_formula(label: str, value: Any, names: Iterable[str]) -> str:
     except (SyntaxError, LookupError):
         usable = [name for name in known if not name.startswith("sizeof(")]
         raise ValueError(
-            f"{label} is {text!r}, but may hold only integers, {', '.join(usable)}, the operators "
-            "+ - * // %, ceil_div(a, b), min(a, b), max(a, b) and sizeof(type)"
+            f"{label} is {text!r}, but may hold only {', '.join(['integers', *usable])}, the "
+            "operators + - * // %, ceil_div(a, b), min(a, b) and max(a, b)"
+            + ", and sizeof(type)" * (len(usable) < len(known))
         ) from None
     return text
+
+
+def normalized(text: str) -> str:
+    """So that two spellings of one formula are one dimension."""
+    try:
+        return ast.unparse(_parsed(text))
+    except SyntaxError:
+        return text
 
 
 def evaluate(text: str, values: Mapping[str, Any]) -> Any:

@@ -1,205 +1,221 @@
-"""Writes the C++ around a user's body. The loops are in ffi/ops/user/headers/."""
+"""Writes the kernel around a body, and compiles it. The loops are in ffi/ops/user/headers/."""
 
+import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from jax_gpuops._core import extension
 from jax_gpuops._core.call import Call
-from jax_gpuops._kernels import cpp, cxx, nvrtc
-from jax_gpuops._kernels.cpp import value_type
-from jax_gpuops._kernels.declaration import DTYPES, WHERE, Item
+from jax_gpuops._kernels import bodies, cpp, cxx, nvrtc, reinterpretation, teams
+from jax_gpuops._kernels.bodies import Body
+from jax_gpuops._kernels.cpp import stored_type
+from jax_gpuops._kernels.declaration import DTYPES, WHERE, Declaration, Item
+from jax_gpuops._kernels.errors import CompileError
 from jax_gpuops._kernels.implementations import Generated, handler_code
 from jax_gpuops._kernels.interface import Interface
-from jax_gpuops._kernels.monoids import Monoid
-from jax_gpuops._kernels.sources import Files
 
 _CPU_LANES = 256
 # A CUDA thread's pack of an operand and of a result. A wider store would write half sectors.
 _LOADED_BYTES, _STORED_BYTES = 32, 16
 # The most in a pack, and what a reducing thread loads before it computes.
 _LANES_IN_FLIGHT = 16
+# The elements of array results that a thread keeps for all its lanes, and the most for one.
+_TOTALS = {"cpu": 4096, "cuda": 32}
+_MOST_TOTALS = 256
 
-_NARROW = {"float16": "gpuops::user::Float16", "bfloat16": "gpuops::user::BFloat16"}
-_STATIC_TYPES = {"bool": "bool", "int": "int64_t", "float": "double"}
+_ABOUT_DUALS = (
+    "To differentiate a body, dual numbers take the place of its floats, and they do not convert "
+    "back. Keep such values in a type letter or auto, and cast to an integer explicitly. Or give "
+    "the kernel vjp= or jvp=."
+)
 
 
 def implement(
-    files: Files,
-    monoids: Sequence[Monoid],
-    interface: Interface,
-    letters: Mapping[str, str],
-    platform: str,
-    call: Call,
+    body: Body, interface: Interface, letters: Mapping[str, str], platform: str, call: Call
 ) -> Generated:
-    """`files` has "body" and "preamble"."""
-    own, count = interface.declaration, len(interface.stored)
+    own, extents = interface.declaration, interface.extents(call)
     extension.require_kernels(own.name, platform)
-    is_constant = [set(each.loop) <= {1} for each in call.operands[:count]]
-    is_constant += [bool(monoids)] * len(own.results)
-    varying = [item for item, fixed in zip(own.items, is_constant, strict=True) if not fixed]
-    cuda_lanes = min((_most_lanes(item, item in own.results) for item in varying), default=1)
-    lanes, combine_lanes = (_CPU_LANES,) * 2 if platform == "cpu" else (cuda_lanes, 1)
+    if body.derivatives:
+        reinterpretation.refuse(body.derivatives[0].inner.name, body.files, letters)
+    pairs = zip(own.operands, call.operands, strict=False)
+    kinds = {
+        item: "Constant" if set(a.loop) <= {1} else "Spanning" if a.loop == call.loop else "Broadcast"
+        for item, a in pairs
+        if not item.inout
+    }
     entry, combine_entry = f"gpuops_{own.name}", f"gpuops_{own.name}_combine"
+    is_shared = body.by_rows and platform == "cuda" and not body.derivatives
+    team = teams.for_rows(own, extents) if is_shared else None
+    lanes = _CPU_LANES if platform == "cpu" else _cuda_lanes(kinds, () if body.monoid else own.results)
+    writer, combine_lanes = bodies.Writer(body, own, extents), 1
 
-    parts = [
-        _includes({item.type for item in own.items}, platform, lanes),
-        *(f"using {letter} = {value_type(dtype)};" for letter, dtype in letters.items()),
-        '#include "preamble"',
-        *map(_monoid, range(len(monoids)), own.results, monoids),
-        _body(interface),
-    ]
-    files = files | {"body": files["body"] + "}\n"}
-    if monoids:
-        buffers = [
-            _operand(i, item, "Constant" if is_constant[i] else "Input", lanes)
-            for i, item in enumerate(own.operands)
-        ] + _totals(own.results, count, lanes)
-        partials = [
-            _operand(i, item, "Input", combine_lanes) for i, item in enumerate(own.results)
-        ] + _totals(own.results, len(own.results), combine_lanes)
-        parts += [
-            _copying_body(own.results),
-            _entry(entry, "Loop", "reduce<GpuopsBody", lanes, buffers),
-            _entry(combine_entry, "Loop", "reduce<GpuopsCopy", combine_lanes, partials),
+    if body.monoid:
+        sizes = _sizes_of_totals(own, extents)
+        if bodies.has_array_results(own):
+            fitting = max(_TOTALS[platform] // max(sum(sizes), 1), 1)
+            lanes = min(lanes, 1 << fitting.bit_length() - 1)
+        combine_lanes = lanes if platform == "cpu" else 1
+        operands = [_reduced(i, item, kinds[item], lanes) for i, item in enumerate(own.operands)]
+        partials = [_reduced(i, item, "", combine_lanes) for i, item in enumerate(own.results)]
+        operands.append(_totals(own.results, sizes, len(operands), lanes))
+        partials.append(_totals(own.results, sizes, len(partials), combine_lanes))
+        kernels = [
+            body.monoid.as_cpp(own.results, extents),
+            _reducing_bodies(own, sizes),
+            _entry(entry, "Loop", f"reduce<GpuopsPart, {lanes}", operands),
+            _entry(combine_entry, "Loop", f"reduce<GpuopsCopy, {combine_lanes}", partials),
         ]
     elif platform == "cpu":
-        buffers = [
-            _in_tile(i, item, i >= count, is_constant[i]) for i, item in enumerate(own.items)
-        ]
-        parts.append(_entry(entry, "MapTile", "map<GpuopsBody", lanes, buffers))
+        buffers = [_in_tile(i, item, kinds.get(item)) for i, item in enumerate(own.items)]
+        kernels = [_entry(entry, "MapTile", f"map<GpuopsBody, {lanes}", buffers)]
     else:
-        kinds = [
-            "SpanningInput" if a.loop == call.loop else "BroadcastInput" for a in call.operands
-        ]
+        lanes = 1 if team else lanes
         buffers = [
-            _operand(i, item, "Constant" if is_constant[i] else kinds[i], lanes)
-            for i, item in enumerate(own.operands)
-        ] + [_result(i, item, lanes) for i, item in enumerate(own.results, count)]
-        parts.append(_entry(entry, "FlatLoop", "map<GpuopsBody", lanes, buffers))
-    files["main"] = "\n".join(parts) + "\n"
-    if platform == "cpu":
-        code = cxx.code(own.name, files)
-    else:
-        # No fused multiply-adds on either back end, so that both round alike.
-        code = nvrtc.code(own.name, files, ["--fmad=false"])
-    return Generated(handler_code(**code), entry, lanes, combine_entry, combine_lanes)
+            team.array(i, item, item in own.results, extents)
+            if team and item.core
+            else _in_pack(i, item, kinds.get(item), lanes)
+            for i, item in enumerate(own.items)
+        ]
+        loop = "map_rows<GpuopsBody, GpuopsTeam" if team else f"map<GpuopsBody, {lanes}"
+        kernels = [_entry(entry, "FlatLoop", loop, buffers)]
 
-
-def _most_lanes(item: Item, is_result: bool) -> int:
-    fitting = (_STORED_BYTES if is_result else _LOADED_BYTES) // DTYPES[item.type].itemsize
-    return 1 if item.core else min(fitting, _LANES_IN_FLIGHT)
-
-
-def _includes(dtypes: set[str], platform: str, lanes: int) -> str:
-    headers = [
-        "builtins.h",
-        "combine.h",
-        "cpu_kernels.h" if platform == "cpu" else "cuda_kernels.cuh",
+    parts = [
+        _includes(body, own, platform, lanes, team),
+        writer.letters(letters),
+        '#include "preamble"',
+        writer.functions(),
+        *kernels,
     ]
-    headers += ["narrow_floats.h"] * (not dtypes.isdisjoint(_NARROW))
+    files = body.files | {"body": body.files["body"] + "}\n", "main": "\n".join(parts) + "\n"}
+    try:
+        if platform == "cpu":
+            code = cxx.code(own.name, files)
+        else:
+            # No fused multiply-adds on either back end, so that both round alike.
+            code = nvrtc.code(own.name, files, ["--fmad=false"])
+    except CompileError as error:
+        if body.derivatives:
+            raise CompileError(f"{error}\n{_ABOUT_DUALS}") from None
+        raise
+    threads = team.threads if team else 0
+    return Generated(handler_code(**code), entry, lanes, combine_entry, combine_lanes, threads)
+
+
+def _cuda_lanes(kinds: Mapping[Item, str], stored: Sequence[Item]) -> int:
+    def most(item: Item, fitting: int) -> int:
+        return 1 if item.core else min(fitting // DTYPES[item.type].itemsize, _LANES_IN_FLIGHT)
+
+    varying = [most(item, _LOADED_BYTES) for item, kind in kinds.items() if kind != "Constant"]
+    return min(varying + [most(item, _STORED_BYTES) for item in stored], default=1)
+
+
+def _sizes_of_totals(own: Declaration, extents: Mapping[str, Any]) -> list[int]:
+    sizes = [math.prod(item.shape(extents)) for item in own.results]
+    if not all(isinstance(size, int) for size in sizes) or sum(sizes) > _MOST_TOTALS:
+        raise ValueError(
+            f"the results of {own.name} have {sum(sizes)} elements for each slice, but a reduction "
+            f"keeps a fixed number up to {_MOST_TOTALS}. Make the dimension a loop dimension."
+        )
+    return sizes
+
+
+def _includes(
+    body: Body, own: Declaration, platform: str, lanes: int, team: teams.Team | None
+) -> str:
+    first = body.derivatives[0].inner if body.derivatives else own
+    dtypes = {item.type for item in first.items + first.absent}
+    headers = ["builtins.h", "cpu_kernels.h" if platform == "cpu" else "cuda_kernels.cuh"]
+    headers += ["narrow_floats.h"] * (not dtypes.isdisjoint(cpp.NARROW))
+    headers += ["dual_math.h"] * bool(body.derivatives)
+    headers += ["cuda_rows.cuh" if team else "rows.h"] * body.by_rows
     lines = [cpp.complex_types(dtypes, platform)]
+    if body.derivatives and any("numeric_limits" in text for text in body.files.values()):
+        space = "std" if platform == "cpu" else "cuda::std"
+        lines.append(f"#include <limits>\n#define GPUOPS_LIMITS_NAMESPACE {space}")
     if platform == "cuda":
+        import os; lines.append("#define GPUOPS_TURN " + os.environ.get("TURN", "__noinline__ __attribute__((const))"))
         lines.append(f"#define GPUOPS_PACKS_IN_FLIGHT {min(max(_LANES_IN_FLIGHT // lanes, 2), 4)}")
-    return "\n".join([*lines, *(f'#include "ops/user/headers/{name}"' for name in headers)])
+        lines.append(f"#define GPUOPS_TEAM_THREADS {team.threads if team else 1}")
+    lines += [f'#include "ops/user/headers/{name}"' for name in headers]
+    if body.by_rows:
+        lines.append(f"using GpuopsTeam = {team.as_cpp() if team else 'gpuops::user::Alone'};")
+    return "\n".join(lines)
 
 
-def _stored_type(item: Item) -> str:
-    if item.type == "bool" and not item.core:
-        return "gpuops::user::Flag"
-    return _NARROW.get(item.type, value_type(item.type))
+# Each of these three names a template of the headers. `kind` is None for a result.
 
 
-def _in_tile(index: int, item: Item, is_result: bool, is_constant: bool) -> str:
+def _in_tile(index: int, item: Item, kind: str | None) -> str:
     if item.core:
-        return f"TileCore<{index}, {'const ' * (not is_result)}{_stored_type(item)}>"
-    kind = "TileOutput" if is_result else "TileConstant" if is_constant else "TileInput"
-    return f"{kind}<{index}, {_stored_type(item)}>"
+        return f"TileCore<{index}, {'const ' * bool(kind)}{stored_type(item)}>"
+    if kind is None:
+        return f"TileOutput<{index}, {stored_type(item)}, {int(item.inout)}>"
+    return f"Tile{'Constant' if kind == 'Constant' else 'Input'}<{index}, {stored_type(item)}>"
 
 
-def _operand(index: int, item: Item, kind: str, lanes: int) -> str:
+def _in_pack(index: int, item: Item, kind: str | None, lanes: int) -> str:
     if item.core:
-        return f"Core<{index}, const {_stored_type(item)}>"
+        return f"Core<{index}, {'const ' * bool(kind)}{stored_type(item)}>"
+    if kind is None:
+        return f"SpanningOutput<{index}, {stored_type(item)}, {lanes}, {int(item.inout)}>"
     if kind == "Constant":
-        return f"Constant<{index}, {_stored_type(item)}>"
-    return f"{kind}<{index}, {_stored_type(item)}, {lanes}>"
+        return f"Constant<{index}, {stored_type(item)}>"
+    return f"{kind}Input<{index}, {stored_type(item)}, {lanes}>"
 
 
-def _result(index: int, item: Item, lanes: int) -> str:
-    stored = _stored_type(item)
-    return (
-        f"Core<{index}, {stored}>" if item.core else f"SpanningOutput<{index}, {stored}, {lanes}>"
+def _reduced(index: int, item: Item, kind: str, lanes: int) -> str:
+    if item.core or kind == "Constant":
+        return _in_pack(index, item, "Constant", lanes)
+    return f"Input<{index}, {stored_type(item)}, {lanes}>"
+
+
+def _totals(results: Sequence[Item], sizes: Sequence[int], first: int, lanes: int) -> str:
+    each = (
+        f"gpuops::user::Total<{i}, {stored_type(item)}, {lanes}, {size}, &GpuopsState::{item.name}>"
+        for i, (item, size) in enumerate(zip(results, sizes, strict=True), first)
     )
+    return f"Totals<GpuopsMonoid, {lanes}, {', '.join(each)}>"
 
 
-def _totals(results: Sequence[Item], first: int, lanes: int) -> list[str]:
-    return [
-        f"Total<{first + i}, {_stored_type(item)}, {lanes}, GpuopsMonoid{i}>"
-        for i, item in enumerate(results)
-    ]
-
-
-def _entry(name: str, loop: str, kernel: str, lanes: int, buffers: Sequence[str]) -> str:
+def _entry(name: str, loop: str, kernel: str, buffers: Sequence[str]) -> str:
     listed = ", ".join(f"gpuops::user::{each}" for each in buffers)
-    return f"GPUOPS_ENTRY({name}, {loop}, gpuops::user::{kernel}, {lanes}, {listed}>)"
+    return f"GPUOPS_ENTRY({name}, {loop}, gpuops::user::{kernel}, {listed}>)"
 
 
-def _body(interface: Interface) -> str:
-    """The sizes and static parameters are its members, and the buffers its parameters."""
-    own = interface.declaration
-    members = [*((name, "int") for name in own.dimensions), *own.static]
-    fields = [f"{_STATIC_TYPES[kind]} {name};" for name, kind in members]
-    assignments = [
-        f"{name} = {cpp.from_bits(kind, f'gpuops_arguments.values[{index}]')};"
-        for index, (name, kind) in enumerate(members)
+def _reducing_bodies(own: Declaration, sizes: Sequence[int]) -> str:
+    """One gives a loop element's part as a state, and the other that of a partial result."""
+
+    def parameters(items: Sequence[Item]) -> str:
+        types = (f"const {stored_type(a)}*" if a.core else cpp.value_type(a.type) for a in items)
+        return "".join(f"{each} from{i}, " for i, each in enumerate(types))
+
+    members = [
+        f"gpuops::user::elements<{cpp.value_type(item.type)}>(part.{item.name})"
+        for item in own.results
     ]
-    parameters, views = [], []
-    for item in own.items:
-        is_result = item in own.results
-        if not item.core:
-            parameters.append(f"{value_type(item.type)}{'&' * is_result} {item.name}")
-            continue
-        element, view = "const " * (not is_result) + _stored_type(item), f"gpuops_{item.name}"
-        parameters.append(f"{element}* __restrict__ {view}")
-        if item.type in _NARROW:
-            view = f"gpuops::user::Converting<{element}>{{{view}}}"
-        for axis in range(len(item.core) - 1, 0, -1):
-            stride = " * ".join(f"int64_t{{{size}}}" for size in item.core[axis:])
-            view = f"gpuops::user::rows({view}, {stride})"
-        views.append(f"const auto {item.name} = {view};")
-    if WHERE in own.names:
-        identities = (f"{a.name} = GpuopsMonoid{i}::identity();" for i, a in enumerate(own.results))
-        views.append(f"if (!{WHERE}) {{ {' '.join(identities)} return; }}")
+    arguments = [f"from{i}" for i in range(len(own.operands))]
+    arguments += ["*" * (not a.core) + each for a, each in zip(own.results, members, strict=True)]
+    skips = (
+        f"if (!from{i}) GpuopsMonoid::gpuops_reset(part);"
+        for i, item in enumerate(own.operands)
+        if item.name == WHERE
+    )
+    copies = (
+        f"gpuops::user::copy<{size}>({'&' * (not item.core)}from{i}, {member});"
+        for i, (item, size, member) in enumerate(zip(own.results, sizes, members, strict=True))
+    )
     return f"""#line 1 "signature"
-struct GpuopsBody {{
-  {" ".join(fields)}
-  GPUOPS_KERNEL explicit GpuopsBody(const gpuops::user::Arguments& gpuops_arguments) {{
-    {" ".join(assignments)}
+struct GpuopsPart {{
+  GpuopsBody body;
+  GPUOPS_KERNEL explicit GpuopsPart(const gpuops::user::Arguments& arguments) : body(arguments) {{}}
+  GPUOPS_KERNEL void operator()({parameters(own.operands)}GpuopsState& part) const {{
+    body({", ".join(arguments)});
+    {" ".join(skips)}
   }}
-  GPUOPS_KERNEL void operator()({", ".join(parameters)}) const {{
-    {" ".join(views)}
-#include "body"
-}};"""
-
-
-def _copying_body(results: Sequence[Item]) -> str:
-    types = list(enumerate(value_type(item.type) for item in results))
-    parameters = [f"{own} from{i}" for i, own in types] + [f"{own}& to{i}" for i, own in types]
-    return f"""struct GpuopsCopy {{
+}};
+struct GpuopsCopy {{
   GPUOPS_KERNEL explicit GpuopsCopy(const gpuops::user::Arguments&) {{}}
-  GPUOPS_KERNEL void operator()({", ".join(parameters)}) const {{
-    {" ".join(f"to{i} = from{i};" for i, _ in types)}
+  GPUOPS_KERNEL void operator()({parameters(own.results)}GpuopsState& part) const {{
+    {" ".join(copies)}
   }}
-}};"""
-
-
-def _monoid(index: int, item: Item, monoid: Monoid) -> str:
-    own = value_type(item.type)
-    return f"""struct GpuopsMonoid{index} {{
-  GPUOPS_KERNEL static {own} identity() {{ return (
-#line 1 "identity"
-{monoid.identity_for(item)}
-  ); }}
-  GPUOPS_KERNEL static {own} combine({own} a, {own} b) {{ return (
-#line 1 "combine"
-{monoid.expression}
-  ); }}
 }};"""

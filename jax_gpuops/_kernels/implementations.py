@@ -27,7 +27,6 @@ from jax_gpuops._primitives.custom_call import call_handler, custom_call
 # A reduction's workspace holds at most this many partial results, and one for so many elements.
 _MOST_PARTIALS = 2**19
 _ELEMENTS_PER_PARTIAL = 16
-_call_cuda_kernel = functools.partial(call_handler, "cuda_kernel")
 
 
 class Generated(NamedTuple):
@@ -40,6 +39,8 @@ class Generated(NamedTuple):
     # The same of the kernel that combines a reduction's partial results.
     combine_entry: str
     combine_lanes: int
+    # How many CUDA threads share a loop element of a `rowwise` body, or else 0.
+    team_threads: int
 
     def combining(self) -> "Generated":
         return self._replace(entry=self.combine_entry, lanes=self.combine_lanes)
@@ -49,10 +50,12 @@ class Generated(NamedTuple):
         workspace = []
         if interface.reduces:
             types = _types(call, call.kept)
+            cores = [math.prod(own.core) for own in call.results]
             partials = jax.core.min_dim(
-                math.prod(call.loop) // _ELEMENTS_PER_PARTIAL, _MOST_PARTIALS
+                math.prod(call.loop) // _ELEMENTS_PER_PARTIAL, _MOST_PARTIALS // max(*cores, 1)
             )
-            size = (partials + 16) * sum(own.dtype.itemsize for own in types)
+            widths = (n * own.dtype.itemsize for n, own in zip(cores, types, strict=True))
+            size = (partials + 16) * sum(widths)
             workspace.append(ShapedArray((1,) * len(call.loop) + (size,), np.uint8))
         parameters = {
             **{name: value for name, value in self._asdict().items() if name != "code"},
@@ -60,10 +63,12 @@ class Generated(NamedTuple):
             "uneven_axes": (),
             **{name: value for name, value in call.parameters if name != "attributes"},
         }
-        sizes = _as_shape(len(call.loop), interface.sizes(call).values())
+        own, extents = interface.declaration, interface.extents(call)
+        sizes = _as_shape(len(call.loop), [extents[n] for n in (*own.dimensions, *own.formulas)])
+        operands = _by_use(interface, arrays[:count])
         return call_handler(
             "generated_kernel",
-            {"sizes": [sizes], "operands": arrays[:count], "valid_extents": arrays[count:]},
+            {"sizes": [sizes], **operands, "valid_extents": arrays[count:]},
             {"results": types, "workspace": workspace},
             parameters,
             len(call.loop),
@@ -71,14 +76,15 @@ class Generated(NamedTuple):
 
 
 class Launch(NamedTuple):
-    """A user's own CUDA kernel (ffi/ops/user/launch.h). All but the first three are formulas."""
+    """A user's own CUDA kernel (ffi/ops/user/launch.h). From `grid` on, all are formulas."""
 
     code: Mapping[str, Any]
     entry: str
     # Indices among the operands, the results and the scratch buffers.
     zeroed: Sequence[int]
-    # The itemsizes of the type letters, under names like "sizeof(T)".
-    constants: Mapping[str, int]
+    constants: Sequence[int]
+    # What a formula may use beside the sizes, such as "sizeof(T)".
+    known: Mapping[str, int]
     grid: Sequence[str]
     block: Sequence[str]
     shared_memory: str
@@ -91,13 +97,15 @@ class Launch(NamedTuple):
         interface: Interface,
         call: Call,
         arrays: Sequence[Any],
-        handler: Callable[..., Sequence[Any]] = _call_cuda_kernel,
+        handler: Callable[..., Sequence[Any]] | None = None,
     ) -> Sequence[Any]:
+        name = "cuda_kernel_with_constants" if self.constants else "cuda_kernel"
+        run = handler or functools.partial(call_handler, name)
         static = dict(zip(dict(interface.declaration.static), call["static"], strict=True))
         labels = {f"label_{i}": label for i, label in enumerate([*self.sizes, *static])}
 
         def launch(loop: Shape, arrays: Sequence[Any]) -> Sequence[Any]:
-            known = {**self.constants, **interface.sizes(call), **static, "size": math.prod(loop)}
+            known = {**self.known, **interface.extents(call), **static, "size": math.prod(loop)}
 
             def evaluated(texts: Sequence[str]) -> list[Any]:
                 return [formulas.evaluate(text, known) for text in texts]
@@ -107,9 +115,10 @@ class Launch(NamedTuple):
             sizes = [*grid, *block, *evaluated([self.shared_memory, *self.sizes])]
             types = _types(call, loop)
             types += [ShapedArray((size,), np.uint8) for size in evaluated(self.scratch_bytes)]
-            own = {"entry": self.entry, "zeroed": tuple(self.zeroed), "static": call["static"]}
-            operands = {"sizes": [_as_shape(0, sizes)], "operands": arrays}
-            results = handler(operands, {"results": types}, {**self.code, **own, **labels})
+            own = {"entry": self.entry, "static": call["static"]}
+            own |= {"zeroed": tuple(self.zeroed), "constants": tuple(self.constants)}
+            operands = {"sizes": [_as_shape(0, sizes)], **_by_use(interface, arrays)}
+            results = run(operands, {"results": types}, {**self.code, **own, **labels})
             return results[: len(call.results)]
 
         return _on_contiguous(launch, interface, call.loop, arrays)
@@ -122,9 +131,10 @@ class Foreign(NamedTuple):
 
     def run(self, interface: Interface, call: Call, arrays: Sequence[Any]) -> Sequence[Any]:
         own = attributes.decode(call["attributes"])
+        updated = [i for i, item in enumerate(interface.declaration.operands) if item.inout]
 
         def launch(loop: Shape, arrays: Sequence[Any]) -> Sequence[Any]:
-            return custom_call(self.target, arrays, _types(call, loop), own)
+            return custom_call(self.target, arrays, _types(call, loop), own, updated)
 
         return _on_contiguous(launch, interface, call.loop, arrays)
 
@@ -150,16 +160,18 @@ class Function(NamedTuple):
 
     def exported(self, interface: Interface, call: Call) -> bytes:
         """For any number of loop elements, since a shard's is not known yet."""
-        sizes = interface.sizes(call)
-        texts = {
-            name: size if isinstance(size, int) else f"_{name}" for name, size in sizes.items()
-        }
-        scope = jax.export.SymbolicScope()
-        types = [jax.ShapeDtypeStruct(jax.export.symbolic_shape("size, 0", scope=scope), bool)]
-        for item in interface.declaration.operands:
-            shape = ["size"] * (not item.uniform) + [str(texts.get(str(n), n)) for n in item.core]
-            symbolic = jax.export.symbolic_shape(",".join(shape), scope=scope)
-            types.append(jax.ShapeDtypeStruct(symbolic, DTYPES[item.type]))
+        own, scope = interface.declaration, jax.export.SymbolicScope()
+
+        def symbol(name: str) -> Any:
+            return jax.export.symbolic_shape(name, scope=scope)[0]
+
+        given = interface.extents(call)
+        sizes = {n: given[n] if isinstance(given[n], int) else symbol(f"_{n}") for n in own.dimensions}
+        extents = own.extents(sizes, call["static"])
+        types = [jax.ShapeDtypeStruct((symbol("size"), 0), bool)]
+        for item in own.operands:
+            shape = (symbol("size"),) * (not item.uniform) + item.shape(extents)
+            types.append(jax.ShapeDtypeStruct(shape, DTYPES[item.type]))
         checks = extension.export_disabled_checks()
         export = jax.export.export(
             jax.jit(self.function), platforms=["cpu"], disabled_checks=checks
@@ -214,6 +226,15 @@ def _decoded(value: Any) -> Any:
 
 def _types(call: Call, loop: Shape) -> list[ShapedArray]:
     return [ShapedArray(loop + result.core, result.dtype) for result in call.results]
+
+
+def _by_use(interface: Interface, arrays: Sequence[Any]) -> dict[str, list[Any]]:
+    """A kernel finds an inout operand in its result."""
+    pairs = list(zip(interface.declaration.operands, arrays, strict=True))
+    return {
+        "operands": [array for item, array in pairs if not item.inout],
+        "updated": [array for item, array in pairs if item.inout],
+    }
 
 
 def _as_shape(rank: int, sizes: Any) -> jax.Array:

@@ -1,6 +1,6 @@
 """Lets a JAX function of one loop element stand in for a CUDA kernel."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -13,18 +13,21 @@ from jax_gpuops._kernels.implementations import Function
 from jax_gpuops._kernels.interface import Interface
 
 
-def implement(function: Callable[..., Any], interface: Interface, call: Call) -> Function:
+def implement(
+    function: Callable[..., Any], names: Sequence[str], interface: Interface, call: Call
+) -> Function:
+    """`names` are those of all operands. The function gets None for one that is absent."""
     own = interface.declaration
-    pairs = zip(own.static, call["static"], strict=True)
-    static = {name: values.static_value(kind, bits) for (name, kind), bits in pairs}
+    static = values.static_values(own, call["static"])
 
     def on_element(*arrays: jax.Array) -> list[jax.Array]:
-        sizes: dict[Any, Any] = dict(static)
+        sizes: dict[Any, Any] = {}
         for item, array in zip(own.operands, arrays, strict=True):
             sizes.update(zip(item.core, array.shape, strict=True))
-        answer = function(*arrays, **static)
+        named = {item.name: array for item, array in zip(own.operands, arrays, strict=True)}
+        answer = function(*map(named.get, names), **static)
         results = list(map(jnp.asarray, answer if isinstance(answer, tuple | list) else [answer]))
-        shapes = [tuple(sizes.get(size, size) for size in item.core) for item in own.results]
+        shapes = [item.shape(own.extents(sizes, call["static"])) for item in own.results]
         if (found := [result.shape for result in results]) != shapes:
             raise ValueError(
                 f"the CPU function of {own.name} must return the shapes {shapes} for one loop "

@@ -16,12 +16,12 @@ class Interface(NamedTuple):
 
     @classmethod
     def from_data(cls, data: Sequence[Any]) -> "Interface":
-        (name, *sides, static), stored, reduces = data
-        operands, results = (
-            tuple(Item(name, type, tuple(core), *flags) for name, type, core, *flags in side)
-            for side in sides
+        (name, *sides, static, left_out), stored, reduces = data
+        operands, results, absent = (
+            tuple(Item(name, type, tuple(core), *marks) for name, type, core, *marks in side)
+            for side in (*sides, left_out)
         )
-        declaration = Declaration(name, operands, results, tuple(map(tuple, static)))
+        declaration = Declaration(name, operands, results, tuple(map(tuple, static)), absent)
         return cls(declaration, tuple(stored), reduces)
 
     @property
@@ -30,41 +30,51 @@ class Interface(NamedTuple):
         pairs = zip(self.declaration.operands, self.stored, strict=True)
         return Signature(
             [self._operand(*pair) for pair in pairs],
-            [
-                Result(key(item.name), DTYPES[item.type], self._core(item), self.reduces)
-                for item in self.declaration.results
-            ],
+            list(map(self._result, self.declaration.results)),
             {"static": tuple, "attributes": str, "axes": tuple},
             skips_padding=self.reduces,
         )
 
-    def sizes(self, call: Call) -> dict[str, Any]:
-        return {name: call[key(name)] for name in self.declaration.dimensions}
+    def extents(self, call: Call) -> dict[str, Any]:
+        own = self.declaration
+        named = (size for item in own.operands for size in item.core if isinstance(size, str))
+        return own.extents({name: call[_dimension(name)] for name in named}, call["static"])
 
     def of_partial_results(self) -> "Interface":
         """That of the op which only combines."""
-        results = self.declaration.results
-        operands = tuple(item._replace(name=f"partial_{i}") for i, item in enumerate(results))
-        renamed = tuple(item._replace(name=f"total_{i}") for i, item in enumerate(results))
-        declaration = Declaration(self.declaration.name, operands, renamed)
+        operands, results = (
+            tuple(
+                Item(f"{name}_{i}", item.type, tuple(f"n_{i}_{j}" for j in range(len(item.core))))
+                for i, item in enumerate(self.declaration.results)
+            )
+            for name in ("partial", "total")
+        )
+        declaration = Declaration(self.declaration.name, operands, results)
         return Interface(declaration, tuple(item.type for item in results), True)
 
     def _operand(self, item: Item, stored: str) -> Operand:
-        return Operand(
-            key(item.name), DTYPES[stored], self._core(item), trades_core=not item.uniform
-        )
+        core = tuple(_dimension(size) if isinstance(size, str) else size for size in item.core)
+        return Operand(key(item), DTYPES[stored], core, trades_core=not item.uniform)
 
-    def _core(self, item: Item) -> tuple[Rule, ...]:
-        static = list(dict(self.declaration.static))
+    def _result(self, item: Item) -> Result:
+        def rule(axis: int, size: int | str) -> Rule:
+            # A name may be sharded as an operand's is, but a total is combined whole.
+            if self.reduces or not any(size in own.core for own in self.declaration.operands):
+                return lambda call: item.shape(self.extents(call))[axis]
+            return _dimension(size) if isinstance(size, str) else size
 
-        def rule(size: int | str) -> Rule:
-            if isinstance(size, str) and size in static:
-                return lambda call: call["static"][static.index(size)]
-            return key(size) if isinstance(size, str) else size
-
-        return tuple(map(rule, item.core))
+        core = tuple(map(rule, range(len(item.core)), item.core))
+        return Result(result_key(item), DTYPES[item.type], core, self.reduces)
 
 
-def key(name: str) -> str:
+def key(operand: Item) -> str:
     """Keeps a user's names apart from ours."""
-    return f"'{name}'"
+    return f"'{operand.name}'"
+
+
+def result_key(result: Item) -> str:
+    return f"the result '{result.name}'"
+
+
+def _dimension(text: str) -> str:
+    return f"'{text}'"

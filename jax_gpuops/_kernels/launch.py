@@ -4,7 +4,6 @@ The function is compiled as a device function. So C++ holds its parameters again
 and it can take a scalar by value that lies in the GPU's memory.
 """
 
-import itertools
 import math
 import re
 from collections.abc import Mapping, Sequence
@@ -12,27 +11,24 @@ from typing import Any
 
 from jax_gpuops._core import extension
 from jax_gpuops._core.call import Call
-from jax_gpuops._kernels import cpp, declaration, nvrtc, nvshmem_link
+from jax_gpuops._kernels import cpp, declaration, device_code, nvrtc, nvshmem_link, parameters, values
 from jax_gpuops._kernels.declaration import DTYPES, Declaration, Item
 from jax_gpuops._kernels.formulas import as_formula
 from jax_gpuops._kernels.implementations import Launch, handler_code
 from jax_gpuops._kernels.interface import Interface
+from jax_gpuops._kernels.parameters import NARROW, element_type
 from jax_gpuops._kernels.sources import Files
 
 _MOST_THREADS = 1024
-_NARROW = {"float16": ("__half", "cuda_fp16.h"), "bfloat16": ("__nv_bfloat16", "cuda_bf16.h")}
 _SCRATCH = re.compile(r"(\w+)\s+([A-Za-z_]\w*)\s*\[(.*)\]", re.DOTALL | re.ASCII)
-_NUMBERS = {
-    "bool": ("gpuops::user::kSame<{0}, bool> || gpuops::user::Integer<{0}>", "a bool"),
-    "int": ("gpuops::user::Integer<{0}>", "an integer"),
-    "float": ("gpuops::user::Real<{0}>", "a float or a double"),
-}
-# NVRTC cannot restore these, so our own kernel comes before them.
+# NVRTC cannot restore these, so our own kernel spells out the attributes that they stand for.
 _AS_DEVICE_FUNCTIONS = """#undef __global__
 #undef __launch_bounds__
+#undef __maxnreg__
 #undef __grid_constant__
 #define __global__ __device__ __attribute__((always_inline))
 #define __launch_bounds__(...)
+#define __maxnreg__(...)
 #define __grid_constant__"""
 
 
@@ -49,6 +45,7 @@ class CudaFunction:
         shared_memory: Any,
         scratch: str,
         zeroed: str | Sequence[str],
+        constants: str | Sequence[str],
         options: Sequence[str],
     ) -> None:
         self._files, self._options = files, _as_options(options)
@@ -59,7 +56,7 @@ class CudaFunction:
         if not isinstance(self._function, str):
             raise TypeError(f"function must be a string, not {type(function).__name__}")
 
-        known = ["size", *own.dimensions, *(name for name, kind in own.static if kind == "int")]
+        known = ["size", *own.integers, *own.presence]
         known += [f"sizeof({name})" for name in (*own.letters, *DTYPES)]
         self._block = _as_extents("block", block, known)
         if grid is None:
@@ -73,127 +70,101 @@ class CudaFunction:
         self._scratch, scratch_names = dict(declared), [item.name for item, _ in declared]
         declaration.check_distinct([*own.names, *scratch_names, "size", "block", "blocks"])
 
-        buffers = [item.name for item in (*own.items, *self._scratch)]
-        named = [*buffers, *dict(own.static)]
-        if arguments is None:
-            arguments = [*buffers, "size", *own.dimensions, *dict(own.static)]
-        self._arguments = _as_list("arguments", arguments)
-        formulas = (text for text in self._arguments if text not in named)
-        self._sizes = [as_formula("an argument that is no name", text, known) for text in formulas]
-        declaration.check_counts(len(buffers), len(self._sizes) + len(own.static))
-
-        zeroed = _as_list("zeroed", zeroed)
-        if unknown := set(zeroed) - set(buffers[len(own.operands) :]):
+        results = [item.name for item in own.results if not item.inout]
+        self._zeroed, self._constants = _as_list("zeroed", zeroed), _as_list("constants", constants)
+        if unknown := set(self._zeroed).difference(results, scratch_names):
             raise ValueError(f"only results and scratch buffers can be zeroed, not {min(unknown)}")
-        self._zeroed = [buffers.index(name) for name in zeroed]
-        if unwritten := [item.name for item in own.results if item.name not in self._arguments]:
+        uniform = (item.name for item in own.operands if item.uniform and not item.optional)
+        if unknown := set(self._constants).difference(uniform):
+            raise ValueError(
+                f"only uniform operands that are not optional can be constants, not {min(unknown)}"
+            )
+
+        buffers = [*(item.name for item in own.operands), *results, *scratch_names]
+        if arguments is None:
+            passed = (name for name in buffers if name not in self._constants)
+            arguments = [*passed, "size", *own.dimensions, *dict(own.static)]
+        texts, names = _as_list("arguments", arguments), [*buffers, *dict(own.static)]
+        self._arguments = parameters.parse(texts, own, names, known, "".join(files.values()))
+        self._sizes = [each.text for each in self._arguments if each.kind == "formula"]
+        declaration.check_counts(
+            len(own.items) + len(scratch_names), len(self._sizes) + len(own.static)
+        )
+        given = [each.text for each in self._arguments]
+        if unwritten := [item.name for item in own.results if item.name not in given]:
             raise ValueError(f"the result {unwritten[0]} is not among the arguments")
 
     def implement(self, interface: Interface, letters: Mapping[str, str], call: Call) -> Launch:
         own = interface.declaration
         extension.require_kernels(own.name, "cuda")
-        entry = f"gpuops_{own.name}"
-        files = self._files | {"main": self._main(entry, own, letters, call["static"])}
-        binaries = nvrtc.code(own.name, files, self._options, self.calls_nvshmem)
+        scratch = (item._replace(type=letters.get(item.type, item.type)) for item in self._scratch)
+        buffers, entry = [*own.items, *scratch], f"gpuops_{own.name}"
+        wanted = device_code.Wanted(
+            self._instance(interface, letters, call),
+            tuple(each.text for each in self._arguments if each.kind == "constant"),
+            tuple(self._constants),
+            self._declaration(entry),
+            tuple(self._options),
+        )
+        files = self._files | {"main": self._main(wanted, entry, own, buffers)}
+        binaries = nvrtc.code(own.name, files, self._options, self.calls_nvshmem, wanted)
         code = handler_code(**binaries, waits=self._waits)
         dtypes = {name: name for name in DTYPES} | dict(letters)
-        constants = {f"sizeof({name})": DTYPES[dtypes[name]].itemsize for name in sorted(dtypes)}
+        known = {f"sizeof({name})": DTYPES[dtypes[name]].itemsize for name in sorted(dtypes)}
+        known |= {name: int(flag) for name, flag in own.presence.items()}
+        index = [item.name for item in buffers].index
+        indices = ([*map(index, names)] for names in (self._zeroed, self._constants))
         shape = self._grid, self._block, self._shared_memory
-        return Launch(
-            code, entry, self._zeroed, constants, *shape, [*self._scratch.values()], self._sizes
+        return Launch(code, entry, *indices, known, *shape, [*self._scratch.values()], self._sizes)
+
+    def _instance(self, interface: Interface, letters: Mapping[str, str], call: Call) -> str:
+        """The function, with values for the names among its template arguments."""
+        own = interface.declaration
+        known = interface.extents(call) | values.static_values(own, call["static"]) | own.presence
+
+        def spelled(match: re.Match[str]) -> str:
+            if (name := match[0]) not in known:
+                return element_type(letters[name]) if name in letters else name
+            if not isinstance(value := known[name], int | float):
+                raise ValueError(f"{name} is a template argument, so it cannot be symbolic")
+            return f"({value.hex() if isinstance(value, float) else str(value).lower()})"
+
+        name, bracket, rest = self._function.partition("<")
+        return name + bracket + re.sub(r"(?<![\w:])\w+(?![\w:]*::)", spelled, rest)
+
+    def _declaration(self, entry: str) -> str:
+        is_constant = all(text.isdigit() for text in self._block)
+        threads = math.prod(map(int, self._block)) if is_constant else _MOST_THREADS
+        return (
+            f"__attribute__((global, launch_bounds({min(max(threads, 1), _MOST_THREADS)}))) void "
+            f"{entry}(const __attribute__((grid_constant)) gpuops::user::Arguments gpuops_arguments)"
         )
 
     def _main(
-        self, entry: str, own: Declaration, letters: Mapping[str, str], static: Sequence[int]
+        self, wanted: device_code.Wanted, entry: str, own: Declaration, buffers: Sequence[Item]
     ) -> str:
-        scratch = [item._replace(type=letters.get(item.type, item.type)) for item in self._scratch]
-        dtypes = {item.type for item in (*own.items, *scratch)}
-        substitutes = {letter: _type(dtype) for letter, dtype in letters.items()}
-        for (name, kind), bits in zip(own.static, static, strict=True):
-            if kind != "float":
-                substitutes[name] = str(bits if kind == "int" else bool(bits)).lower()
-        name, bracket, rest = self._function.partition("<")
-        function = name + bracket + re.sub(r"\w+", lambda m: substitutes.get(m[0], m[0]), rest)
-
-        passed = self._passed(own, scratch)
-        checks = [
-            f'static_assert({condition}, "parameter {index + 1} of {name} gets '
-            f'{self._arguments[index]}, so it must be {must}");'
-            for index, (condition, must, _) in enumerate(passed)
+        dtypes = {item.type for item in (*buffers, *own.absent)}
+        checks, call = parameters.as_cpp(self._arguments, wanted.function, entry, own, buffers)
+        lines = [
+            cpp.complex_types(dtypes, "cuda"),
+            *(f"#include <{NARROW[each][1]}>" for each in sorted(dtypes) if each in NARROW),
+            nvshmem_link.INCLUDES * self.calls_nvshmem,
+            '#include "ops/user/headers/parameters.cuh"',
+            device_code.BEFORE,
+            _AS_DEVICE_FUNCTIONS,
+            '#include "source"',
+            '#line 1 "signature"',
+            device_code.AFTER,
+            checks,
+            *(
+                f"static_assert(gpuops::user::kHolds<decltype({item.name}), {own_type}>, "
+                f'"the constant {item.name} must hold {own_type}");'
+                for item in buffers
+                if item.name in self._constants and (own_type := element_type(item.type))
+            ),
+            f'extern "C" {wanted.entry} {{\n  {call}\n}}\n',
         ]
-        # The parameter that gets each size and static parameter.
-        takers = [i for i, text in enumerate(self._arguments) if text in self._sizes]
-        digits = [f"GpuopsParameter<{i}>" for i in takers] + [
-            f"GpuopsParameter<{self._arguments.index(name)}>"
-            if kind == "int" and name in self._arguments
-            else "int64_t"
-            for name, kind in own.static
-        ]
-        arrays = [
-            f"__device__ char {entry}_digits_{i}[gpuops::user::digits<{each}>()];"
-            for i, each in enumerate(digits)
-        ]
-        is_constant = all(text.isdigit() for text in self._block)
-        threads = math.prod(map(int, self._block)) if is_constant else _MOST_THREADS
-        newline = "\n"
-        return f"""{cpp.complex_types(dtypes, "cuda")}
-{newline.join(f"#include <{_NARROW[each][1]}>" for each in sorted(dtypes) if each in _NARROW)}
-{nvshmem_link.INCLUDES * self.calls_nvshmem}
-#include "ops/user/headers/elements.h"
-#include "ops/user/headers/parameters.cuh"
-__device__ __forceinline__ void gpuops_call(const gpuops::user::Arguments&);
-extern "C" __global__ void __launch_bounds__({min(max(threads, 1), _MOST_THREADS)})
-{entry}(const __grid_constant__ gpuops::user::Arguments arguments) {{ gpuops_call(arguments); }}
-{_AS_DEVICE_FUNCTIONS}
-#include "source"
-#line 1 "signature"
-using GpuopsFunction = decltype(&{function});
-template <int kIndex>
-using GpuopsParameter = typename gpuops::user::ParameterOf<GpuopsFunction, kIndex>::Type;
-static_assert(gpuops::user::kParameterCount<GpuopsFunction> == {len(passed)},
-    "{name} must have {len(passed)} parameters, for {", ".join(self._arguments)}");
-{newline.join(checks)}
-__device__ __forceinline__ void gpuops_call(const gpuops::user::Arguments& gpuops_arguments) {{
-  {function}({", ".join(expression for _, _, expression in passed)});
-}}
-{newline.join(arrays)}
-"""
-
-    def _passed(self, own: Declaration, scratch: Sequence[Item]) -> list[tuple[str, str, str]]:
-        """For each parameter, the condition on its type, that in words, and its argument."""
-        buffers = {item.name: (i, item) for i, item in enumerate([*own.items, *scratch])}
-        static = {name: (i, kind) for i, (name, kind) in enumerate(own.static, len(self._sizes))}
-        passed, sizes = [], itertools.count()
-        for index, text in enumerate(self._arguments):
-            parameter = f"GpuopsParameter<{index}>"
-            if text in buffers:
-                slot, item = buffers[text]
-                passed.append(_passed_buffer(parameter, slot, item, slot < len(own.operands)))
-                continue
-            slot, kind = static[text] if text in static else (next(sizes), "int")
-            condition, must = _NUMBERS[kind]
-            value = cpp.from_bits(kind, f"gpuops_arguments.values[{slot}]")
-            passed.append((condition.format(parameter), must, value))
-        return passed
-
-
-def _passed_buffer(parameter: str, slot: int, item: Item, is_operand: bool) -> tuple[str, str, str]:
-    element = _type(item.type)
-    types = f"{parameter}, {element}"
-    condition = f"gpuops::user::{'kReads' if is_operand else 'kWrites'}<{types}>"
-    must = f"{'const ' * is_operand}{element}*"
-    if item.symmetric:
-        must = f"{element}*"
-    elif item.uniform and not item.core:
-        condition += f" || gpuops::user::is_alike<{types}>()"
-        must += f" or {element}"
-    elif is_operand and not item.core:
-        must += "; only a uniform operand can be passed by value"
-    return condition, must, f"gpuops::user::as_parameter<{types}>(gpuops_arguments.data[{slot}])"
-
-
-def _type(dtype: str) -> str:
-    return _NARROW[dtype][0] if dtype in _NARROW else cpp.value_type(dtype)
+        return "\n".join(lines)
 
 
 def _as_list(label: str, value: Any) -> list[str]:
@@ -227,6 +198,6 @@ def _as_options(options: Any) -> list[str]:
         if option.lstrip().startswith(("-I", "-include", "--include-path", "--pre-include")):
             raise ValueError(
                 f"options cannot hold {option}, since the cache would miss a change to those "
-                'files. Use #include "path", which is relative to the including file.'
+                'files. Name the folder in include_dirs.'
             )
     return list(options)

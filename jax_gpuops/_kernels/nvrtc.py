@@ -1,34 +1,26 @@
 """Compiles code for CUDA with NVRTC. That needs neither a toolkit nor a GPU."""
 
 import functools
+import json
 import os
 import re
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import jax
 
 from jax_gpuops import _native
 from jax_gpuops._core import extension
-from jax_gpuops._kernels import nvshmem_link
+from jax_gpuops._kernels import nvrtc_headers, nvshmem_link
 from jax_gpuops._kernels.errors import CompileError
 from jax_gpuops._kernels.sources import Files, compiled
 
 _OPTIONS = "--std=c++20", "--device-int128", "--device-as-default-execution-space", "-w"
 # For an export that is made where there is no GPU.
-_USUAL_ARCHITECTURES = 80, 90, 100, 120
+_USUAL_ARCHITECTURES = "80", "90", "100", "120"
+# A barrier across the grid lies at an address in these registers, which a cooperative launch sets.
+_GRID_BARRIER = re.compile(rb"%envreg[12]\b")
 
-# NVRTC has no standard library. These give a kernel the parts that nvcc would.
-_STANDARD = '#include "ops/user/headers/standard.cuh"\n'
-_C_HEADERS = "assert", "float", "limits", "math", "stddef", "stdint", "stdio", "stdlib", "string"
-_HEADERS = {
-    **{name: _STANDARD for own in _C_HEADERS for name in (f"c{own}", f"{own}.h")},
-    **dict.fromkeys(["cuda.h", "cuda_runtime.h", "device_launch_parameters.h"], _STANDARD),
-    **{
-        name: f"#include <cuda/std/{name}>\nnamespace std {{ using namespace ::cuda::std; }}\n"
-        for name in ("array", "bit", "limits", "type_traits", "utility")
-    },
-}
 # NVRTC's own would put the path of a header from an include folder into the binary.
 _ASSERT = r"""#ifndef NDEBUG
 #undef assert
@@ -37,6 +29,19 @@ _ASSERT = r"""#ifndef NDEBUG
 #endif
 #line 1
 """
+
+
+class Binary(NamedTuple):
+    cubin: bytes
+    syncs_grid: bool
+    # Those of the variables that were asked for.
+    symbols: Sequence[str]
+
+
+class Wanted(Protocol):
+    """Gets a kernel out of files that may not compile as they are. It is plain data, for the cache."""
+
+    def __call__(self, files: Files, compile: Callable[..., Binary]) -> Binary: ...
 
 
 @functools.cache
@@ -59,61 +64,82 @@ def version() -> str:
     return f"{major}.{minor}"
 
 
-@functools.cache
-def _include_folders(nvshmem: bool) -> list[str]:
-    from cuda.pathfinder import find_nvidia_header_directory
-
-    folders = list(filter(None, map(find_nvidia_header_directory, ("cudart", "cccl"))))
-    return [*folders, nvshmem_link.include_folder()] if nvshmem else folders
-
-
-def architectures() -> list[int]:
-    """The compute capabilities to compile for, such as 90."""
+def architectures() -> list[str]:
+    """The compute capabilities to compile for, such as "90" or "100a"."""
     if setting := os.environ.get("JAX_GPUOPS_CUDA_ARCHITECTURES"):
-        if not re.fullmatch(r"[0-9]{2,3}([;, ][0-9]{2,3})*", setting):
+        if not re.fullmatch(r"[0-9]{2,3}[af]?([;, ][0-9]{2,3}[af]?)*", setting):
             raise ValueError(f"JAX_GPUOPS_CUDA_ARCHITECTURES must be like 80;90, not {setting!r}")
-        return sorted(set(map(int, re.split("[;, ]", setting))))
+        return sorted(set(re.split("[;, ]", setting)))
     try:
         devices = jax.devices("cuda")
     except RuntimeError:
         return list(_USUAL_ARCHITECTURES)
-    return sorted({int(device.compute_capability.replace(".", "")) for device in devices})
+    return sorted({device.compute_capability.replace(".", "") for device in devices})
 
 
-def code(name: str, files: Files, options: Sequence[str], nvshmem: bool = False) -> dict[str, Any]:
-    """What ffi/ops/user/cuda/library.cc needs to load the file "main"."""
-    compiler = version(), [(each, os.stat(each).st_mtime_ns) for each in _include_folders(nvshmem)]
-    chosen = architectures()
-    binaries = {
-        f"binary_{own}": compiled(
-            (compiler, _OPTIONS, _HEADERS, _ASSERT, options, own),
-            files,
-            functools.partial(build, name, options=options, architecture=own, nvshmem=nvshmem),
-        )
-        for own in chosen
-    }
-    return {"architectures": chosen, **binaries}
+def code(
+    name: str,
+    files: Files,
+    options: Sequence[str],
+    nvshmem: bool = False,
+    wanted: Wanted | None = None,
+) -> dict[str, Any]:
+    """What the handlers in ffi/ops/user/cuda need to load the file "main"."""
+    folders = [(each, os.stat(each).st_mtime_ns) for each in nvrtc_headers.folders(nvshmem)]
+    inputs = version(), folders, _OPTIONS, nvrtc_headers.OWN, _ASSERT, options, wanted
+
+    def stored(architecture: str, own: Files) -> bytes:
+        def compile(some: Files, variables: Sequence[str] = ()) -> Binary:
+            return build(name, some, options, architecture, nvshmem, variables)
+
+        cubin, *facts = wanted(own, compile) if wanted else compile(own)
+        return json.dumps(facts).encode() + b"\0" + cubin
+
+    loaded: dict[str, Any] = {}
+    for own in architectures():
+        # Every GPU of this generation has its special instructions.
+        target = "90a" if own == "90" and wanted and not nvshmem else own
+        entry = compiled((inputs, target), files, functools.partial(stored, target))
+        facts, _, loaded[f"binary_{own.rstrip('af')}"] = entry.partition(b"\0")
+        syncs_grid, symbols = json.loads(facts)
+        loaded["syncs_grid"] = syncs_grid or loaded.get("syncs_grid", False)
+        loaded |= {f"symbol_{i}": symbol for i, symbol in enumerate(symbols)}
+    return {"architectures": sorted({int(own.rstrip("af")) for own in architectures()}), **loaded}
 
 
 def build(
-    name: str, files: Files, options: Sequence[str], architecture: int, nvshmem: bool = False
-) -> bytes:
+    name: str,
+    files: Files,
+    options: Sequence[str],
+    architecture: int | str,
+    nvshmem: bool = False,
+    variables: Sequence[str] = (),
+) -> Binary:
     """Makes a cubin, since a driver refuses PTX that is newer than itself."""
-    nvrtc, headers = _bindings(), _HEADERS | _native.headers | files
+    nvrtc, headers = _bindings(), nvrtc_headers.OWN | _native.headers | files
     main = (_ASSERT + headers.pop("main")).encode()
     names, texts = ([each.encode() for each in part] for part in (headers, headers.values()))
-    includes = [f"-I{folder}" for folder in _include_folders(nvshmem)]
+    includes = [f"-I{folder}" for folder in nvrtc_headers.folders(nvshmem)]
     options = [*options, *["-rdc=true"] * nvshmem]
     flags = [own.encode() for own in (*_OPTIONS, f"-arch=sm_{architecture}", *includes, *options)]
+    addresses = [f"&{variable}".encode() for variable in variables]
     (program,) = _checked(nvrtc.nvrtcCreateProgram(main, b"main", len(names), texts, names))
     try:
+        for address in addresses:
+            _checked(nvrtc.nvrtcAddNameExpression(program, address))
         (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), flags)
         if status:
             log = _fetched(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
             message = log.rstrip(b"\0").decode(errors="replace") or status.name
             raise CompileError(f"{name} does not compile for CUDA:\n{message}")
         cubin = _fetched(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
-        return nvshmem_link.linked(name, cubin, architecture) if nvshmem else cubin
+        ptx = _fetched(program, nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX)
+        symbols = (_checked(nvrtc.nvrtcGetLoweredName(program, own))[0] for own in addresses)
+        return Binary(
+            nvshmem_link.linked(name, cubin, architecture) if nvshmem else cubin,
+            _GRID_BARRIER.search(ptx) is not None,
+            [symbol.decode() for symbol in symbols],
+        )
     finally:
         nvrtc.nvrtcDestroyProgram(program)
 

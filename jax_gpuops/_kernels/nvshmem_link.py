@@ -51,7 +51,7 @@ def include_folder() -> str:
     return str(folder)
 
 
-def linked(name: str, cubin: bytes, architecture: int) -> bytes:
+def linked(name: str, cubin: bytes, architecture: int | str) -> bytes:
     from cuda.bindings import nvjitlink
 
     library = pathlib.Path(include_folder()).parent / "lib/libnvshmem_device.a"

@@ -28,7 +28,9 @@ class NvshmemOp:
         types = [jax.ShapeDtypeStruct(ones * i.symmetric + v.shape, v.dtype) for i, v in pairs]
         call = Call(signature, counts, parameters, types)
         # The handler puts each buffer in the place of an empty array.
-        numbers = [symmetric.number_of(i.name, v) if i.symmetric else 0 for i, v in pairs]
+        numbers = [
+            symmetric.number_of(i.name, v) if i.symmetric else 0 for i, v in pairs if not i.inout
+        ]
 
         def call_handler(operands: Any, results: Any, own: Mapping[str, Any]) -> Any:
             own = {**own, "symmetric": numbers}

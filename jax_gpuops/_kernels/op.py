@@ -70,7 +70,11 @@ class KernelOp(Op):
         items = self.interface.declaration.operands
         pairs = zip(items, arrays, strict=False)
         converted = [
-            jax.lax.convert_element_type(array, DTYPES[item.type]) for item, array in pairs
+            # Under `vmap`, it may lack the batch.
+            jnp.broadcast_to(array, call.loop + array.shape[len(call.loop) :])
+            if item.inout
+            else jax.lax.convert_element_type(array, DTYPES[item.type])
+            for item, array in pairs
         ]
         return implementation.run(self.interface, call, converted + list(arrays[len(items) :]))
 
@@ -120,17 +124,17 @@ class _PerShard:
 
     def _across_group(self, shard: Shard, partials: Arrays) -> Arrays:
         """Each device combines a share of the results, so the cost does not grow with the group."""
-        like, devices = next(iter(partials.values())), shard.group_size
-        share = -(-like.size // devices)
+        rank, count, devices = len(shard.shape), shard.slice_count, shard.group_size
+        kept, share = next(iter(partials.values())).shape[:rank], -(-count // devices)
 
         def stacked(partial: jax.Array) -> jax.Array:
-            if like.size < devices:
-                return shard.gather(partial.ravel())
-            return shard.all_to_all(jnp.resize(partial, (devices, share)))
+            if count < devices:
+                return shard.gather(partial.reshape(count, *partial.shape[rank:]))
+            return shard.all_to_all(jnp.resize(partial, (devices, share, *partial.shape[rank:])))
 
         def restored(total: jax.Array) -> jax.Array:
-            whole = total if like.size < devices else shard.gather(total)
-            return whole.ravel()[: like.size].reshape(like.shape)
+            whole = total[0] if count < devices else jax.lax.collapse(shard.gather(total), 0, 3)
+            return whole[:count].reshape(kept + total.shape[2:])
 
         stacks = {name: exchange.as_bits(stacked, own) for name, own in partials.items()}
         totals = self._combined(stacks, axes=(-2,))

@@ -13,7 +13,7 @@ from jax_gpuops._kernels.errors import CompileError
 # A name for each text. The compilers resolve `#include` among them.
 Files = dict[str, str]
 
-_QUOTED_INCLUDE = re.compile(r'^([ \t]*#[ \t]*include[ \t]*)"([^"\n]+)"', re.MULTILINE)
+_INCLUDE = re.compile(r'^([ \t]*#[ \t]*include[ \t]*)([<"])([^>"\n]+)[>"]', re.MULTILINE)
 _FOLDER = re.compile(r'\A(#line 1 ")[^\n]*/')
 
 
@@ -29,10 +29,16 @@ def compiled(inputs: Any, files: Files, build: Callable[[Files], bytes]) -> byte
     return build(files)
 
 
-def read(label: str, source: Any) -> Files:
+def read(label: str, source: Any, include_dirs: Any = ()) -> Files:
     """The source is the file `label`. A compiler's messages give a real file's own path."""
     if not isinstance(source, str | os.PathLike):
         raise TypeError(f"{label} must be text or a pathlib.Path, not {type(source).__name__}")
+    if not isinstance(include_dirs, list | tuple):
+        raise TypeError(f"include_dirs must be a list of folders, not {type(include_dirs).__name__}")
+    folders = list(map(pathlib.Path, include_dirs))
+    for each in folders:
+        if not each.is_dir():
+            raise NotADirectoryError(f"include_dirs has {each}, which is no folder")
     files: Files = {}
     names: dict[pathlib.Path, str] = {}
 
@@ -45,12 +51,13 @@ def read(label: str, source: Any) -> Files:
 
     def add(name: str, text: str, folder: pathlib.Path) -> None:
         def renamed(match: re.Match[str]) -> str:
-            path = folder / match[2]
-            return f'{match[1]}"{add_file(path.resolve())}"' if path.is_file() else match[0]
+            paths = (each / match[3] for each in [folder] * (match[2] == '"') + folders)
+            path = next(filter(pathlib.Path.is_file, paths), None)
+            return f'{match[1]}"{add_file(path.resolve())}"' if path else match[0]
 
         # Taken before any file that it includes asks for a name.
         files[name] = ""
-        files[name] = _QUOTED_INCLUDE.sub(renamed, text) + "\n"
+        files[name] = _INCLUDE.sub(renamed, text) + "\n"
 
     if isinstance(source, str):
         add(label, source, pathlib.Path())

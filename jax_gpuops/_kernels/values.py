@@ -36,6 +36,10 @@ def as_operand(item: Item, value: Any, takes_masks: bool) -> tuple[Any, Found, A
         return value, (value.dtype, False), None
     if type(value) in _KINDS:
         return value, type(value), None
+    if isinstance(value, jax.Ref):
+        if value.dtype not in _SUPPORTED:
+            raise TypeError(f"{item.name} cannot have dtype {value.dtype}")
+        return value, (value.dtype, False), None
     if isinstance(value, jax.Array) and (dtype := value.dtype) in _SUPPORTED:
         return value, (dtype, getattr(value, "weak_type", False)), None
     data = read(item.name, value, _SUPPORTED)
@@ -75,6 +79,10 @@ def stored_dtype(item: Item, found: Found) -> str:
     own, is_weak = found if isinstance(found, tuple) else (wanted, False)
     if item.symmetric and own != wanted:
         raise TypeError(f"{item.name} must be a symmetric buffer of {wanted}, not of {own}")
+    if item.inout and not is_weak and wanted not in (own, jax.dtypes.canonicalize_dtype(own)):
+        raise TypeError(f"{item.name} is inout, so it must have dtype {wanted}, not {own}")
+    if item.inout and _kind(own) <= _kind(wanted):
+        return item.type
     for dtype in own, jax.dtypes.canonicalize_dtype(own):
         if _widens(dtype, wanted) or (is_weak and _kind(dtype) <= _kind(wanted)):
             return str(dtype.name)
@@ -88,7 +96,10 @@ def as_stored(item: Item, stored: str, value: Any) -> Array:
         return scalar_of(item.name, value, DTYPES[item.type])
     if value.dtype == DTYPES[stored]:
         return value  # type: ignore[no-any-return]
-    return value.astype(device_dtype(item.name, value))  # type: ignore[no-any-return]
+    if isinstance(value, jax.Ref):
+        raise TypeError(f"{item.name} must be a Ref of {stored}, not of {value.dtype}")
+    narrowed = value.astype(device_dtype(item.name, value))
+    return narrowed.astype(stored) if item.inout else narrowed  # type: ignore[no-any-return]
 
 
 def scalar_of(name: str, value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
@@ -125,10 +136,15 @@ def static_bits(name: str, kind: str, value: Any) -> int:
     return int(scalar_of(name, value, np.dtype(np.float64)).view(np.int64))
 
 
-def static_value(kind: str, bits: int) -> bool | int | float:
-    if kind == "float":
-        return float(struct.unpack("=d", struct.pack("=q", bits))[0])
-    return bool(bits) if kind == "bool" else bits
+def static_values(own: Declaration, static: Sequence[int]) -> dict[str, bool | int | float]:
+    """The inverse of `static_bits`."""
+
+    def value(kind: str, bits: int) -> bool | int | float:
+        if kind == "float":
+            return float(struct.unpack("=d", struct.pack("=q", bits))[0])
+        return bool(bits) if kind == "bool" else bits
+
+    return {name: value(kind, bits) for (name, kind), bits in zip(own.static, static, strict=True)}
 
 
 @functools.cache

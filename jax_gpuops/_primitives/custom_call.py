@@ -17,12 +17,17 @@ def custom_call(
     operands: Sequence[Any],
     types: Sequence[ShapedArray],
     attributes: Mapping[str, Any],
+    updated: Sequence[int] = (),
     bind: Callable[..., Sequence[jax.Array]] | None = None,
 ) -> list[jax.Array]:
-    """`bind` is that of another primitive, which ends in `lower`."""
+    """The first results take over the memory of the `updated` operands.
+
+    `bind` is that of another primitive, which ends in `lower`.
+    """
     bind = bind or _primitive.bind
     # A function can be hashed, as a primitive's parameters must be.
-    return list(bind(*operands, target=target, types=(*types,), made=lambda: attributes))
+    own = {"types": (*types,), "updated": (*updated,), "made": lambda: attributes}
+    return list(bind(*operands, target=target, **own))
 
 
 def call_handler(
@@ -33,12 +38,14 @@ def call_handler(
     rank: int = 0,
     bind: Callable[..., Sequence[jax.Array]] | None = None,
 ) -> list[jax.Array]:
-    """Calls one of our own handlers, which finds its buffers by name."""
+    """Calls one of our own handlers, which finds its buffers by name, "updated" among them."""
     sides = operands, types
     counts = [{key: len(some) for key, some in side.items()} for side in sides]
     arrays, results = ([each for some in side.values() for each in some] for side in sides)
     attributes = kernel_call.attributes(rank, counts[0], counts[1], parameters)
-    return custom_call(target_name(name), arrays, results, attributes, bind)
+    names = [key for key, some in operands.items() for _ in some]
+    updated = [i for i, key in enumerate(names) if key == "updated"]
+    return custom_call(target_name(name), arrays, results, attributes, updated, bind)
 
 
 def lower(
@@ -46,10 +53,12 @@ def lower(
     *operands: Any,
     target: str,
     types: Any,
+    updated: Sequence[int],
     made: Any,
     **options: Any,
 ) -> Any:
     attributes = {name: mlir.ir_attribute(value) for name, value in made().items()}
+    options["operand_output_aliases"] = {operand: i for i, operand in enumerate(updated)}
     return jax.ffi.ffi_lowering(target, backend_config=attributes, **options)(ctx, *operands)
 
 

@@ -104,19 +104,26 @@ class Op:
         self.define_jvp(jvp)
         self.define_transpose(transposed)
 
-    def define_transpose(self, rule: Callable[..., Mapping[str, Any]]) -> None:
+    def define_transpose(
+        self, rule: Callable[..., Mapping[str, Any]], symbolic_zeros: bool = False
+    ) -> None:
         """For an op that its JVP rule applies to tangents in some operands.
 
         `rule` maps the Call, the results' cotangents and the operands, of which those are None, to
-        their cotangents. One that is left out is zero.
+        their cotangents. One that is left out is zero. With `symbolic_zeros`, so is one that it
+        gets as None.
         """
+
+        def given(cotangent: Any) -> Any:
+            is_left_out = symbolic_zeros and isinstance(cotangent, ad.Zero)
+            return None if is_left_out else ad.instantiate_zeros(cotangent)
 
         def transposed(cotangents: Any, *operands: Any, **params: Any) -> list[Any]:
             known = [None if ad.is_undefined_primal(each) else each for each in operands]
             types = [a.aval if ad.is_undefined_primal(a) else jax.typeof(a) for a in operands]
             call = Call(self.signature, operands=types, **params)
             with _x64_for(call):
-                named = call.named_results([*map(ad.instantiate_zeros, cotangents)])
+                named = call.named_results([*map(given, cotangents)])
                 pulled = rule(call, **named, **call.named_operands(known))
                 each = {name: iter(jax.tree.leaves(own)) for name, own in pulled.items()}
                 flat = [next(each[a.name]) if a.name in each else None for a in call.operands]

@@ -50,6 +50,19 @@ def aligned(call: Call, operands: Sequence[Any]) -> list[Any]:
     return converted
 
 
+def for_vmap(arrays: Sequence[Any], rank: int) -> list[Any]:
+    """Shards each of the first dimensions alike in all arrays that span it, as `vmap` demands."""
+    types = [jax.typeof(array) for array in arrays]
+    entries, mesh = list(map(entries_of, types)), _template(types).sharding.mesh
+    loop = [next(filter(None, (own[axis] for own in entries)), None) for axis in range(rank)]
+    converted = []
+    for array, own in zip(arrays, entries, strict=True):
+        wanted = (*(None if n == 1 else a for a, n in zip(loop, array.shape, strict=False)), *own[rank:])
+        sharding = jax.NamedSharding(mesh, PartitionSpec(*wanted))
+        converted.append(array if wanted == own else jax.reshard(array, sharding))
+    return converted
+
+
 def constrained(
     ctx: mlir.LoweringRuleContext, values: Sequence[Any], types: Sequence[Any]
 ) -> list[Any]:

@@ -36,7 +36,7 @@ def _link() -> None:
     compiled(
         (nvrtc.version(), nvshmem_host.get().version),
         {"main": nvshmem_link.INCLUDES + _SOURCE},
-        lambda files: nvrtc.build("A test", files, [], 80, nvshmem=True),
+        lambda files: nvrtc.build("A test", files, [], 80, nvshmem=True).cubin,
     )
 
 

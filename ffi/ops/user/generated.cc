@@ -42,11 +42,11 @@ void Generated::run_stages(const Share& share, const Run& run) const {
 
   const std::span<const Buffer> results = call_.results("results");
   const auto lines_for = [&](const Buffer& result, int64_t parts) {
-    return ceil_div<int64_t>(parts * slices * result.type.bytes, sizeof(Line));
+    return ceil_div<int64_t>(parts * result.size() * result.type.bytes, sizeof(Line));
   };
   Workspace workspace(call_);
   int64_t part_bytes = 0;
-  for (const Buffer& result : results) part_bytes += slices * result.type.bytes;
+  for (const Buffer& result : results) part_bytes += result.size() * result.type.bytes;
   // Each result's parts are rounded up to a line.
   const int64_t lines = workspace.capacity_for<Line>() - std::ssize(results);
   share(plan, lines * static_cast<int64_t>(sizeof(Line)) / std::max<int64_t>(part_bytes, 1));
@@ -57,10 +57,11 @@ void Generated::run_stages(const Share& share, const Run& run) const {
   for (const Buffer& result : results) {
     void* parts = workspace.take<Line>(lines_for(result, plan.parts));
     first_result[buffers.size()] = parts;
-    buffers.push_back({parts, result.type, {}, {}, {slices, 1}});
+    buffers.push_back({parts, result.type, {}, {}, {result.size(), result.core_size()}});
   }
-  for (const Buffer& result : results)
-    buffers.push_back({result.data, result.type, {}, {}, {0, 1}});
+  for (const Buffer& result : results) {
+    buffers.push_back({result.data, result.type, {}, {}, {0, result.core_size()}});
+  }
   run(invocation_.entry, plan);
 
   const Axis axes[] = {{plan.parts, true}, {slices}};

@@ -17,6 +17,21 @@ class Launch {
   [[maybe_unused]] const Call& call_;
 };
 
+// The same, once some operands have been copied into the kernel's __constant__ variables.
+class LaunchWithConstants {
+ public:
+  // All calls share those variables, and a graph could run two of them side by side.
+  static constexpr bool kStaysOutOfGraphs = true;
+
+  explicit LaunchWithConstants(const Call& call) : call_(call) {}
+
+  void run(CudaStream stream) const;
+  static void prepare(const Attributes& parameters) { Launch::prepare(parameters); }
+
+ private:
+  [[maybe_unused]] const Call& call_;
+};
+
 // The same for a kernel that calls NVSHMEM. Some of its operands stand for symmetric buffers.
 class NvshmemLaunch {
  public:

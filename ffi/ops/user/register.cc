@@ -8,6 +8,7 @@ namespace {
 void add_to(Registry& registry) {
   registry.add_op<Generated>("generated_kernel");
   registry.add_op<Launch>("cuda_kernel");
+  registry.add_op<LaunchWithConstants>("cuda_kernel_with_constants");
   registry.add_op<NvshmemLaunch>("nvshmem_kernel");
   registry.constants["most_buffers"] = kMostBuffers;
   registry.constants["most_values"] = kMostValues;

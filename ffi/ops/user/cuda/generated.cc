@@ -16,7 +16,7 @@ constexpr int64_t kWantedBlocks = 8192;
 // The fewest packs for which it pays to have another thread, and another block.
 constexpr int64_t kThreadPacks = 8;
 constexpr int64_t kPartPacksPerThread = 16;
-constexpr int64_t kWarp = 32;
+constexpr int64_t kWarp = kWarpThreads;
 // For each thread of a flat map. Small tiles keep the GPU's reads and writes close together.
 constexpr int64_t kMostFlatPacks = 4;
 constexpr int kStripRows = 8;
@@ -92,8 +92,9 @@ FlatLoop flattened(const Loop& loop, ShapeView extents, std::span<const Buffer> 
 void Generated::prepare(const Attributes& parameters) { load_kernels(parameters); }
 
 void Generated::run(CudaStream stream) const {
+  const auto team = static_cast<int>(call_.parameters().integer("team_threads"));
   const auto launch = [&](const std::string& entry, int64_t blocks, const void* loop) {
-    const int64_t shape[] = {blocks, 1, 1, kBlockThreads, 1, 1, 0};
+    const int64_t shape[] = {blocks, 1, 1, block_threads(team), 1, 1, 0};
     launch_kernel(call_.parameters(), entry, shape, stream, loop);
   };
   if (reduces_) {
@@ -104,6 +105,10 @@ void Generated::run(CudaStream stream) const {
   if (product(call_.loop()) == 0) return;
   const Plan plan(axes_, invocation_.buffers, invocation_.values, 1);
   const FlatLoop flat = flattened(plan.loop, call_.loop(), invocation_.buffers, lanes_);
+  if (team > 0) {
+    const int64_t rows = block_threads(team) / team;
+    return launch(invocation_.entry, ceil_div<int64_t>(flat.spans.size, rows), &flat);
+  }
   launch(invocation_.entry, flat.has_strips ? flat.strips.count : flat.spans.count, &flat);
 }
 

@@ -101,10 +101,11 @@ void launch_kernel(const Attributes& parameters, const std::string& name, Launch
                               " bytes of dynamic shared memory. " + cuda::explain(status));
 }
 
-size_t variable_bytes(const Attributes& parameters, const std::string& name) {
+std::span<std::byte> find_variable(const Attributes& parameters, const std::string& name) {
+  void* first = nullptr;
   size_t bytes = 0;
-  check(cudaLibraryGetGlobal(nullptr, &bytes, loaded(parameters), name.c_str()));
-  return bytes;
+  check(cudaLibraryGetGlobal(&first, &bytes, loaded(parameters), name.c_str()));
+  return {static_cast<std::byte*>(first), bytes};
 }
 
 }  // namespace gpuops::user

@@ -22,6 +22,7 @@ using LaunchShape = std::span<const int64_t, 7>;
 void launch_kernel(const Attributes& parameters, const std::string& name, LaunchShape shape,
                    CudaStream stream, const void* parameter, bool is_cooperative = false);
 
-size_t variable_bytes(const Attributes& parameters, const std::string& name);
+// Where a variable of the cubin lies in the device's memory.
+std::span<std::byte> find_variable(const Attributes& parameters, const std::string& name);
 
 }  // namespace gpuops::user

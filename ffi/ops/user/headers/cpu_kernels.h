@@ -7,6 +7,7 @@
 #include "ops/user/headers/map_tile.h"
 // After the back end's header.
 #include "ops/user/headers/buffers.h"
+#include "ops/user/headers/totals.h"
 
 #define GPUOPS_ENTRY(name, Parameter, ...)                                                         \
   extern "C" __attribute__((visibility("default"))) void name(const gpuops::user::Parameter& loop, \
@@ -32,10 +33,9 @@ struct TileInput {
   }
 };
 
-template <int kIndex, class Stored>
+template <int kIndex, class Stored, bool kIsUpdated>
 struct TileOutput {
-  static void put(Stored& place, ValueOf<Stored> value) { place = Element<Stored>::store(value); }
-  static Assignable<Stored, TileOutput> lanes(const MapTile& tile, int64_t first) {
+  static Assignable<Stored, kIsUpdated> lanes(const MapTile& tile, int64_t first) {
     return {static_cast<Stored*>(tile.data[kIndex]) + first};
   }
 };

@@ -54,8 +54,8 @@ __attribute__((flatten)) void run_lanes(const Body body, int count, const Lanes.
   for (int lane = 0; lane < count; ++lane) body(lanes[lane]...);
 }
 
-template <class Total, class Stored>
-bool merge_threads(const Loop&, Stored&) {
+template <class Totals>
+bool merge_threads(const Loop&, Totals&, int) {
   return true;
 }
 

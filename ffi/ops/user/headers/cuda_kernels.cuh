@@ -8,9 +8,10 @@
 #include "slices/cuda/broadcast.cuh"
 // After the back end's header.
 #include "ops/user/headers/buffers.h"
+#include "ops/user/headers/totals.h"
 
 #define GPUOPS_ENTRY(name, Parameter, ...)                                  \
-  extern "C" __global__ void __launch_bounds__(gpuops::user::kBlockThreads) \
+  extern "C" __global__ void __launch_bounds__(gpuops::user::block_threads(GPUOPS_TEAM_THREADS)) \
       name(const __grid_constant__ gpuops::user::Parameter loop) {          \
     __VA_ARGS__(loop);                                                      \
   }
@@ -39,15 +40,18 @@ struct BroadcastInput : Input<kIndex, Stored, kLanes> {
   }
 };
 
-template <int kIndex, class Stored, int kLanes>
+template <int kIndex, class Stored, int kLanes, bool kUpdates>
 struct SpanningOutput : Buffer<kIndex, Stored> {
+  static constexpr bool kIsUpdated = kUpdates;
   Staging<Stored, kLanes> staged;
 
-  __device__ static void put(Stored& place, ValueOf<Stored> value) {
-    place = Element<Stored>::store(value);
+  template <class Pack>
+  __device__ void fetch(const FlatLoop& loop, const Pack& pack, int) {
+    if constexpr (kIsUpdated) staged.read(this->data(loop) + pack.index, 1, pack.lanes);
   }
-
-  __device__ Assignable<Stored, SpanningOutput> lanes(int) { return {staged.space()}; }
+  __device__ Assignable<Stored, kIsUpdated> lanes(int) {
+    return {kIsUpdated ? staged.contents() : staged.space()};
+  }
   template <class Pack>
   __device__ void flush(const FlatLoop& loop, const Pack& pack, int64_t) {
     staged.write(this->data(loop) + pack.index, pack.lanes);

@@ -30,7 +30,7 @@ class Staging {
     }
   }
 
-  __device__ const Stored* contents() {
+  __device__ Stored* contents() {
     memcpy(lanes_, &packed, sizeof(packed));
     return lanes_;
   }
@@ -85,37 +85,68 @@ __device__ inline int reducer_index(const Loop& loop) {
   return threadIdx.x >> (__ffs(loop.reducer_spacing) - 1) & (loop.reducers - 1);
 }
 
-template <class Stored>
-__device__ __forceinline__ Stored shuffled_down(Stored value, int distance) {
-  uint32_t words[(sizeof(Stored) + 3) / 4] = {};
-  memcpy(words, &value, sizeof(Stored));
-  for (uint32_t& word : words) word = __shfl_down_sync(~0u, word, distance);
-  memcpy(&value, words, sizeof(Stored));
-  return value;
+// Any value, as threads can pass it to each other.
+template <class Value>
+struct Words {
+  static constexpr int kCount = (sizeof(Value) + 3) / 4;
+  uint32_t words[kCount];
+
+  __device__ void put(const Value& value) { memcpy(words, &value, sizeof(Value)); }
+  __device__ Value get() const {
+    Value value;
+    memcpy(&value, words, sizeof(Value));
+    return value;
+  }
+};
+
+template <class Value, class Move>
+__device__ __forceinline__ Value moved(const Value& value, Move move) {
+  Words<Value> own{};
+  own.put(value);
+#pragma unroll
+  for (uint32_t& word : own.words) word = move(word);
+  return own.get();
 }
 
-// Merges the totals of the threads that share a part, in a fixed order. Returns whether this thread
-// has the result.
-template <class Total, class Stored>
-__device__ __forceinline__ bool merge_threads(const Loop& loop, Stored& total) {
-  __shared__ uint4 memory[kBlockThreads * sizeof(Stored) / 16];
-  Stored* own = reinterpret_cast<Stored*>(memory) + threadIdx.x;
+// Merges a lane's totals of the threads that share a part, in a fixed order. Returns whether this
+// thread has the result.
+template <class Totals>
+__device__ __forceinline__ bool merge_threads(const Loop& loop, Totals& totals, int lane) {
+  using State = typename Totals::State;
+  // A larger state passes through shared memory in pieces.
+  constexpr int kWords = Words<State>::kCount, kPiece = kWords < 16 ? kWords : 16;
+  __shared__ uint32_t memory[kPiece][kBlockThreads];
   const int reducer = reducer_index(loop);
   int half = loop.reducers / 2;
-  if (half * loop.reducer_spacing >= warpSize) {
+  if (half * loop.reducer_spacing >= kWarpThreads) {
 #pragma unroll 1
-    for (; half * loop.reducer_spacing >= warpSize; half /= 2) {
-      // Each place is written in one step alone, so one barrier a step will do.
-      if (reducer >= half && reducer < 2 * half) *own = total;
-      __syncthreads();
-      if (reducer < half) Total::merge(total, own[half * loop.reducer_spacing]);
+    for (; half * loop.reducer_spacing >= kWarpThreads; half /= 2) {
+      Words<State> other{};
+      other.put(totals.state_of(lane));
+#pragma unroll
+      for (int first = 0; first < kWords; first += kPiece) {
+        // Each thread's place is written in one step alone, so that a piece needs one barrier.
+        if (first > 0) __syncthreads();
+#pragma unroll
+        for (int i = 0; i < kPiece && first + i < kWords; ++i) {
+          if (reducer >= half && reducer < 2 * half) memory[i][threadIdx.x] = other.words[first + i];
+        }
+        __syncthreads();
+#pragma unroll
+        for (int i = 0; i < kPiece && first + i < kWords; ++i) {
+          if (reducer < half) other.words[first + i] = memory[i][threadIdx.x + half * loop.reducer_spacing];
+        }
+      }
+      if (reducer < half) totals.merge(lane, other.get());
     }
     __syncthreads();
   }
 #pragma unroll 1
   for (; half > 0; half /= 2) {
-    const Stored other = shuffled_down(total, half * loop.reducer_spacing);
-    if (reducer < half) Total::merge(total, other);
+    const State other = moved(totals.state_of(lane), [&](uint32_t word) {
+      return __shfl_down_sync(~0u, word, half * loop.reducer_spacing);
+    });
+    if (reducer < half) totals.merge(lane, other);
   }
   return reducer == 0;
 }

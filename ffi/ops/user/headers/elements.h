@@ -36,6 +36,11 @@ GPUOPS_KERNEL T from_bits(Bits bits) {
   return value;
 }
 
+template <int kSize, class From, class To>
+GPUOPS_KERNEL void copy(From from, To* to) {
+  for (int i = 0; i < kSize; ++i) to[i] = To(from[i]);
+}
+
 // An element of a result that is converted as it is read and written.
 template <class Stored>
 struct Reference {

@@ -11,6 +11,12 @@ namespace gpuops::user {
 
 inline constexpr int kMostDimensions = 8;
 inline constexpr int kBlockThreads = 256;
+inline constexpr int kWarpThreads = 32;
+
+// A team that is larger than a warp has a block to itself.
+GPUOPS_HOST_DEVICE constexpr int block_threads(int team) {
+  return team > kWarpThreads ? team : kBlockThreads;
+}
 
 // Neighbouring elements along one dimension, the *packed* one. Each is a *lane*.
 template <int kBuffers>

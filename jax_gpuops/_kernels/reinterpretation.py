@@ -1,0 +1,61 @@
+"""Refuses to differentiate a body that could get at a dual number's bits, or ask for its type.
+
+The compiler refuses every conversion that would drop a slope, but it allows these.
+"""
+
+from collections.abc import Collection, Iterator
+
+import tree_sitter
+
+from jax_gpuops._kernels import syntax
+from jax_gpuops._kernels.errors import CompileError
+from jax_gpuops._kernels.sources import Files
+
+_WORDS = {
+    *("reinterpret_cast", "union", "memcpy", "memmove", "asm", "__asm__", "__builtin_memcpy"),
+    *("is_same", "is_same_v", "same_as", "is_floating_point", "is_floating_point_v"),
+    *("floating_point", "is_arithmetic", "is_arithmetic_v"),
+}
+_POINTERS = "abstract_pointer_declarator", "abstract_reference_declarator"
+
+
+def refuse(name: str, files: Files, letters: Collection[str]) -> None:
+    program = syntax.Program({file: text for file, text in files.items() if file != "body"})
+    body = syntax.Program({"body": files["body"]})
+    words = body.with_expansions(syntax.words_in(body.texts["body"]))
+    needed = program.needed_by(words, program.units)
+    words = program.with_expansions(words).union(*(unit.words for unit in needed))
+    parts = [(body, "body", 0, len(body.texts["body"])), *((program, *a[:3]) for a in needed)]
+    for own in body, program:
+        for file, directives in own.directives.items():
+            parts += [
+                (own, file, each.end - len(each.rest) + len(each.defined), each.end)
+                for each in directives
+                if each.defined in words
+            ]
+    for own, file, start, end in parts:
+        # As statements, which declarations can be too.
+        opening, text = b"void f() {", own.texts[file][start:end].replace(b"\\\n", b" \n")
+        for node in _suspects(syntax.parse(opening + text + b"\n;}"), letters):
+            raise CompileError(
+                f"{own.place(file, start + node.start_byte - len(opening))}: {name} cannot be "
+                f"differentiated, since `{syntax.text_of(node)}` could lose a derivative. Compute "
+                "with the values alone, or give the kernel vjp= or jvp=."
+            )
+
+
+def _suspects(root: tree_sitter.Node, letters: Collection[str]) -> Iterator[tree_sitter.Node]:
+    nodes = [root]
+    while nodes:
+        node = nodes.pop()
+        nodes += reversed(node.children)
+        own, inner = node.child_by_field_name("type"), node.child_by_field_name("declarator")
+        is_cast = node.type == "cast_expression" and own is not None
+        is_void = own is not None and syntax.text_of(own) == "void" and inner is not None
+        if (
+            (not node.children and syntax.text_of(node) in _WORDS)
+            or (is_cast and own and any(each.type in _POINTERS for each in own.children))
+            or (is_void and inner and syntax.text_of(inner).startswith("*"))
+            or (node.type == "sizeof_expression" and syntax.text_of(node)[6:].strip("( )") in letters)
+        ):
+            yield node

@@ -1,5 +1,6 @@
 """Checks an op against the contract that this library's own ops meet. It needs no test runner."""
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -7,8 +8,8 @@ import jax
 import numpy as np
 
 from jax_gpuops._core.arguments import device_dtype
-from jax_gpuops._kernels.kernel import declaration_of
-from jax_gpuops._testing import local, sharded
+from jax_gpuops._kernels.kernel import declaration_of, has_rules
+from jax_gpuops._testing import differences, local, sharded
 from jax_gpuops._testing.trial import Arrays, Trial
 
 __all__ = ["CONTEXTS", "SHARDED_CONTEXTS", "check_op"]
@@ -31,6 +32,7 @@ def check_op(
     exchanged: int | None = None,
     trades_slices: bool = True,
     spare: int = 0,
+    derivatives: int | None = None,
     **keywords: Any,
 ) -> list[str]:
     """Runs `op` in each context that the devices allow, and returns the names of those.
@@ -51,6 +53,9 @@ def check_op(
       trades_slices: whether an all-to-all may move a whole shard all the same.
       spare: by how many elements that, and a kernel's input, may exceed a shard. A sort's do by
         the square of the number of devices, for each slice.
+      derivatives: up to which order, 0 to 2, to hold the derivatives in the float arrays against
+        finite differences of `reference`, which then gets float64. By default 1 for a kernel that
+        was given `vjp` or `jvp`, and else 0.
       **keywords: for both.
 
     Raises:
@@ -61,7 +66,12 @@ def check_op(
       >>> jax_gpuops.testing.check_op(jax_gpuops.median, np.median, x, contexts=["jit", "vmap"])
       ['jit', 'vmap']
     """
-    names = _chosen(contexts)
+    order = int(has_rules(op)) if derivatives is None else derivatives
+    if order not in (0, 1, 2):
+        raise ValueError(f"derivatives must be 0, 1 or 2, not {derivatives!r}")
+    runs = {name: _RUNS[name] for name in _chosen(contexts)}
+    if order:
+        runs["derivatives"] = functools.partial(differences.check, order=order)
     leaves, structure = jax.tree.flatten(arguments)
     positions = [i for i, leaf in enumerate(leaves) if isinstance(leaf, jax.Array | np.ndarray)]
     if not positions:
@@ -94,14 +104,14 @@ def check_op(
     )
     # An error of the reference's own is not the op's failure.
     _ = trial.expected
-    for name in names:
+    for name, run in runs.items():
         try:
-            _RUNS[name](trial)
+            run(trial)
         except Exception as error:
             kind = "" if isinstance(error, AssertionError) else f"{type(error).__name__}: "
             label = getattr(op, "__name__", "the op")
             raise AssertionError(f"{label} fails in the context {name!r}: {kind}{error}") from error
-    return names
+    return list(runs)
 
 
 def _chosen(contexts: Iterable[str] | None) -> list[str]:

@@ -117,7 +117,7 @@ def test_prune_and_sample(tmp_path):
 
 
 @pytest.mark.exhaustive
-@pytest.mark.parametrize("name", ["threshold", "rms_norm"])
+@pytest.mark.parametrize("name", ["threshold", "rms_norm", "adam"])
 def test_a_kernel_of_ones_own(name):
     example = ROOT / f"examples/kernels/{name}.py"
     outputs = [ranks.run_python(example, XLA_FLAGS=FOUR_DEVICES).stdout]

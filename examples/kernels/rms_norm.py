@@ -1,7 +1,6 @@
-"""Trains a small model on all devices, with the RMS norm and the gradient in rms_norm.cu."""
+"""Trains a small model on all devices, with kernels for an RMS norm and for its gradient."""
 
 import math
-import pathlib
 from typing import Any
 
 import jax
@@ -10,74 +9,44 @@ import numpy as np
 
 from jax_gpuops import kernels, testing
 
-SOURCE = pathlib.Path(__file__).with_name("rms_norm.cu")
-# One block for each row is the default. A short row needs fewer threads.
-LAUNCH = {
-    "block": "min(32 * ceil_div(d, 32), 256)",
-    "shared_memory": "sizeof(float32) * block // 32",
-}
 EPS = 1e-5
 
-
-def forward_of_row(x: jax.Array, w: jax.Array, eps: float) -> tuple[jax.Array, jax.Array]:
-    scale = jax.lax.rsqrt(jnp.mean(x.astype("float32") ** 2) + eps)
-    return x * scale * w, scale
-
-
-forward = kernels.cuda(
-    "rms_norm",
-    "T x[d], uniform T w[d] -> T y[d], float32 scale",
-    SOURCE,
-    static={"eps": float},
-    arguments="x, w, y, scale, d, eps",
-    cpu=forward_of_row,
-    **LAUNCH,
-)
-backward = kernels.cuda(
+backward = kernels.rowwise(
     "rms_norm_gradient",
-    "T x[d], uniform T w[d], float32 scale, T dy[d] -> T dx[d]",
-    SOURCE,
-    arguments="x, w, scale, dy, dx, d",
-    cpu="""
-        float along = 0;
-        for (int64_t i = 0; i < d; ++i) along += dy[i] * w[i] * x[i];
-        along *= scale * scale / d;
-        for (int64_t i = 0; i < d; ++i) dx[i] = scale * (dy[i] * w[i] - x[i] * along);
+    "T x[d], uniform T w[d], T dy[d] -> T dx[d], float32 scale",
+    """
+    scale = rsqrt(row_sum(i, d, x[i] * x[i]) / d + T(eps));
+    const T along = row_sum(i, d, dy[i] * w[i] * x[i]) * scale * scale / d;
+    row_for(i, d, dx[i] = scale * (dy[i] * w[i] - x[i] * along));
     """,
-    **LAUNCH,
+    static={"eps": float},
 )
 
 
-@jax.custom_vjp
-def rms_norm(x: jax.Array, w: jax.Array) -> jax.Array:
-    return forward(x, w, eps=EPS)[0]
+def pull_back(x: jax.Array, w: jax.Array, d_y: jax.Array, eps: float) -> tuple[Any, Any]:
+    """For one row. XLA sums what w gets over all rows, and over the devices."""
+    d_x, scale = backward(x, w, d_y, eps=eps)
+    return d_x, d_y * x * scale
 
 
-def with_residuals(x: jax.Array, w: jax.Array) -> tuple[jax.Array, Any]:
-    y, scale = forward(x, w, eps=EPS)
-    return y, (x, w, scale)
+rms_norm = kernels.rowwise(
+    "rms_norm",
+    "T x[d], uniform T w[d] -> T y[d]",
+    """
+    const T scale = rsqrt(row_sum(i, d, x[i] * x[i]) / d + T(eps));
+    row_for(i, d, y[i] = x[i] * scale * w[i]);
+    """,
+    static={"eps": float},
+    vjp=pull_back,
+)
 
 
-def pull_back(residuals: Any, dy: jax.Array) -> tuple[jax.Array, jax.Array]:
-    x, w, scale = residuals
-    # A sum over all rows is XLA's job: it adds up the devices' parts.
-    dw = (dy * x * scale[..., None]).sum(range(x.ndim - 1))
-    return backward(x, w, scale, dy), dw.astype(w.dtype)
-
-
-rms_norm.defvjp(with_residuals, pull_back)
-
-
-def plain_rms_norm(x: jax.Array, w: jax.Array) -> jax.Array:
-    return x * jax.lax.rsqrt(jnp.mean(x * x, -1, keepdims=True) + EPS) * w
-
-
-def gradient_of(norm: Any) -> Any:
-    return jax.grad(lambda x, w: jnp.sin(norm(x, w)).sum())
+def plain_rms_norm(x: Any, w: Any, eps: float) -> Any:
+    return x / np.sqrt(np.mean(x * x, -1, keepdims=True) + eps) * w
 
 
 def loss(parameters: dict[str, jax.Array], x: jax.Array, target: jax.Array) -> jax.Array:
-    hidden = rms_norm(x @ parameters["first"], parameters["gain"])
+    hidden = rms_norm(x @ parameters["first"], parameters["gain"], eps=EPS)
     return jnp.mean((jax.nn.gelu(hidden) @ parameters["second"] - target) ** 2)
 
 
@@ -94,10 +63,8 @@ def main() -> None:
         return random.normal(size=shape).astype("float32")
 
     x, w = normal(16 * devices, 24 * devices), normal(24 * devices)
-    contexts = testing.check_op(rms_norm, plain_rms_norm, x, w)
-    print(f"rms_norm is right in {len(contexts)} contexts")
-    contexts = testing.check_op(gradient_of(rms_norm), gradient_of(plain_rms_norm), x, w, atol=1e-4)
-    print(f"its gradient is right in {len(contexts)} contexts")
+    *contexts, last = testing.check_op(rms_norm, plain_rms_norm, x, w, eps=EPS)
+    print(f"rms_norm is right in {len(contexts)} contexts, and in its {last}")
 
     # The batch is sharded, and so are the features that the norm needs whole.
     rows = 2 if devices % 2 == 0 else 1

@@ -1,4 +1,4 @@
-"""Runs the kernel in threshold.cu, as it is, on every device."""
+"""Runs the kernel of the PyTorch extension threshold.cu, as it is, on every device."""
 
 import pathlib
 
@@ -12,7 +12,8 @@ threshold = kernels.cuda(
     "threshold",
     "T values, uniform float64 center, uniform float64 radius -> bool outside",
     pathlib.Path(__file__).with_name("threshold.cu"),
-    arguments="values, outside, center, radius, size",
+    function="threshold_kernel<T>",
+    arguments="values, outside, {center, radius}, size",
     cpu="outside = values < center - radius || values > center + radius;",
 )
 

@@ -12,6 +12,7 @@ from jax_gpuops._kernels import cpp
 from jax_gpuops._kernels.declaration import WHERE, Declaration, Item
 from jax_gpuops._kernels.monoids import Monoid
 from jax_gpuops._kernels.sources import Files
+from jax_gpuops._kernels.teams import Team
 
 # The most elements of an array that a thread keeps for itself.
 SMALL = 64
@@ -62,10 +63,15 @@ def is_small(item: Item, extents: Mapping[str, Any]) -> bool:
 
 
 class Writer:
-    """`own` is the declaration of the last derivative, or else of the body."""
+    """`own` is the declaration of the last derivative, or else of the body. A `team` is the first
+    parameter.
+    """
 
-    def __init__(self, body: Body, own: Declaration, extents: Mapping[str, Any]) -> None:
+    def __init__(
+        self, body: Body, own: Declaration, extents: Mapping[str, Any], team: Team | None
+    ) -> None:
         self._body, self._own, self._extents = body, own, extents
+        self._team, self._rows = team, team.rows if team else ()
         self._levels = [*(each.inner for each in body.derivatives), own]
         # With one precision throughout, no dual number needs widening.
         is_wide = any(item.type == "float64" for item in self._levels[0].items)
@@ -93,22 +99,20 @@ class Writer:
         is_dual = "float" in dtype and level < len(self._levels) - 1
         return self._reals[level] if is_dual else cpp.value_type(dtype)
 
-    def _array(self, level: int, item: Item, is_result: bool) -> tuple[str, str]:
-        """The type of its elements, and a view of them that holds values."""
-        const, name = "const " * (not is_result), f"gpuops_{item.name}"
-        if level < len(self._levels) - 1 and is_small(item, self._extents):
-            return const + self._type(level, item.type), name
-        element = const + cpp.stored_type(item)
-        is_narrow = item.type in cpp.NARROW
-        return element, f"gpuops::user::Converting<{element}>{{{name}}}" if is_narrow else name
+    def _pointer(self, level: int, item: Item, is_writable: bool) -> str:
+        is_copied = level < len(self._levels) - 1 and is_small(item, self._extents)
+        element = self._type(level, item.type) if is_copied else cpp.stored_type(item)
+        return f"{'const ' * (not is_writable)}{element}*"
 
     def _parameters(self, level: int) -> str:
-        own, parameters = self._levels[level], []
+        own, parameters = self._levels[level], ["const auto gpuops_team"] * bool(self._team)
         for item in own.items:
             is_result = item in own.results
-            if item.core:
-                element, _ = self._array(level, item, is_result)
-                parameters.append(f"{element}* __restrict__ gpuops_{item.name}")
+            if item in self._rows:
+                parameters.append(f"const auto gpuops_{item.name}")
+            elif item.core:
+                pointer = self._pointer(level, item, is_result)
+                parameters.append(f"{pointer} __restrict__ gpuops_{item.name}")
             else:
                 parameters.append(f"{self._type(level, item.type)}{'&' * is_result} {item.name}")
         return ", ".join(parameters)
@@ -136,9 +140,12 @@ class Writer:
         return f"gpuops_extent_{formulas.index(str(size))}" if size in formulas else str(size)
 
     def _view(self, item: Item, is_writable: bool) -> str:
-        element, view = self._array(0, item, is_writable)
         name = f"gpuops_{item.name}"
-        view = view.replace(name, f"static_cast<{element}*>({name})")
+        # What a team keeps in registers has no address, so no other array may offer one.
+        kind = "view" if self._body.by_rows and not self._body.derivatives else "values"
+        view = f"gpuops::user::{kind}_of(static_cast<{self._pointer(0, item, is_writable)}>({name}))"
+        if item in self._rows:
+            view = f"gpuops::user::View<decltype({name}), {int(is_writable)}>{{{name}}}"
         for axis in range(len(item.core) - 1, 0, -1):
             stride = " * ".join(f"int64_t{{{self._spelled(size)}}}" for size in item.core[axis:])
             view = f"gpuops::user::rows({view}, {stride})"
@@ -151,8 +158,7 @@ class Writer:
         ]
         for item in own.absent:
             if item.core:
-                element, _ = self._array(0, item, False)
-                lines += [f"{element}* gpuops_{item.name} = nullptr;", self._view(item, False)]
+                lines += [f"const auto gpuops_{item.name} = nullptr;", self._view(item, False)]
             else:
                 lines.append(f"{self._type(0, item.type)} {item.name}{{}};")
         if WHERE in own.names:
@@ -167,7 +173,7 @@ struct GpuopsBody0 {{
     {assignments}
   }}
   GPUOPS_KERNEL void operator()({self._parameters(0)}) const {{
-    {"const GpuopsTeam gpuops_team;" * by_rows} {" ".join(lines)}
+    {"const gpuops::user::Alone gpuops_team{};" * (by_rows and not self._team)} {" ".join(lines)}
 #include "body"
 }};"""
 
@@ -176,9 +182,7 @@ struct GpuopsBody0 {{
         inner, own = derivative.inner, self._levels[level]
 
         def given(item: Item) -> str:
-            if item.core:
-                return self._array(level, item, item in own.results)[1]
-            return f"&{item.name}"
+            return f"gpuops::user::values_of(gpuops_{item.name})" if item.core else f"&{item.name}"
 
         def local(item: Item) -> str:
             return f"gpuops_local_{inner.items.index(item)}"

@@ -47,7 +47,7 @@ def implement(
     is_shared = body.by_rows and platform == "cuda" and not body.derivatives
     team = teams.for_rows(own, extents) if is_shared else None
     lanes = _CPU_LANES if platform == "cpu" else _cuda_lanes(kinds, () if body.monoid else own.results)
-    writer, combine_lanes = bodies.Writer(body, own, extents), 1
+    writer, combine_lanes = bodies.Writer(body, own, extents, team), 1
 
     if body.monoid:
         sizes = _sizes_of_totals(own, extents)
@@ -71,12 +71,12 @@ def implement(
     else:
         lanes = 1 if team else lanes
         buffers = [
-            team.array(i, item, item in own.results, extents)
-            if team and item.core
+            team.row(i, item, item in own.results)
+            if team and item in team.rows
             else _in_pack(i, item, kinds.get(item), lanes)
             for i, item in enumerate(own.items)
         ]
-        loop = "map_rows<GpuopsBody, GpuopsTeam" if team else f"map<GpuopsBody, {lanes}"
+        loop = f"map_rows<GpuopsBody, {team.tiles()}" if team else f"map<GpuopsBody, {lanes}"
         kernels = [_entry(entry, "FlatLoop", loop, buffers)]
 
     parts = [
@@ -137,8 +137,6 @@ def _includes(
         lines.append(f"#define GPUOPS_PACKS_IN_FLIGHT {min(max(_LANES_IN_FLIGHT // lanes, 2), 4)}")
         lines.append(f"#define GPUOPS_TEAM_THREADS {team.threads if team else 1}")
     lines += [f'#include "ops/user/headers/{name}"' for name in headers]
-    if body.by_rows:
-        lines.append(f"using GpuopsTeam = {team.as_cpp() if team else 'gpuops::user::Alone'};")
     return "\n".join(lines)
 
 

@@ -175,7 +175,7 @@ def _apply(
     for item, result, dtype in zip(own.results, named.values(), result_types, strict=True):
         if item in refs:
             refs[item][...] = result
-        shaped = result if keepdims else result.squeeze(axes)
+        shaped = result if keepdims else result.squeeze([most + axis for axis in axes])
         results.append(None if item in refs else shaped.astype(dtype))
     return tuple(results)
 

@@ -2,6 +2,7 @@
 
 import functools
 import pathlib
+import re
 from collections.abc import Collection
 
 from jax_gpuops._kernels import nvshmem_link
@@ -33,7 +34,9 @@ _CUB_PARTS = {
     "warp": "exchange load merge_sort reduce scan store",
     "thread": "operators",
 }
-_HOST_LIBRARIES = "torch", "ATen", "c10", "THC", "pybind11", "nanobind", "Python.h", "thrust"
+_OF_LIBRARIES = re.compile(
+    r"(torch|ATen|c10|THC|pybind11|nanobind|thrust|hip)/|Python\.h|nccl|cu(blas|dnn|fft|rand|s[op])"
+)
 
 
 def _from_libcudacxx(name: str) -> str:
@@ -64,7 +67,8 @@ OWN = {
 def folders(nvshmem: bool) -> list[str]:
     from cuda.pathfinder import find_nvidia_header_directory
 
-    found = list(filter(None, map(find_nvidia_header_directory, ("cudart", "cccl"))))
+    each = map(find_nvidia_header_directory, ("cudart", "cccl", "curand"))
+    found = list(dict.fromkeys(filter(None, each)))
     return [*found, nvshmem_link.include_folder()] if nvshmem else found
 
 
@@ -86,5 +90,6 @@ def is_unused(name: str, words: Collection[str]) -> bool:
     return library in ("cub", "thrust", "cooperative_groups") and library not in words
 
 
-def is_of_a_host_library(name: str) -> bool:
-    return name.partition("/")[0] in _HOST_LIBRARIES
+def is_of_a_library(name: str) -> bool:
+    """As opposed to one of the user's, which may hold a kernel's settings."""
+    return bool(_OF_LIBRARIES.match(name))

@@ -91,16 +91,13 @@ class _PerShard:
             )
 
     def __call__(self, shard: Shard, **arguments: Any) -> Arrays:
-        call, signature = shard.call, self.op.signature
-        unreduced = arguments | {"axes": ()}
-        whole = Call(signature, call.counts, signature.flatten(unreduced)[2], call.operands)
-        if cores := shard.over_cores(whole):
-            run = functools.partial(self._unless_all_padding, cores)
-            results = exchange.on_whole_slices(cores, run, **_filled(cores, unreduced))
-            if call.axes:
-                results = self._combined(results, axes=call["axes"], **shard.padding)
+        run, arguments = functools.partial(self._unless_all_padding, shard), _filled(shard, arguments)
+        if not (cores := shard.over_cores()):
+            results = run(**arguments | shard.padding)
+        elif (axis := exchange.best_reduced_axis(cores)) is None:
+            results = exchange.on_whole_slices(cores, lambda **a: run(**a | shard.padding), **arguments)
         else:
-            results = self._unless_all_padding(shard, **_filled(shard, arguments) | shard.padding)
+            results = self._across_group(cores, run(**exchange.dealt_along(cores, axis, **arguments)))
         return self._across_group(shard, results) if shard.ways else results
 
     def _unless_all_padding(self, shard: Shard, **arguments: Any) -> Arrays:

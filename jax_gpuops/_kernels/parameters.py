@@ -15,7 +15,8 @@ _NUMBERS = {
     "int": ("gpuops::user::Whole<{0}>", "an integer or an enum"),
     "float": ("gpuops::user::Real<{0}>", "a float or a double"),
 }
-_LITERAL = re.compile(r"nullptr|true|false|-\d+|-?(\d+\.\d*|\.\d+|\d+(?=e))(e[-+]?\d+)?f?|\w*(::\w+)+")
+_REAL = r"-?(\d+\.\d*|\.\d+|\d+(?=e))(e[-+]?\d+)?f?"
+_LITERAL = re.compile(rf"nullptr|true|false|-\d+|{_REAL}|\w*(::\w+)+")
 _STRIDE = re.compile(r"\bstride\(\s*(\w+)\s*,\s*(-?\d+)\s*\)")
 _DESIGNATED = re.compile(r"\.([A-Za-z_]\w*)\s*=\s*(.*)")
 
@@ -107,7 +108,9 @@ def as_cpp(
         lines.append(f"using {taker} = decltype(gpuops::user::bare({anywhere}));")
         if kind == "constant":
             constant = str(own.presence[text]).lower() if text in own.presence else text
-            condition, must, value = "true", "", f"{taker}{{{constant}}}"
+            # NVRTC would narrow it.
+            template, must = _NUMBERS["float"] if re.fullmatch(_REAL, text) else ("true", "")
+            condition, value = template.format(taker), f"{taker}{{{constant}}}"
         elif kind == "formula" or text in static:
             slot, python_type = static[text] if kind == "name" else (next(slots), "int")
             takers[slot] += [taker] * (python_type == "int")

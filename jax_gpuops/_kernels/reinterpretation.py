@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 
 import tree_sitter
 
-from jax_gpuops._kernels import syntax
+from jax_gpuops._kernels import syntax, tokens
 from jax_gpuops._kernels.errors import CompileError
 from jax_gpuops._kernels.sources import Files
 
@@ -22,9 +22,9 @@ _POINTERS = "abstract_pointer_declarator", "abstract_reference_declarator"
 def refuse(name: str, files: Files, letters: Collection[str]) -> None:
     program = syntax.Program({file: text for file, text in files.items() if file != "body"})
     body = syntax.Program({"body": files["body"]})
-    words = body.with_expansions(syntax.words_in(body.texts["body"]))
+    words = body.macros.with_expansions(tokens.words_in(body.texts["body"]))
     needed = program.needed_by(words, program.units)
-    words = program.with_expansions(words).union(*(unit.words for unit in needed))
+    words = program.macros.with_expansions(words).union(*(unit.words for unit in needed))
     parts = [(body, "body", 0, len(body.texts["body"])), *((program, *a[:3]) for a in needed)]
     for own in body, program:
         for file, directives in own.directives.items():

@@ -9,7 +9,8 @@ from jax_gpuops._kernels.declaration import DTYPES, Declaration, Item
 
 _PACK_BYTES, _SECTOR_BYTES = 16, 32
 # Enough loads in flight for memory speed, and few enough to stay in registers.
-_THREAD_ELEMENTS = 16
+import os
+_THREAD_ELEMENTS = int(os.environ.get('ELEMENTS', 16))
 _MOST_THREADS = 1024
 
 
@@ -19,16 +20,18 @@ class Team(NamedTuple):
     threads: int
     lanes: int
     steps: int
+    # The arrays that pass through registers, and their length.
+    rows: tuple[Item, ...] = ()
+    length: int = 0
 
-    def as_cpp(self) -> str:
+    def tiles(self) -> str:
         threads = f"gpuops::user::Threads<{self.threads}>"
-        return f"gpuops::user::Team<{threads}, {self.lanes}, {self.steps}>"
+        return f"gpuops::user::Tiles<{threads}, {self.lanes}, {self.steps}>"
 
-    def array(self, index: int, item: Item, is_result: bool, extents: Mapping[str, Any]) -> str:
-        length, width = item.shape(extents)[-1], DTYPES[item.type].itemsize
-        lanes = math.gcd(length, self.lanes) if isinstance(length, int) else 1
-        element = "const " * (not is_result) + stored_type(item)
-        return f"RowArray<{index}, {element}, {min(lanes * width, _PACK_BYTES)}>"
+    def row(self, index: int, item: Item, is_result: bool) -> str:
+        fits = self.length <= self.threads * self.lanes * self.steps
+        flags = f"{int(is_result)}, {self.length}, {int(fits and not (is_result or item.uniform))}"
+        return f"Row<{index}, {stored_type(item)}, {flags}, {self.tiles()}>"
 
 
 def for_rows(own: Declaration, extents: Mapping[str, Any]) -> Team:
@@ -39,12 +42,18 @@ def for_rows(own: Declaration, extents: Mapping[str, Any]) -> Team:
     if not all(isinstance(length, int) for length in lengths):
         return Team(256, 1, 4)
     length = max([*lengths, 1])
-    widths = [DTYPES[item.type].itemsize for item in arrays if length in item.shape(extents)]
-    width = max(widths, default=_PACK_BYTES)
-    lanes = math.gcd(length, _PACK_BYTES // width)
+    longest = [item for item in arrays if length in item.shape(extents)]
+    width = max(map(_width, longest), default=_PACK_BYTES)
+    is_flat = all(len(item.core) == 1 for item in longest)
+    lanes = math.gcd(length, _PACK_BYTES // width) if is_flat else 1
+    rows = tuple(item for item in own.items if item.shape(extents) == (length,))
     packs = length // lanes
     # Together, the threads fetch whole sectors.
     fewest = min(packs, _SECTOR_BYTES // (lanes * width))
     wanted = max(-(-length // _THREAD_ELEMENTS), fewest)
     threads = min(1 << (wanted - 1).bit_length(), _MOST_THREADS)
-    return Team(threads, lanes, min(-(-packs // threads), _THREAD_ELEMENTS // lanes))
+    return Team(threads, lanes, min(-(-packs // threads), _THREAD_ELEMENTS // lanes), rows, length)
+
+
+def _width(item: Item) -> int:
+    return DTYPES[item.type].itemsize

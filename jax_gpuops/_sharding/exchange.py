@@ -20,14 +20,29 @@ def on_whole_slices(
 ) -> dict[str, Any]:
     """Returns this shard's results of `op`. A single slice has nowhere to move, and is gathered."""
     call, exchange = shard.call, _Exchange(shard)
-    operands = enumerate(call.signature.flatten(arguments)[0])
-    whole = call.named_operands([as_bits(exchange.operand, array, i) for i, array in operands])
-    results = call.flat_results(op(**arguments | whole))
+    results = call.flat_results(op(**exchange.operands(arguments)))
     for index in range(len(results)):
         # One after the other, so that they can share their temporaries.
         results = jax.lax.optimization_barrier(results) if index else results
         results[index] = as_bits(exchange.result, results[index], len(call.operands) + index)
     return call.named_results(results)
+
+
+def best_reduced_axis(shard: Shard) -> int | None:
+    """The one that the group can share out with least padding, unless the slices need no more."""
+    extents = {None: shard.slice_count} | {axis: shard.shape[axis] for axis in shard.call.axes}
+    return min(extents, key=lambda axis: -extents[axis] % shard.group_size / extents[axis])
+
+
+def dealt_along(shard: Shard, axis: int, **arguments: Any) -> dict[str, Any]:
+    """Trades parts of a reduced axis for whole core dimensions, for a kernel that skips padding."""
+    rank, share = len(shard.shape), -(-shard.shape[axis] // shard.group_size)
+    valid = {each: shard.valid_extent(each) for each in shard.call.axes}
+    valid[axis] = jnp.clip(valid[axis] - share * shard.rank_in_group(), 0, share)
+    return _Exchange(shard, [axis]).operands(arguments) | {
+        "uneven_axes": tuple(each - rank for each in valid),
+        "valid_extents": jax.lax.expand_dims(jnp.stack([*valid.values()]), range(rank)),
+    }
 
 
 def is_cheaper_to_trade(shard: Shard, other_bytes: float) -> bool:
@@ -69,10 +84,10 @@ def joined(shard: Shard, rows: jax.Array) -> jax.Array:
 class _Exchange:
     """Flattens some kept dimensions, the *traded* ones, and deals their slices out to the group."""
 
-    def __init__(self, shard: Shard) -> None:
+    def __init__(self, shard: Shard, traded: list[int] | None = None) -> None:
         self._shard = shard
         self._buffers = [*shard.call.operands, *shard.call.results]
-        self._traded = self._best_to_trade()
+        self._traded = traded or self._best_to_trade()
         self._extents = [shard.shape[axis] for axis in self._traded]
         # The traded dimensions are flattened into the last of them.
         self._flat = self._traded[-1:]
@@ -98,7 +113,12 @@ class _Exchange:
         pairs = zip(self._shard.split_axes(index), self._shard.group_shape, strict=True)
         return {axis: ways for axis, ways in pairs if axis is not None}
 
-    def operand(self, array: jax.Array, index: int) -> jax.Array:
+    def operands(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        call = self._shard.call
+        arrays = enumerate(call.signature.flatten(arguments)[0])
+        return {**arguments, **call.named_operands([as_bits(self._operand, a, i) for i, a in arrays])}
+
+    def _operand(self, array: jax.Array, index: int) -> jax.Array:
         shard, buffer, cuts = self._shard, self._buffers[index], self._cuts(index)
         if any(map(buffer.spans, self._traded)):
             outer = _split_off(array, self._traded[:-1], self._extents[:-1])

@@ -69,12 +69,10 @@ class Shard:
         layout = self._layouts[index]
         return [layout.index(split) if split in layout else None for split in self._splits]
 
-    def over_cores(self, call: Call) -> "Shard | None":
-        """The shard whose group shares its core dimensions, if they are split. `call` has this
-        one's operands, and reduces nothing.
-        """
-        splits = self._core_splits()
-        return Shard(call, self._loop, self._layouts, self._partitions, splits) if splits else None
+    def over_cores(self) -> "Shard | None":
+        """The shard whose group shares its core dimensions, if they are split."""
+        own = self.call, self._loop, self._layouts, self._partitions
+        return Shard(*own, splits) if (splits := self._core_splits()) else None
 
     def along(self, axes: Sequence[int]) -> "Shard":
         """The shard whose group shares just these split axes."""

@@ -9,7 +9,7 @@ import pytest
 
 import samples
 from checks import assert_matches
-from jax_gpuops import kernels
+from jax_gpuops import kernels, testing
 from user_kernels import count_above, run
 
 summary = kernels.reduction(
@@ -125,3 +125,77 @@ def test_more_than_2_to_the_32_elements():
     x = jnp.zeros((2**16 + 1, 2**16), np.int8).at[-1, -2:].set(7)
     assert count_above(x, 1) == 2
     assert count_above(x, 1, axis=0)[-3:].tolist() == [0, 1, 1]
+
+
+argmax = kernels.reduction(
+    "argmax",
+    "T x, int32 i -> T best, int32 at",
+    "best = x; at = i;",
+    merge="if (b.best > a.best || (b.best == a.best && b.at < a.at)) a = b;",
+    identity=["-INFINITY", 2**31 - 1],
+)
+moments = kernels.reduction(
+    "moments",
+    "T x[k] -> int32 n, T mean[k], T squares[k, k]",
+    "n = 1; for (int i = 0; i < k; ++i) mean[i] = x[i];",
+    merge="""
+    if (b.n == 0) return;
+    const T share = T(b.n) / (a.n + b.n);
+    for (int i = 0; i < k; ++i) {
+      for (int j = 0; j < k; ++j) {
+        a.squares[i][j] += b.squares[i][j] + a.n * share * (b.mean[i] - a.mean[i]) * (b.mean[j] - a.mean[j]);
+      }
+    }
+    for (int i = 0; i < k; ++i) a.mean[i] += share * (b.mean[i] - a.mean[i]);
+    a.n += b.n;""",
+    identity=0,
+)
+
+
+def moments_of(x, axis):
+    x, axes = x.astype(float), tuple(range(x.ndim - 1)) if axis is None else axis
+    away = x - x.mean(axes, keepdims=True)
+    squares = (away[..., None] * away[..., None, :]).sum(axes)
+    return np.ones(x.shape[:-1], int).sum(axes), x.mean(axes), squares
+
+
+@pytest.mark.parametrize("shape", [(3, 300007), (70001, 5), (300, 1028)], ids=str)
+def test_results_that_combine_together(shape):
+    x = samples.normal(shape, scale=3).round()
+    for axis in 0, 1:
+        i = np.expand_dims(np.arange(shape[axis], dtype="i4"), 1 - axis)
+        assert_matches(run(argmax, x, i, axis=axis), (x.max(axis), x.argmax(axis)))
+
+
+@pytest.mark.parametrize("k", [1, 5])
+def test_welfords_moments_of_vectors(k):
+    x = 100 + samples.normal((130, 700, k))
+    for axis in None, 0, 1:
+        for own, expected in zip(run(moments, x, axis=axis), moments_of(x, axis), strict=True):
+            np.testing.assert_allclose(own, expected, 0, 1e-4 * abs(expected).max())
+
+
+def test_array_results_combine_by_element():
+    tally = kernels.reduction(
+        "tally",
+        "uint8 i, T x -> int32 counts[bins], T highest[2], bool seen[bins]",
+        "counts[i % bins] = seen[i % bins] = 1; highest[0] = x; highest[1] = -x;",
+        combine=["sum", "max", "any"],
+        static={"bins": int},
+    )
+    x = samples.normal((3, 50001), jnp.bfloat16)
+    i = np.ma.masked_less((9 * abs(x)).astype("u1"), 2)
+    counts = np.stack([np.bincount(row.compressed() % 40, minlength=40) for row in i])
+    highest = np.stack([x.max(1), (-x).max(1)], 1)
+    assert_matches(run(tally, i, x, axis=1, bins=40), (counts, highest, counts > 0))
+    with pytest.raises(ValueError, match="402 elements for each slice, but .* up to 256"):
+        tally(i, x, bins=200)
+
+
+@pytest.mark.sharded
+@pytest.mark.parametrize("axis", [None, 0])
+def test_joint_and_array_results_keep_the_contract(axis):
+    contexts = ["vmap", "Auto mesh", "Explicit mesh", "uneven shards", "sharded export"]
+    x = samples.normal((16, 24, 4))
+    options = {"contexts": contexts, "rtol": 1e-4, "exchanged": 21 * 24 * 4}
+    assert testing.check_op(moments, moments_of, x, axis=axis, **options)

@@ -183,7 +183,5 @@ def test_a_custom_derivative(kind, function):
         assert not collective_count(compiled)
 
 
-def test_without_a_rule_a_float_result_cannot_be_differentiated():
-    with pytest.raises(NotImplementedError, match=r"\(square\) has no .* jax.custom_jvp"):
-        jax.grad(square)(jnp.float32(2))
+def test_a_result_that_is_no_float_needs_no_derivative():
     assert jax.grad(lambda x: x * count_above(x, 0))(2.0) == 1

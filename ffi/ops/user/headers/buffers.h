@@ -54,7 +54,7 @@ struct Input : Buffer<kIndex, Stored> {
   GPUOPS_KERNEL void fetch(const Loop& loop, const Pack& pack, int slot) {
     staged[slot].read(this->address(loop, pack), loop.lane_strides[kIndex], pack.lanes);
   }
-  GPUOPS_KERNEL Converting<const Stored> lanes(int slot) { return {staged[slot].contents()}; }
+  GPUOPS_KERNEL Converting<const Stored> lanes(int slot) { return {{staged[slot].contents()}}; }
 };
 
 // An operand or a result with core dimensions. The body gets a pointer to them.

@@ -29,7 +29,7 @@ struct TileConstant {
 template <int kIndex, class Stored>
 struct TileInput {
   static Converting<const Stored> lanes(const MapTile& tile, int64_t first) {
-    return {static_cast<const Stored*>(tile.data[kIndex]) + first};
+    return view_of(static_cast<const Stored*>(tile.data[kIndex]) + first);
   }
 };
 

@@ -26,6 +26,9 @@ struct Element<Flag> {
 };
 
 template <class Stored>
+struct Element<const Stored> : Element<Stored> {};
+
+template <class Stored>
 using ValueOf = typename Element<Stored>::Value;
 
 template <class T, class Bits>
@@ -41,15 +44,16 @@ GPUOPS_KERNEL void copy(From from, To* to) {
   for (int i = 0; i < kSize; ++i) to[i] = To(from[i]);
 }
 
-// An element of a result that is converted as it is read and written.
-template <class Stored>
+// An element of an array that is no plain pointer, but has `get` and `set`.
+template <class Array>
 struct Reference {
-  using Value = ValueOf<Stored>;
-  Stored* place;
+  using Value = typename Array::Value;
+  Array array;
+  int64_t index;
 
-  GPUOPS_KERNEL operator Value() const { return Element<Stored>::load(*place); }
+  GPUOPS_KERNEL operator Value() const { return array.get(index); }
   GPUOPS_KERNEL Value operator=(Value value) const {
-    *place = Element<Stored>::store(value);
+    array.set(index, value);
     return *this;
   }
   GPUOPS_KERNEL Value operator=(const Reference& other) const { return *this = Value(other); }
@@ -59,22 +63,56 @@ struct Reference {
   GPUOPS_KERNEL Value operator/=(Value value) const { return *this = *this / value; }
 };
 
-// Stands in for a pointer to such elements.
+// Stands in for a pointer into such an array.
+template <class Array, bool kWrites>
+struct View {
+  Array array;
+  int64_t offset = 0;
+
+  GPUOPS_KERNEL auto operator[](int64_t index) const {
+    if constexpr (kWrites) {
+      return Reference<Array>{array, offset + index};
+    } else {
+      return array.get(offset + index);
+    }
+  }
+  GPUOPS_KERNEL View operator+(int64_t count) const { return {array, offset + count}; }
+};
+
 template <class Stored>
-struct Converting {
+struct InMemory {
+  using Value = ValueOf<Stored>;
   Stored* first;
 
-  GPUOPS_KERNEL Reference<Stored> operator[](int64_t index) const { return {first + index}; }
-  GPUOPS_KERNEL Converting operator+(int64_t count) const { return {first + count}; }
+  GPUOPS_KERNEL Value get(int64_t index) const { return Element<Stored>::load(first[index]); }
+  GPUOPS_KERNEL void set(int64_t index, Value value) const {
+    first[index] = Element<Stored>::store(value);
+  }
 };
 
 template <class Stored>
-struct Converting<const Stored> {
-  const Stored* first;
+inline constexpr bool kIsWritable = true;
+template <class Stored>
+inline constexpr bool kIsWritable<const Stored> = false;
 
-  GPUOPS_KERNEL auto operator[](int64_t index) const { return Element<Stored>::load(first[index]); }
-  GPUOPS_KERNEL Converting operator+(int64_t count) const { return {first + count}; }
-};
+// Its elements are converted as they are read and written.
+template <class Stored>
+using Converting = View<InMemory<Stored>, kIsWritable<Stored>>;
+
+template <class Stored>
+GPUOPS_KERNEL Converting<Stored> view_of(Stored* first) {
+  return {{first}};
+}
+
+// The pointer itself, unless its elements must be converted.
+template <class Stored>
+GPUOPS_KERNEL auto values_of(Stored* first) {
+  if constexpr (sizeof(ValueOf<Stored>) > sizeof(Stored)) {
+    return view_of(first);
+  } else {
+    return first;
+  }
+}
 
 // Adds a leading dimension to a pointer, or to other Rows.
 template <class Row>

@@ -12,7 +12,7 @@
 // Inside a loop, one thread runs any further ones.
 #define GPUOPS_FOR_INDEX(i) [=](const int64_t i, const gpuops::user::Alone gpuops_team)
 #define GPUOPS_ACROSS(Op, i, n, ...) \
-  gpuops_team.reduce<gpuops::user::Op>(n, GPUOPS_FOR_INDEX(i) { return +(__VA_ARGS__); })
+  gpuops_team.template reduce<gpuops::user::Op>(n, GPUOPS_FOR_INDEX(i) { return +(__VA_ARGS__); })
 
 #define row_sum(i, n, ...) GPUOPS_ACROSS(Sum, i, n, __VA_ARGS__)
 #define row_min(i, n, ...) GPUOPS_ACROSS(Extreme<false>, i, n, __VA_ARGS__)
@@ -60,27 +60,52 @@ struct OneThread {
   }
 };
 
-template <class Threads, int kLanes, int kSteps>
+// A loop goes from tile to tile, of which each thread takes kStepCount packs of kLaneCount.
+template <class Group, int kLaneCount, int kStepCount>
+struct Tiles {
+  using Threads = Group;
+  static constexpr int kLanes = kLaneCount, kSteps = kStepCount;
+  static constexpr int kSize = Threads::kCount * kLanes * kSteps;
+
+  GPUOPS_KERNEL static int64_t pack_at(int64_t tile, int step) {
+    return tile + (step * Threads::kCount + Threads::own()) * kLanes;
+  }
+};
+
+struct Place {
+  int64_t index;
+  int step;
+  int lane;
+};
+
+// For arrays that are used where they lie.
+struct Unstaged {
+  GPUOPS_KERNEL void open(int64_t) const {}
+  GPUOPS_KERNEL void move_to(Place) const {}
+  GPUOPS_KERNEL void close(int64_t) const {}
+};
+
+template <class Tiles, class Staged>
 struct Team;
 
 // A CPU thread keeps enough sums apart to vectorize, and to stay accurate over a long row.
 #ifdef __CUDACC__
-using Alone = Team<OneThread, 1, 1>;
+using Alone = Team<Tiles<OneThread, 1, 1>, Unstaged>;
 #else
-using Alone = Team<OneThread, 16, 64>;
+using Alone = Team<Tiles<OneThread, 16, 64>, Unstaged>;
 #endif
 
-// In a tile, each thread takes kSteps packs of kLanes.
-template <class Group, int kLanes, int kSteps>
+template <class Tiles, class Staged>
 struct Team {
-  using Threads = Group;
-  static constexpr int kTile = Threads::kCount * kLanes * kSteps;
+  using Threads = typename Tiles::Threads;
+  static constexpr int kLanes = Tiles::kLanes;
+  Staged staged;
 
   template <class Statements>
   GPUOPS_KERNEL void each(int64_t n, Statements statements) const {
     Threads::wait();
-    for (int64_t first = 0; first < n; first += kTile) {
-      visit_tile(first, n, [&](int64_t i, int) { statements(i, Alone()); });
+    for (int64_t tile = 0; tile < n; tile += Tiles::kSize) {
+      visit_tile(tile, n, [&](int64_t i, int) { statements(i, Alone()); });
     }
     Threads::wait();
   }
@@ -89,36 +114,40 @@ struct Team {
   GPUOPS_KERNEL auto reduce(int64_t n, Term term) const {
     using V = decltype(term(0, Alone()));
     V total = Op::template identity<V>();
-    for (int64_t first = 0; first < n; first += kTile) {
+    for (int64_t tile = 0; tile < n; tile += Tiles::kSize) {
       V lanes[kLanes];
       for (V& lane : lanes) lane = Op::template identity<V>();
-      visit_tile(first, n, [&](int64_t i, int lane) {
+      visit_tile(tile, n, [&](int64_t i, int lane) {
         lanes[lane] = Op::combine(lanes[lane], term(i, Alone()));
       });
-      for (int lane = 1; lane < kLanes && lane < n; ++lane) lanes[0] = Op::combine(lanes[0], lanes[lane]);
+      for (int i = 1; i < kLanes && i < n; ++i) lanes[0] = Op::combine(lanes[0], lanes[i]);
       total = Op::combine(total, lanes[0]);
     }
     return Threads::template across<Op>(total);
   }
 
  private:
-  // With `n` a constant, this is straight code, in which a pack's loads and stores become one each.
   template <class Visit>
-  GPUOPS_KERNEL static void visit_tile(int64_t first, int64_t n, Visit visit) {
+  GPUOPS_KERNEL void visit_tile(int64_t tile, int64_t n, Visit visit) const {
+    staged.open(tile);
     GPUOPS_UNROLLED
-    for (int step = 0; step < kSteps; ++step) {
-      const int64_t pack = first + (step * Threads::kCount + Threads::own()) * kLanes;
+    for (int step = 0; step < Tiles::kSteps; ++step) {
+      const int64_t pack = Tiles::pack_at(tile, step);
       if (pack >= n) break;
-      if (n % kLanes == 0 || pack + kLanes <= n) {
+      const auto visit_lanes = [&](int count) {
         GPUOPS_UNROLLED
-        for (int lane = 0; lane < kLanes; ++lane) visit(pack + lane, lane);
-      } else {
-        GPUOPS_UNROLLED
-        for (int lane = 0; lane < kLanes - 1; ++lane) {
-          if (pack + lane < n) visit(pack + lane, lane);
+        for (int lane = 0; lane < kLanes; ++lane) {
+          staged.move_to({pack + lane, step, lane});
+          if (lane < count) visit(pack + lane, lane);
         }
+      };
+      if (n % kLanes == 0 || pack + kLanes <= n) {
+        visit_lanes(kLanes);
+      } else {
+        visit_lanes(n - pack);
       }
     }
+    staged.close(tile);
   }
 };
 

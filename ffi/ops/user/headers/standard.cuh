@@ -24,9 +24,9 @@ using ssize_t = long;
 #define CUDART_VERSION CUDA_VERSION
 #endif
 
-#define INFINITY __builtin_huge_valf()
-#define NAN __builtin_nanf("")
-#define HUGE_VAL __builtin_huge_val()
+#define INFINITY (1.0f / 0.0f)
+#define NAN __builtin_bit_cast(float, 0x7fc00000)
+#define HUGE_VAL (1.0 / 0.0)
 #define HUGE_VALF INFINITY
 #define M_E 2.71828182845904523536
 #define M_LN2 0.69314718055994530942

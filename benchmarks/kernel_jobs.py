@@ -12,7 +12,18 @@ import jax.numpy as jnp
 import numpy as np
 
 import jax_gpuops
-from harness import OURS, Contender, Job, agrees_with, jitted, normal, scaled, size_label, with_cupy, with_torch
+from harness import (
+    OURS,
+    Contender,
+    Job,
+    agrees_with,
+    jitted,
+    normal,
+    scaled,
+    size_label,
+    with_cupy,
+    with_torch,
+)
 from jax_gpuops import kernels
 from jax_gpuops._kernels import cache
 from mask_jobs import outside
@@ -160,7 +171,9 @@ def adam(size: int) -> Job:
 
     start = g + 1, g * 0, g * g, g
     contenders = {OURS: stepping(own_adam), "jnp": stepping(plain_adam)}
-    return Job(7 * g.nbytes, contenders, lambda _: is_close(own_adam(*start), plain_adam(*start), 1e-3))
+    return Job(
+        7 * g.nbytes, contenders, lambda _: is_close(own_adam(*start), plain_adam(*start), 1e-3)
+    )
 
 
 def argmax(shape: tuple[int, int]) -> Job:
@@ -247,7 +260,10 @@ def jobs() -> Iterator[tuple[str, Callable[[], Job]]]:
     shapes = [(size // length, length) for length in (24, 128, 1001, 5120, 131072)]
     cases = [(rows, "float32"), (rows, "bfloat16"), *((shape, "float32") for shape in shapes)]
     for name, (shape, dtype) in itertools.product(["RMS norm", "softmax"], cases):
-        yield f"own {name}, {dtype}, {size_label(*shape)}", functools.partial(on_rows, name, shape, dtype)
+        yield (
+            f"own {name}, {dtype}, {size_label(*shape)}",
+            functools.partial(on_rows, name, shape, dtype),
+        )
     yield "own mask, eager, 1000", eager
     yield "own mask, first call", functools.partial(first_call, False)
     yield "own mask, first call from the disk cache", functools.partial(first_call, True)

@@ -1,6 +1,7 @@
 // The only file that sees XLA's types.
 #include "runtime/handler.h"
 
+#include <cstring>
 #include <exception>
 #include <memory>
 #include <new>
@@ -10,7 +11,14 @@
 
 #include "runtime/cpu/float_environment.h"
 #include "runtime/cpu/huge_pages.h"
+#include "runtime/error.h"
 #include "xla/ffi/api/ffi.h"
+
+#ifdef GPUOPS_WITH_CUDA
+#include <cuda_runtime_api.h>
+
+#include "runtime/cuda/status.h"
+#endif
 
 namespace gpuops {
 namespace {
@@ -111,6 +119,31 @@ ffi::Error guarded(const char* name, const Body& body) {
   }
 }
 
+void copy(const ffi::ThreadPool&, void* to, const void* from, size_t bytes) {
+  std::memcpy(to, from, bytes);
+}
+
+#ifdef GPUOPS_WITH_CUDA
+void copy(CudaStream stream, void* to, const void* from, size_t bytes) {
+  cuda::check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, stream));
+}
+#endif
+
+// A result that updates an operand starts with its contents. XLA forgets to give them one buffer
+// where it passes slices of larger arrays as they lie.
+template <class Backend>
+void fill_updated(const Backend& backend, const ffi::Dictionary& attributes,
+                  const std::vector<Buffer>& operands, const std::vector<Buffer>& results) {
+  if (!attributes.contains("aliases")) return;
+  const auto pairs = attribute<ffi::Span<const int64_t>>(attributes, "aliases");
+  for (size_t i = 0; i + 1 < pairs.size(); i += 2) {
+    const Buffer &from = operands.at(pairs[i]), &to = results.at(pairs[i + 1]);
+    const int64_t bytes = to.size() * to.type.bytes;
+    require(bytes == from.size() * from.type.bytes, "a result is not the size of what it updates");
+    if (to.data != from.data && bytes > 0) copy(backend, to.data, from.data, bytes);
+  }
+}
+
 template <class Backend, class Run>
 struct Runner {
   const char* name;
@@ -132,6 +165,7 @@ struct Runner {
       for (size_t i = 0; i < returns.size(); ++i) {
         results.all.push_back(to_buffer(*value_of(returns.get<ffi::AnyBuffer>(i))));
       }
+      fill_updated(backend, attributes, operands.all, results.all);
       const auto loop_rank = attribute<int64_t>(attributes, "loop_rank");
       run(Call(std::move(operands), std::move(results), loop_rank, parameters), backend);
     });
@@ -161,11 +195,13 @@ Handler cpu_handler(const char* name, void (*run)(const Call&, const ThreadPool&
   return bind<ffi::ThreadPool, ffi::ThreadPool>(name, on_pool, {});
 }
 
+#ifdef GPUOPS_WITH_CUDA
 Handler cuda_handler(const char* name, void (*run)(const Call&, CudaStream), bool joins_graphs) {
   using Stream = ffi::PlatformStream<CudaStream>;
   if (!joins_graphs) return bind<Stream, CudaStream>(name, run, {});
   return bind<Stream, CudaStream>(name, run, {ffi::Traits::kCmdBufferCompatible});
 }
+#endif
 
 Handler prepare_handler(const char* name, void (*prepare)(const Attributes&)) {
   const auto run = [=](ffi::RemainingArgs, ffi::RemainingRets, ffi::Dictionary attributes) {

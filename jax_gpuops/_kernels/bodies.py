@@ -143,7 +143,9 @@ class Writer:
         name = f"gpuops_{item.name}"
         # What a team keeps in registers has no address, so no other array may offer one.
         kind = "view" if self._body.by_rows and not self._body.derivatives else "values"
-        view = f"gpuops::user::{kind}_of(static_cast<{self._pointer(0, item, is_writable)}>({name}))"
+        view = (
+            f"gpuops::user::{kind}_of(static_cast<{self._pointer(0, item, is_writable)}>({name}))"
+        )
         if item in self._rows:
             view = f"gpuops::user::View<decltype({name}), {int(is_writable)}>{{{name}}}"
         for axis in range(len(item.core) - 1, 0, -1):

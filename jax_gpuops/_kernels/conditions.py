@@ -9,7 +9,9 @@ from jax_gpuops._kernels.syntax import Program, Unit
 from jax_gpuops._kernels.tokens import Directive
 
 # Operators, reserved names, and macros that a build for another platform defines.
-_NOT_FROM_HEADERS = re.compile(r"_.*|defined|and|or|not|NDEBUG|WIN32|CUDA\w*_VERSION|.*(ROCM|HIP).*")
+_NOT_FROM_HEADERS = re.compile(
+    r"_.*|defined|and|or|not|NDEBUG|WIN32|CUDA\w*_VERSION|.*(ROCM|HIP).*"
+)
 
 
 def macros_in(options: Iterable[str]) -> set[str]:
@@ -33,7 +35,9 @@ def require_settled(
                 continue
             for word in sorted(tokens.words_in(condition.rest) - settled):
                 # That is a default value, as opposed to an include guard.
-                is_open = word not in program.macros or (condition.kind == "ifndef" and word in used)
+                is_open = word not in program.macros or (
+                    condition.kind == "ifndef" and word in used
+                )
                 if is_open and not _NOT_FROM_HEADERS.fullmatch(word):
                     raise CompileError(
                         f"{program.place(file, condition.start)}: {name} depends on {word}, which "

@@ -1,4 +1,4 @@
-"""Puts the derivatives of a user's kernel on its primitive: the user's rules, or else dual numbers."""
+"""Puts a kernel's derivatives on its primitive: the user's rules, or else dual numbers."""
 
 import functools
 from collections.abc import Callable, Mapping
@@ -102,14 +102,20 @@ def _transposed_at_zero(op: KernelOp, pull: Pull, call: Call, /, **arrays: Any) 
     """JAX asks only where the op is linear, as it is when it serves as a `jvp`."""
     own = op.interface.declaration
     wanted = {item: key(item) for item in own.operands if arrays[key(item)] is None}
-    zeros = {a.name: jnp.zeros(a.shape, a.dtype) for a in call.operands if a.name in wanted.values()}
+    zeros = {
+        a.name: jnp.zeros(a.shape, a.dtype) for a in call.operands if a.name in wanted.values()
+    }
     primals = {key(item): arrays[key(item)] for item in own.operands} | zeros
     cotangents = {item: arrays[result_key(item)] for item in own.results}
     return _pulled(pull, call, primals | op(**primals, **dict(call.parameters)), cotangents, wanted)
 
 
 def _pulled(
-    pull: Pull, call: Call, arrays: Arrays, cotangents: Mapping[Item, Any], wanted: Mapping[Item, str]
+    pull: Pull,
+    call: Call,
+    arrays: Arrays,
+    cotangents: Mapping[Item, Any],
+    wanted: Mapping[Item, str],
 ) -> dict[str, Any]:
     """`wanted` names the call's operand that takes each item's cotangent."""
     seeds = {item: seed for item, seed in cotangents.items() if seed is not None}
@@ -165,7 +171,9 @@ class _Pusher(Op):
     ) -> None:
         inner, self._needed, self._push = op.interface.declaration, needed, push
         floats = tuple(item for item in inner.results if item.is_inexact)
-        self._derivative = Derivative(inner._replace(operands=inner.operands + needed), False, moving, floats)
+        self._derivative = Derivative(
+            inner._replace(operands=inner.operands + needed), False, moving, floats
+        )
         stored = op.interface.stored + tuple(item.type for item in needed)
         stored += tuple(stored[inner.operands.index(item)] for item in moving)
         self._interface = Interface(self._derivative.declaration, stored, op.interface.reduces)

@@ -60,7 +60,9 @@ class Wanted(NamedTuple):
             try:
                 return extracted([unit, *special * program.head(unit).startswith(b"template")])
             except CompileError as error:
-                failures.append(f"As the overload at {program.place(unit.file, unit.start)}, {error}")
+                failures.append(
+                    f"As the overload at {program.place(unit.file, unit.start)}, {error}"
+                )
         raise CompileError("\n".join(failures[1:] or failures))
 
 
@@ -127,7 +129,8 @@ class _Extraction:
         """Moves the kernel's cluster shape to the one that calls it."""
         for unit in self._kernels:
             if match := _CLUSTER.search(self._program.head(unit)):
-                self._edits.append(Edit(unit.file, *(unit.start + i for i in match.span())))
+                start, end = (unit.start + i for i in match.span())
+                self._edits.append(Edit(unit.file, start, end))
                 shape = match[1].decode()
                 yield f'extern "C" __attribute__((cluster_dims{shape})) {self._wanted.entry};'
 
@@ -178,7 +181,11 @@ class _Extraction:
                 stub = Edit(unit.file, unit.body, unit.end, b";")
                 edit = stub if unit.body < unit.end and stub not in seen else unit.removal
                 # The error in a later overload may only echo that in an earlier one.
-                if unit in self._kernels or edit in self._edits or (unit.names & named and "declar" in message):
+                if (
+                    unit in self._kernels
+                    or edit in self._edits
+                    or (unit.names & named and "declar" in message)
+                ):
                     continue
                 if edit == stub or self._is_safe_to_remove(unit, message):
                     self._edits.append(edit)

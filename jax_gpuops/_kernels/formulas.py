@@ -40,7 +40,8 @@ def as_formula(label: str, value: Any, names: Iterable[str]) -> str:
         raise ValueError(
             f"{label} is {text!r}, but may hold only {', '.join(['integers', *usable])}, the "
             "operators + - * // %, ceil_div(a, b), min(a, b) and max(a, b)"
-            + ", and sizeof(type)" * (len(usable) < len(known))
+            + ", and sizeof(type)"
+            * (len(usable) < len(known))
         ) from None
     return text
 

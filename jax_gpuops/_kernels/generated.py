@@ -39,14 +39,20 @@ def implement(
         reinterpretation.refuse(body.derivatives[0].inner.name, body.files, letters)
     pairs = zip(own.operands, call.operands, strict=False)
     kinds = {
-        item: "Constant" if set(a.loop) <= {1} else "Spanning" if a.loop == call.loop else "Broadcast"
+        item: "Constant"
+        if set(a.loop) <= {1}
+        else "Spanning"
+        if a.loop == call.loop
+        else "Broadcast"
         for item, a in pairs
         if not item.inout
     }
     entry, combine_entry = f"gpuops_{own.name}", f"gpuops_{own.name}_combine"
     is_shared = body.by_rows and platform == "cuda" and not body.derivatives
     team = teams.for_rows(own, extents) if is_shared else None
-    lanes = _CPU_LANES if platform == "cpu" else _cuda_lanes(kinds, () if body.monoid else own.results)
+    lanes = (
+        _CPU_LANES if platform == "cpu" else _cuda_lanes(kinds, () if body.monoid else own.results)
+    )
     writer, combine_lanes = bodies.Writer(body, own, extents, team), 1
 
     if body.monoid:
@@ -133,7 +139,6 @@ def _includes(
         space = "std" if platform == "cpu" else "cuda::std"
         lines.append(f"#include <limits>\n#define GPUOPS_LIMITS_NAMESPACE {space}")
     if platform == "cuda":
-        import os; lines.append("#define GPUOPS_TURN " + os.environ.get("TURN", "__noinline__ __attribute__((const))"))
         lines.append(f"#define GPUOPS_PACKS_IN_FLIGHT {min(max(_LANES_IN_FLIGHT // lanes, 2), 4)}")
         lines.append(f"#define GPUOPS_TEAM_THREADS {team.threads if team else 1}")
     lines += [f'#include "ops/user/headers/{name}"' for name in headers]

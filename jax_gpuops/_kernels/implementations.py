@@ -134,7 +134,12 @@ class Foreign(NamedTuple):
         updated = [i for i, item in enumerate(interface.declaration.operands) if item.inout]
 
         def launch(loop: Shape, arrays: Sequence[Any]) -> Sequence[Any]:
-            return custom_call(self.target, arrays, _types(call, loop), own, updated)
+            # Else XLA may pass slices as they lie, and with them an operand apart from its result.
+            apart = jax.lax.optimization_barrier if updated else list
+            results: list[Any] = apart(
+                custom_call(self.target, apart(arrays), _types(call, loop), own, updated)
+            )
+            return results
 
         return _on_contiguous(launch, interface, call.loop, arrays)
 
@@ -166,7 +171,9 @@ class Function(NamedTuple):
             return jax.export.symbolic_shape(name, scope=scope)[0]
 
         given = interface.extents(call)
-        sizes = {n: given[n] if isinstance(given[n], int) else symbol(f"_{n}") for n in own.dimensions}
+        sizes = {
+            n: given[n] if isinstance(given[n], int) else symbol(f"_{n}") for n in own.dimensions
+        }
         extents = own.extents(sizes, call["static"])
         types = [jax.ShapeDtypeStruct((symbol("size"), 0), bool)]
         for item in own.operands:

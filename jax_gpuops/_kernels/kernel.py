@@ -202,9 +202,10 @@ def _loop_ranks(
         if isinstance(extent, int) and extent < 0:
             raise ValueError(f"{name} is a dimension, and cannot be {extent}")
     for item, shape in pairs:
-        for name, known, size in zip(item.core, item.shape(extents), shape[len(loops[item]) :], strict=True):
+        core = shape[len(loops[item]) :]
+        for text, known, size in zip(item.core, item.shape(extents), core, strict=True):
             if known != size:
-                detail = f", and {name} is {known}" * isinstance(name, str)
+                detail = f", and {text} is {known}" * isinstance(text, str)
                 raise ValueError(problem(item, shape) + detail)
     try:
         loop = jnp.broadcast_shapes(*loops.values())

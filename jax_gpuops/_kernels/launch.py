@@ -11,7 +11,15 @@ from typing import Any
 
 from jax_gpuops._core import extension
 from jax_gpuops._core.call import Call
-from jax_gpuops._kernels import cpp, declaration, device_code, nvrtc, nvshmem_link, parameters, values
+from jax_gpuops._kernels import (
+    cpp,
+    declaration,
+    device_code,
+    nvrtc,
+    nvshmem_link,
+    parameters,
+    values,
+)
 from jax_gpuops._kernels.declaration import DTYPES, Declaration, Item
 from jax_gpuops._kernels.formulas import as_formula
 from jax_gpuops._kernels.implementations import Launch, handler_code
@@ -30,6 +38,8 @@ _AS_DEVICE_FUNCTIONS = """#undef __global__
 #define __launch_bounds__(...)
 #define __maxnreg__(...)
 #define __grid_constant__"""
+# What follows the source uses these, and the source may have made macros of them.
+_OUR_WORDS = "Arguments Integer Parameter Real Whole assign bare blank global some user"
 
 
 class CudaFunction:
@@ -113,9 +123,10 @@ class CudaFunction:
         known = {f"sizeof({name})": DTYPES[dtypes[name]].itemsize for name in sorted(dtypes)}
         known |= {name: int(flag) for name, flag in own.presence.items()}
         index = [item.name for item in buffers].index
-        indices = ([*map(index, names)] for names in (self._zeroed, self._constants))
+        zeroed, constants = [*map(index, self._zeroed)], [*map(index, self._constants)]
         shape = self._grid, self._block, self._shared_memory
-        return Launch(code, entry, *indices, known, *shape, [*self._scratch.values()], self._sizes)
+        lengths = [*self._scratch.values()]
+        return Launch(code, entry, zeroed, constants, known, *shape, lengths, self._sizes)
 
     def _instance(self, interface: Interface, letters: Mapping[str, str], call: Call) -> str:
         """The function, with values for the names among its template arguments."""
@@ -135,10 +146,9 @@ class CudaFunction:
     def _declaration(self, entry: str) -> str:
         is_constant = all(text.isdigit() for text in self._block)
         threads = math.prod(map(int, self._block)) if is_constant else _MOST_THREADS
-        return (
-            f"__attribute__((global, launch_bounds({min(max(threads, 1), _MOST_THREADS)}))) void "
-            f"{entry}(const __attribute__((grid_constant)) gpuops::user::Arguments gpuops_arguments)"
-        )
+        bounds = f"launch_bounds({min(max(threads, 1), _MOST_THREADS)})"
+        parameter = "const __attribute__((grid_constant)) gpuops::user::Arguments gpuops_arguments"
+        return f"__attribute__((global, {bounds})) void {entry}({parameter})"
 
     def _main(
         self, wanted: device_code.Wanted, entry: str, own: Declaration, buffers: Sequence[Item]
@@ -153,6 +163,7 @@ class CudaFunction:
             device_code.BEFORE,
             _AS_DEVICE_FUNCTIONS,
             '#include "source"',
+            *(f"#undef {word}" for word in _OUR_WORDS.split()),
             '#line 1 "signature"',
             device_code.AFTER,
             checks,
@@ -198,6 +209,6 @@ def _as_options(options: Any) -> list[str]:
         if option.lstrip().startswith(("-I", "-include", "--include-path", "--pre-include")):
             raise ValueError(
                 f"options cannot hold {option}, since the cache would miss a change to those "
-                'files. Name the folder in include_dirs.'
+                "files. Name the folder in include_dirs."
             )
     return list(options)

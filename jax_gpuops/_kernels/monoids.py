@@ -1,4 +1,4 @@
-"""How a reduction combines its results, and the C++ that does it (ffi/ops/user/headers/totals.h)."""
+"""How a reduction combines its results, and the C++ for it (ffi/ops/user/headers/totals.h)."""
 
 import struct
 from collections.abc import Mapping, Sequence

@@ -39,7 +39,7 @@ class Binary(NamedTuple):
 
 
 class Wanted(Protocol):
-    """Gets a kernel out of files that may not compile as they are. It is plain data, for the cache."""
+    """Gets a kernel out of files that may not compile whole. It is plain data, for the cache."""
 
     def __call__(self, files: Files, compile: Callable[..., Binary]) -> Binary: ...
 

@@ -1,4 +1,4 @@
-"""The headers that NVRTC gets. It has no standard library, so ours give the parts that nvcc would."""
+"""The headers that NVRTC gets. It has no standard library, so ours stand in for nvcc's."""
 
 import functools
 import pathlib

@@ -91,13 +91,20 @@ class _PerShard:
             )
 
     def __call__(self, shard: Shard, **arguments: Any) -> Arrays:
-        run, arguments = functools.partial(self._unless_all_padding, shard), _filled(shard, arguments)
+        run, arguments = (
+            functools.partial(self._unless_all_padding, shard),
+            _filled(shard, arguments),
+        )
         if not (cores := shard.over_cores()):
             results = run(**arguments | shard.padding)
         elif (axis := exchange.best_reduced_axis(cores)) is None:
-            results = exchange.on_whole_slices(cores, lambda **a: run(**a | shard.padding), **arguments)
+            results = exchange.on_whole_slices(
+                cores, lambda **a: run(**a | shard.padding), **arguments
+            )
         else:
-            results = self._across_group(cores, run(**exchange.dealt_along(cores, axis, **arguments)))
+            results = self._across_group(
+                cores, run(**exchange.dealt_along(cores, axis, **arguments))
+            )
         return self._across_group(shard, results) if shard.ways else results
 
     def _unless_all_padding(self, shard: Shard, **arguments: Any) -> Arrays:

@@ -1,4 +1,4 @@
-"""What the parameters of a user's `__global__` function get, and the C++ that checks and passes it."""
+"""What the parameters of a `__global__` function get, and the C++ that checks and passes it."""
 
 import itertools
 import re
@@ -33,7 +33,11 @@ class Argument(NamedTuple):
 
 
 def parse(
-    texts: Sequence[str], own: Declaration, names: Collection[str], known: Sequence[str], source: str
+    texts: Sequence[str],
+    own: Declaration,
+    names: Collection[str],
+    known: Sequence[str],
+    source: str,
 ) -> list[Argument]:
     """`names` are those of buffers and static parameters, and `known` what a formula may use."""
 
@@ -47,7 +51,9 @@ def parse(
             )
         return f"({' * '.join(f'({n})' for n in (1, *shape[int(match[2]) % len(shape) + 1 :]))})"
 
-    def leaves(text: str, parameter: int, path: tuple[str | tuple[int, int], ...]) -> Iterator[Argument]:
+    def leaves(
+        text: str, parameter: int, path: tuple[str | tuple[int, int], ...]
+    ) -> Iterator[Argument]:
         if text.startswith("{") and text.endswith("}") and text[1:-1].strip():
             members = declaration.split_list(text[1:-1])
             for index, member in enumerate(members):
@@ -56,8 +62,14 @@ def parse(
                 yield from leaves(match[2] if match else member, parameter, (*path, step))
         elif text in names:
             yield Argument(text, "name", parameter, path)
-        elif text in own.presence or _LITERAL.fullmatch(text) or (
-            declaration.is_name(text) and text not in known and re.search(rf"\b{text}\b", source)
+        elif (
+            text in own.presence
+            or _LITERAL.fullmatch(text)
+            or (
+                declaration.is_name(text)
+                and text not in known
+                and re.search(rf"\b{text}\b", source)
+            )
         ):
             yield Argument(text, "constant", parameter, path)
         else:
@@ -123,7 +135,9 @@ def as_cpp(
             f'static_assert({condition}, "{label}parameter {parameter + 1} of {name} gets {text}, '
             f'so it must be {must}");'
         )
-        statements.append(f"gpuops::user::assign({_reached(f'gpuops_{parameter}', path)}, {value});")
+        statements.append(
+            f"gpuops::user::assign({_reached(f'gpuops_{parameter}', path)}, {value});"
+        )
     lines += [
         f"__device__ char {entry}_digits_{slot}[gpuops::user::fewest_digits<{', '.join(each)}>()];"
         for slot, each in takers.items()

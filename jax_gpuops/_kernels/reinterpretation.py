@@ -3,6 +3,7 @@
 The compiler refuses every conversion that would drop a slope, but it allows these.
 """
 
+import re
 from collections.abc import Collection, Iterator
 
 import tree_sitter
@@ -16,7 +17,7 @@ _WORDS = {
     *("is_same", "is_same_v", "same_as", "is_floating_point", "is_floating_point_v"),
     *("floating_point", "is_arithmetic", "is_arithmetic_v"),
 }
-_POINTERS = "abstract_pointer_declarator", "abstract_reference_declarator"
+_CASTS = "static_cast", "bit_cast"
 
 
 def refuse(name: str, files: Files, letters: Collection[str]) -> None:
@@ -49,13 +50,18 @@ def _suspects(root: tree_sitter.Node, letters: Collection[str]) -> Iterator[tree
     while nodes:
         node = nodes.pop()
         nodes += reversed(node.children)
-        own, inner = node.child_by_field_name("type"), node.child_by_field_name("declarator")
-        is_cast = node.type == "cast_expression" and own is not None
-        is_void = own is not None and syntax.text_of(own) == "void" and inner is not None
-        if (
-            (not node.children and syntax.text_of(node) in _WORDS)
-            or (is_cast and own and any(each.type in _POINTERS for each in own.children))
-            or (is_void and inner and syntax.text_of(inner).startswith("*"))
-            or (node.type == "sizeof_expression" and syntax.text_of(node)[6:].strip("( )") in letters)
-        ):
+        if _is_suspect(node, letters):
             yield node
+
+
+def _is_suspect(node: tree_sitter.Node, letters: Collection[str]) -> bool:
+    def field(name: str) -> str:
+        return syntax.text_of(own) if (own := node.child_by_field_name(name)) else ""
+
+    if not node.children:
+        return syntax.text_of(node) in _WORDS
+    if node.type == "sizeof_expression":
+        return (field("type") or field("value")).strip("( )") in letters
+    if node.type == "cast_expression" or field("name") in _CASTS:
+        return bool(re.search("[*&]", field("type") + field("arguments")))
+    return field("type") == "void" and field("declarator").startswith("*")

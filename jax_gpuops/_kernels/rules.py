@@ -64,7 +64,9 @@ class Rule(NamedTuple):
 
         slopes = _over_loop(on_element, list(arrays.values()), call.loop)
         if (where := primals.get(WHERE)) is not None:
-            slopes = [jnp.where(where[(..., *[None] * (a.ndim - where.ndim))], a, 0) for a in slopes]
+            slopes = [
+                jnp.where(where[(..., *[None] * (a.ndim - where.ndim))], a, 0) for a in slopes
+            ]
         return dict(zip(shapes, slopes, strict=True))
 
     def _chosen(self, own: Declaration, answer: Any, shapes: Mapping[Item, Any]) -> list[jax.Array]:
@@ -135,7 +137,9 @@ def _names(items: tuple[Item, ...]) -> list[str]:
 
 def _sizes(own: Declaration, primals: Mapping[str, Any]) -> dict[Any, Any]:
     shapes = ((item.core, primals[item.name].shape) for item in own.operands)
-    return {n: size for core, shape in shapes for n, size in zip(core[::-1], shape[::-1], strict=False)}
+    return {
+        n: size for core, shape in shapes for n, size in zip(core[::-1], shape[::-1], strict=False)
+    }
 
 
 def _over_loop(function: Callable[..., Any], arrays: list[Any], loop: tuple[Any, ...]) -> Any:

@@ -34,7 +34,9 @@ def read(label: str, source: Any, include_dirs: Any = ()) -> Files:
     if not isinstance(source, str | os.PathLike):
         raise TypeError(f"{label} must be text or a pathlib.Path, not {type(source).__name__}")
     if not isinstance(include_dirs, list | tuple):
-        raise TypeError(f"include_dirs must be a list of folders, not {type(include_dirs).__name__}")
+        raise TypeError(
+            f"include_dirs must be a list of folders, not {type(include_dirs).__name__}"
+        )
     folders = list(map(pathlib.Path, include_dirs))
     for each in folders:
         if not each.is_dir():

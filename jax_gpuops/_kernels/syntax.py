@@ -2,8 +2,8 @@
 
 import bisect
 import functools
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 import re
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import tree_sitter
@@ -133,9 +133,7 @@ class Program:
             files[file] = text.decode()
         return files
 
-    def _units(
-        self, file: str, scope: tree_sitter.Node, space: tuple[str, ...]
-    ) -> Iterator[Unit]:
+    def _units(self, file: str, scope: tree_sitter.Node, space: tuple[str, ...]) -> Iterator[Unit]:
         """What the grammar cannot read joins the declaration that follows it."""
         nodes: list[tree_sitter.Node] = []
         position = 0

@@ -9,8 +9,7 @@ from jax_gpuops._kernels.declaration import DTYPES, Declaration, Item
 
 _PACK_BYTES, _SECTOR_BYTES = 16, 32
 # Enough loads in flight for memory speed, and few enough to stay in registers.
-import os
-_THREAD_ELEMENTS = int(os.environ.get('ELEMENTS', 16))
+_THREAD_ELEMENTS, _THREAD_BYTES = 32, 128
 _MOST_THREADS = 1024
 
 
@@ -50,9 +49,12 @@ def for_rows(own: Declaration, extents: Mapping[str, Any]) -> Team:
     packs = length // lanes
     # Together, the threads fetch whole sectors.
     fewest = min(packs, _SECTOR_BYTES // (lanes * width))
-    wanted = max(-(-length // _THREAD_ELEMENTS), fewest)
+    elements = min(_THREAD_ELEMENTS, _THREAD_BYTES // width)
+    wanted = max(-(-length // elements), fewest)
     threads = min(1 << (wanted - 1).bit_length(), _MOST_THREADS)
-    return Team(threads, lanes, min(-(-packs // threads), _THREAD_ELEMENTS // lanes), rows, length)
+    # The largest block leaves each thread half as many registers.
+    elements //= 1 + (threads == _MOST_THREADS)
+    return Team(threads, lanes, min(-(-packs // threads), elements // lanes), rows, length)
 
 
 def _width(item: Item) -> int:

@@ -102,7 +102,9 @@ class Macros:
                 last, end = _closing(own, index), b"}"
             elif (name := token.decode(errors="replace")) in self or name in _ATTRIBUTES:
                 is_called = name in self._with_parameters and own[index + 1 : index + 2]
-                call = _closing(own, index + 1) if is_called and own[index + 1].text == b"(" else last
+                call = (
+                    _closing(own, index + 1) if is_called and own[index + 1].text == b"(" else last
+                )
                 bodies = b"".join(self._bodies.get(a, b"") for a in self.with_expansions([name]))
                 if re.search(rb"[;{}]", bodies):
                     last, start, end = call, b"_", b";"

@@ -42,9 +42,10 @@ def call_handler(
     sides = operands, types
     counts = [{key: len(some) for key, some in side.items()} for side in sides]
     arrays, results = ([each for some in side.values() for each in some] for side in sides)
-    attributes = kernel_call.attributes(rank, counts[0], counts[1], parameters)
     names = [key for key, some in operands.items() for _ in some]
     updated = [i for i, key in enumerate(names) if key == "updated"]
+    aliases = {operand: i for i, operand in enumerate(updated)}
+    attributes = kernel_call.attributes(rank, counts[0], counts[1], parameters, aliases)
     return custom_call(target_name(name), arrays, results, attributes, updated, bind)
 
 

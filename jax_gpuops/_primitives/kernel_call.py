@@ -36,7 +36,9 @@ def lower(
         for i, own in enumerate(operands)
     ]
     results = jax.ffi.ffi_lowering(target_name(name, preloads), operand_output_aliases=aliases)(
-        ctx.replace(avals_out=types), *operands, **attributes(rank, operand_counts, counts, known)
+        ctx.replace(avals_out=types),
+        *operands,
+        **attributes(rank, operand_counts, counts, known, aliases),
     )
     return [_reordered(ctx, _as_declared, *own) for own in zip(call.results, results, strict=False)]
 
@@ -83,9 +85,13 @@ def attributes(
     operands: Mapping[str, int],
     results: Mapping[str, int],
     parameters: Mapping[str, Any],
+    aliases: Mapping[int, int],
 ) -> dict[str, Any]:
-    """`operands` and `results` give the number of buffers under each name, in order."""
-    return {
+    """`operands` and `results` give the number of buffers under each name, in order. `aliases`
+    has the result that updates each of some operands.
+    """
+    pairs = {"aliases": _attribute([*itertools.chain(*aliases.items())])} if aliases else {}
+    return pairs | {
         "loop_rank": np.int64(rank),
         "operands": _ranges(operands),
         "results": _ranges(results),

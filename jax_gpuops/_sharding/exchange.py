@@ -116,7 +116,10 @@ class _Exchange:
     def operands(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         call = self._shard.call
         arrays = enumerate(call.signature.flatten(arguments)[0])
-        return {**arguments, **call.named_operands([as_bits(self._operand, a, i) for i, a in arrays])}
+        return {
+            **arguments,
+            **call.named_operands([as_bits(self._operand, a, i) for i, a in arrays]),
+        }
 
     def _operand(self, array: jax.Array, index: int) -> jax.Array:
         shard, buffer, cuts = self._shard, self._buffers[index], self._cuts(index)

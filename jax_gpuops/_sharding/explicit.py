@@ -57,7 +57,10 @@ def for_vmap(arrays: Sequence[Any], rank: int) -> list[Any]:
     loop = [next(filter(None, (own[axis] for own in entries)), None) for axis in range(rank)]
     converted = []
     for array, own in zip(arrays, entries, strict=True):
-        wanted = (*(None if n == 1 else a for a, n in zip(loop, array.shape, strict=False)), *own[rank:])
+        wanted = (
+            *(None if n == 1 else a for a, n in zip(loop, array.shape, strict=False)),
+            *own[rank:],
+        )
         sharding = jax.NamedSharding(mesh, PartitionSpec(*wanted))
         converted.append(array if wanted == own else jax.reshard(array, sharding))
     return converted

@@ -120,7 +120,7 @@ def _try_compilers() -> dict[str, dict[str, str | None]]:
         ),
         "NVRTC": (
             nvrtc.version,
-            lambda: nvrtc.build("A test", {"main": _CUDA_TEST}, [], 80),
+            lambda: nvrtc.build("A test", {"main": _CUDA_TEST}, [], 80).cubin,
         ),
     }
     findings = {}

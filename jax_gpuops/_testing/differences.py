@@ -1,4 +1,4 @@
-"""Holds an op's derivatives against central differences of its reference, along random directions."""
+"""Holds an op's derivatives against central differences of its reference, in random directions."""
 
 import contextlib
 import functools

@@ -64,3 +64,23 @@ def test_bad_attributes_and_a_missing_target():
         jax.jit(lambda eps: add(x, x, eps=eps))(1.0)
     with pytest.raises(jax.errors.JaxRuntimeError, match="no_such_target"):
         kernels.from_ffi("no_such_target", "T x -> T y")(x)
+
+
+def test_a_rule_may_take_an_attribute():
+    def vjp(d_sum, loop_rank):
+        return d_sum, d_sum + loop_rank
+
+    signature, a = "T a[n], T b[n] -> T sum[n]", samples.normal((3, 5))
+    own = kernels.from_ffi("jax_gpuops_add_vectors", signature, vjp=vjp)
+    assert_matches(jax.grad(lambda b: own(a, b, **ATTRIBUTES).sum())(a[0]), np.full(5, 3, "f4"))
+
+
+def test_an_inout_operand_is_its_results_buffer_even_in_a_loop():
+    own = kernels.from_ffi("jax_gpuops_add_vectors", "inout T a[n], T b[n]")
+    a, b = samples.normal((2, 3, 1024))
+    steps = jax.jit(lambda *both: jax.lax.map(lambda pair: own(*pair, **ATTRIBUTES), both))
+    compiled = steps.lower(a, b).compile({"xla_gpu_enable_dynamic_slice_fusion": True})
+    loop = next(a for a in compiled.as_text().split("\n\n") if "output_to_operand_aliasing" in a)
+    # It is in the loop's own body, which returns the state, and not in a fusion of slices.
+    assert "get-tuple-element" in loop
+    assert_matches(compiled(a, b), a + b)

@@ -26,17 +26,18 @@ def lowered(source, **options):
         (TORCH + "using Index = at::Index;", "Index i;", r"Index, at source\(2\), was left out"),
         ("__host__ float f() { return 1; }", "y[0] = f();", r"f, at source\(1\).*host code"),
         (
-            "float f(float x) {\nreturn torch::ones(1); }\n__device__ float f(double) { return 0; }",
+            "float f(float) {\nreturn at::ones(1); }\n__device__ float f(double) { return 0; }",
             "y[0] = f(x[0]);",
             r"f, at source\(1\), was left out: line 2 does not compile",
         ),
         (
-            TORCH + "__device__ float f(Real) { return 1; }\n__device__ float f(double) { return 0; }",
+            TORCH
+            + "__device__ float f(Real) { return 1; }\n__device__ float f(double) { return 0; }",
             "y[0] = f(x[0]);",
             r'source\(2\): error: identifier "Real"',
         ),
         (
-            "template <class T> struct S { int a; };\ntemplate <> struct S<float> { at::Tensor a; };",
+            "template <class> struct S {};\ntemplate <> struct S<float> { at::Tensor a; };",
             "y[0] = sizeof(S<float>);",
             r"S, at source\(2\), was left out",
         ),
@@ -62,7 +63,9 @@ def test_an_error_keeps_its_file_and_line(tmp_path):
         lowered(path)
 
 
-@pytest.mark.parametrize("settings", ["#ifdef FAST\n#define N 1\n#endif", "#ifndef N\n#define N 1\n#endif"])
+@pytest.mark.parametrize(
+    "settings", ["#ifdef FAST\n#define N 1\n#endif", "#ifndef N\n#define N 1\n#endif"]
+)
 def test_a_missing_header_that_may_hold_settings(settings, tmp_path):
     source = with_kernel(f'#include "config.h"\n{settings}', "y[0] = N;")
     with pytest.raises(kernels.CompileError, match=r'source\(2\): k depends on .* "config\.h" may'):
@@ -73,7 +76,8 @@ def test_a_missing_header_that_may_hold_settings(settings, tmp_path):
 
 
 def test_a_missing_header_that_only_the_host_needs():
-    before = '#include "ops.h"\n#ifdef VERBOSE\nvoid log() {}\n#endif\nfloat twice(float x) { return 2 * x; }'
+    before = '#include "ops.h"\n#ifdef VERBOSE\nvoid log() {}\n#endif\n'
+    before += "#define Real float\nReal twice(Real x) { return 2 * x; }"
     assert "gpuops_k" in lowered(with_kernel(before, "y[0] = twice(NAN);")).as_text()
 
 
@@ -86,7 +90,9 @@ def test_a_changed_header_in_an_include_folder(tmp_path):
     texts = set()
     for value in 1, 2:
         (tmp_path / "n.h").write_text(f"#define N {value}")
-        texts.add(lowered(with_kernel("#include <n.h>", "*y = N;"), include_dirs=[tmp_path]).as_text())
+        texts.add(
+            lowered(with_kernel("#include <n.h>", "*y = N;"), include_dirs=[tmp_path]).as_text()
+        )
     assert len(texts) == 2
 
 
@@ -97,7 +103,11 @@ STRUCTS = "struct S { const float* x; float* y; int n; }; struct Pair { int a, b
     ("parameters", "arguments", "message"),
     [
         ("S s", "{x, y}", "too few identifiers|there are more elements"),
-        ("S s", "{y, size, x}", r"a member of parameter 1 of k gets size, so it must be an integer"),
+        (
+            "S s",
+            "{y, size, x}",
+            r"a member of parameter 1 of k gets size, so it must be an integer",
+        ),
         ("S s", "{.x = x, .out = y}", 'has no member "out"'),
         ("const int2* x, float* y", "x, y", r"gets x, so it must be const float\*"),
         ("const Pair* x, float* y", "x, y", r"gets x, so it must be const float\*"),

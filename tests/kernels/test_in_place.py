@@ -20,11 +20,14 @@ step = kernels.elementwise(
 )
 SOURCE = """
 __global__ void add_reversed(float* x, const float* z, int rows, int n) {
-  for (int i = threadIdx.x; i < n; i += blockDim.x) x[blockIdx.x * n + i] += z[blockIdx.x * n + n - 1 - i];
+  x += blockIdx.x * n, z += blockIdx.x * n;
+  for (int i = threadIdx.x; i < n; i += blockDim.x) x[i] += z[n - 1 - i];
 }"""
 ROWS = "inout float32 x[n], float32 z[n]"
 ON_ROWS = {
-    "cuda": kernels.cuda("add_reversed", ROWS, SOURCE, cpu="for (int i = 0; i < n; ++i) x[i] += z[n - 1 - i];"),
+    "cuda": kernels.cuda(
+        "add_reversed", ROWS, SOURCE, cpu="for (int i = 0; i < n; ++i) x[i] += z[n - 1 - i];"
+    ),
     "rowwise": kernels.rowwise("add_reversed", ROWS, "row_for(i, n, x[i] += z[n - 1 - i]);"),
 }
 P0, G, M = (samples.normal((16 * DEVICES, 1000), seed=i, scale=9).round() for i in range(3))
@@ -52,7 +55,14 @@ def test_one_array_as_both_operands(name):
     twice = jax.jit(lambda x: ON_ROWS[name](x, x), donate_argnums=0)
     assert_matches(run(ON_ROWS[name], P0, G), P0 + G[:, ::-1])
     assert_matches(twice(jnp.array(P0)), P0 + P0[:, ::-1])
-    assert_matches(jax.jit(lambda x: step(x, x, x), donate_argnums=0)(jnp.array(G)), stepped(G, G, G))
+    assert_matches(
+        jax.jit(lambda x: step(x, x, x), donate_argnums=0)(jnp.array(G)), stepped(G, G, G)
+    )
+
+
+def test_slices_of_larger_arrays_in_a_loop():
+    arrays = [own[:16, :64] for own in (P0, G, M)]
+    assert testing.check_op(step, stepped, *arrays, contexts=["scan", "sliced", "graph"])
 
 
 def test_a_donated_array_keeps_its_buffer():
@@ -107,7 +117,9 @@ def test_a_sharded_ref_in_a_loop():
     mesh, spec = plane("explicit"), P("a", "b")
     with jax.set_mesh(mesh):
         p, m = (jax.new_ref(placed(own, mesh, spec)) for own in (P0, M))
-        steps = jax.jit(lambda p, g, m: jax.lax.fori_loop(0, 2, lambda *_: step(p, g, m).any(), False))
+        steps = jax.jit(
+            lambda p, g, m: jax.lax.fori_loop(0, 2, lambda *_: step(p, g, m).any(), False)
+        )
         steps(p, placed(G, mesh, spec), m)
         assert_matches([p[...], m[...]], [P0 - 2 * M - 3 * G, M + 2 * G])
 
@@ -121,7 +133,9 @@ def test_a_ref_beside_a_scalar_of_64_bits():
 
 
 def test_what_cannot_be_updated():
-    with pytest.raises(ValueError, match=r"p is inout, so it must have all .* \(2, 3\), not \(3,\)"):
+    with pytest.raises(
+        ValueError, match=r"p is inout, so it must have all .* \(2, 3\), not \(3,\)"
+    ):
         step(np.ones(3), np.ones((2, 3)), np.ones((2, 3)))
     with pytest.raises(TypeError, match="x is inout, so it must have dtype float32, not float16"):
         ON_ROWS["rowwise"](np.ones(3, "f2"), np.ones(3, "f4"))

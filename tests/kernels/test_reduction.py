@@ -143,7 +143,8 @@ moments = kernels.reduction(
     const T share = T(b.n) / (a.n + b.n);
     for (int i = 0; i < k; ++i) {
       for (int j = 0; j < k; ++j) {
-        a.squares[i][j] += b.squares[i][j] + a.n * share * (b.mean[i] - a.mean[i]) * (b.mean[j] - a.mean[j]);
+        const T apart = (b.mean[i] - a.mean[i]) * (b.mean[j] - a.mean[j]);
+        a.squares[i][j] += b.squares[i][j] + a.n * share * apart;
       }
     }
     for (int i = 0; i < k; ++i) a.mean[i] += share * (b.mean[i] - a.mean[i]);
@@ -188,7 +189,7 @@ def test_array_results_combine_by_element():
     counts = np.stack([np.bincount(row.compressed() % 40, minlength=40) for row in i])
     highest = np.stack([x.max(1), (-x).max(1)], 1)
     assert_matches(run(tally, i, x, axis=1, bins=40), (counts, highest, counts > 0))
-    with pytest.raises(ValueError, match="402 elements for each slice, but .* up to 256"):
+    with pytest.raises(ValueError, match=r"402 elements for each slice, but .* up to 256"):
         tally(i, x, bins=200)
 
 

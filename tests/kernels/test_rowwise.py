@@ -39,7 +39,7 @@ def spread_out(x, w, seen):
     return seen + x.max(-1), y - y[..., -1:], x.min(-1), (x > 0).sum(-1)
 
 
-@pytest.mark.parametrize("length", [1, 5, 32, 100, 512, 1001, 4096, 40002])
+@pytest.mark.parametrize("length", [1, 5, 32, 100, 1001, 1024, 5120, 40002])
 def test_any_length(length):
     x, w = (samples.normal(own, seed=1, scale=9).round() for own in [(67, length), length])
     assert_matches(run(spread, x, w, x[:, 0]), spread_out(x, w, x[:, 0]))
@@ -47,13 +47,17 @@ def test_any_length(length):
 
 @pytest.mark.parametrize("dtype", [jnp.bfloat16, np.int8, np.int64, np.float64], ids=str)
 def test_other_dtypes(x64, dtype):
-    x, w = (samples.normal(own, seed=1, scale=4).round().astype(dtype) for own in [(3, 9, 1040), 1040])
+    x, w = (
+        samples.normal(own, seed=1, scale=4).round().astype(dtype) for own in [(3, 9, 1040), 1040]
+    )
     seen, y, low, positive = spread_out(x, w, x[..., 0])
     assert_matches(run(spread, x, w, x[..., 0]), (seen, y, low, positive.astype("i4")))
 
 
 def test_a_long_sum_is_accurate_and_nan_wins():
-    total = kernels.rowwise("total", "T x[d] -> T y, T top", "y = row_sum(i, d, x[i]); top = row_max(i, d, x[i]);")
+    total = kernels.rowwise(
+        "total", "T x[d] -> T y, T top", "y = row_sum(i, d, x[i]); top = row_max(i, d, x[i]);"
+    )
     x = 1 + samples.normal((2, 2**20))
     x[1, 77] = np.nan
     y, top = run(total, x)
@@ -80,6 +84,26 @@ def test_what_would_differ_between_threads_does_not_compile(body):
         kernels.rowwise("own", "T x[d] -> T y[d]", body)(np.ones(3, "f4"))
 
 
+def test_reads_and_writes_at_other_indices():
+    body = """
+    row_for(i, d, if (i % 3) y[i] = x[d - 1 - i] + (x + i)[0]; else (y + i)[0] = z[i]; y[i] *= 2);
+    """
+    own = kernels.rowwise(
+        "own",
+        "T x[d], optional T z[d] -> T y[d], T w[d]",
+        body + "row_for(i, d, w[d - 1 - i] = y[i]);",
+    )
+    x = samples.normal((9, 2000))
+    y = 2 * np.where(np.arange(2000) % 3, x[:, ::-1] + x, -x)
+    assert_matches(run(own, x, -x), (y, y[:, ::-1]))
+
+
+def test_rows_that_lie_unaligned_in_a_larger_array():
+    x = samples.normal((3, 129))
+    steps = jax.jit(lambda x: jax.lax.map(lambda row: softmax(row[1:]), x))
+    assert_close(steps(x), jax.nn.softmax(x[:, 1:]))
+
+
 @pytest.mark.sharded
 def test_the_contract():
     assert testing.check_op(softmax, jax.nn.softmax, samples.normal((16, 24)))
@@ -87,6 +111,8 @@ def test_the_contract():
 
 def test_a_symbolic_length():
     (shape,) = jax.export.symbolic_args_specs([np.ones((3, 5), "f4")], ["a, b"])
-    export = jax.export.export(jax.jit(softmax), disabled_checks=jax_gpuops.export_disabled_checks())
+    export = jax.export.export(
+        jax.jit(softmax), disabled_checks=jax_gpuops.export_disabled_checks()
+    )
     x = samples.normal((7, 3001))
     assert_close(export(shape).call(x), jax.nn.softmax(x))

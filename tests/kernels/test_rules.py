@@ -101,13 +101,17 @@ def test_a_rule_survives_sharding(kind, name):
     arrays = placed(X, mesh, rows), placed(W, mesh, P())
 
     def mapped(x, w, k):
-        return jax.shard_map(lambda x, w: own(x, w, k=k), in_specs=(rows, P()), out_specs=rows)(x, w)
+        return jax.shard_map(lambda x, w: own(x, w, k=k), in_specs=(rows, P()), out_specs=rows)(
+            x, w
+        )
 
     for function in own, mapped:
         with jax.set_mesh(mesh):
             compiled = jax.jit(gradient(function)).lower(*arrays).compile()
             if name == "both":
-                tangent = jax.jit(lambda *a, f=function: jax.jvp(lambda *b: f(*b, k=0.25), a, a)[1])(*arrays)
+                tangent = jax.jit(
+                    lambda *a, f=function: jax.jvp(lambda *b: f(*b, k=0.25), a, a)[1]
+                )(*arrays)
                 assert_close(tangent, 0.5 * X * W * np.exp(0.25 * X * W))
         assert_close(compiled(*arrays), gradient(plain)(X, W))
         assert collective_bytes(compiled) <= W.nbytes
@@ -136,7 +140,10 @@ def test_an_absent_operand_is_none():
 
 def test_check_op_finds_a_wrong_rule():
     for rules, label in [
-        ({"vjp": lambda x, w, y, d_y, k: (pull(x, w, y, d_y, k)[0], x * y * d_y)}, "vjp in array 1"),
+        (
+            {"vjp": lambda x, w, y, d_y, k: (pull(x, w, y, d_y, k)[0], x * y * d_y)},
+            "vjp in array 1",
+        ),
         ({"jvp": lambda x, w, y, d_x, d_w, k: 1.01 * push(x, w, y, d_x, d_w, k)}, "jvp in array 0"),
     ]:
         with pytest.raises(AssertionError, match=f"(?s)'derivatives'.*{label}"):
@@ -148,7 +155,9 @@ def test_check_op_finds_a_wrong_rule():
 
 def test_what_a_rule_leaves_out_is_no_silent_zero():
     partial = gain(vjp=lambda w, y, d_y, k: k * w * y * d_y)
-    assert_close(jax.grad(lambda x: jnp.sin(partial(x, W, k=0.25)).sum())(X), gradient(plain)(X, W)[0])
+    assert_close(
+        jax.grad(lambda x: jnp.sin(partial(x, W, k=0.25)).sum())(X), gradient(plain)(X, W)[0]
+    )
     two = kernels.elementwise("two", "T x -> T y, T z", "y = z = x;", vjp=lambda d_y: d_y)
     assert jax.grad(lambda x: two(x)[0])(1.0) == 1
     for call, message in [

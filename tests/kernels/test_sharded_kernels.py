@@ -1,7 +1,6 @@
 """Users' kernels on several devices: traded core dimensions, padding, and derivatives."""
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.sharding import NamedSharding

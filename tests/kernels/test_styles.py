@@ -31,7 +31,9 @@ def kernel(file, name, signature, **options):
 
 def data(*shapes, dtype=np.float32):
     """Small whole numbers, so that every sum is exact."""
-    return [samples.normal(own, seed=i, scale=3).round().astype(dtype) for i, own in enumerate(shapes)]
+    return [
+        samples.normal(own, seed=i, scale=3).round().astype(dtype) for i, own in enumerate(shapes)
+    ]
 
 
 def recurrence(x, decay, reverse):
@@ -53,7 +55,14 @@ center = kernel(
     arguments="y, x, bias, size, n",
     grid="ceil_div(32 * size, block)",
 )
-square = kernel("overloads", "square", "T x[2] -> T y[2]", function="square", arguments="x, y, 2 * size", grid="ceil_div(2 * size, block)")
+square = kernel(
+    "overloads",
+    "square",
+    "T x[2] -> T y[2]",
+    function="square",
+    arguments="x, y, 2 * size",
+    grid="ceil_div(2 * size, block)",
+)
 STYLES = {
     "a program with a main": Style(
         kernel(
@@ -105,8 +114,9 @@ STYLES = {
             "T x[32, n], uniform float32 decay -> T y[32, n]",
             static={"reverse": bool},
             function="recur<Traits<32, T>>",
-            arguments="""{.x_ptr = x, .out_ptr = y, .bias_ptr = nullptr, .length = n, .decay = decay,
-                .batch_stride = stride(x, 0), .channel_stride = stride(x, -2), .reverse = reverse}""",
+            arguments="""{.x_ptr = x, .out_ptr = y, .bias_ptr = nullptr, .length = n,
+                .batch_stride = stride(x, 0), .channel_stride = stride(x, -2), .decay = decay,
+                .reverse = reverse}""",
             block=32,
         ),
         recurrence,
@@ -148,19 +158,37 @@ STYLES = {
         data((8, 3001), dtype="i4"),
     ),
     "a cluster on sm_90a": Style(
-        kernel("hopper", "swap_halves", "float32 x[256] -> float32 y[256]", arguments="x, y", grid="2 * size", block=128),
+        kernel(
+            "hopper",
+            "swap_halves",
+            "float32 x[256] -> float32 y[256]",
+            arguments="x, y",
+            grid="2 * size",
+            block=128,
+        ),
         lambda x: np.roll(x, 128, -1),
         data((8, 256)),
     ),
     "the first overload": Style(square, np.square, data((400, 2))),
     "the second overload": Style(square, np.square, data((400, 2), dtype="f2")),
     "macros": Style(
-        kernel("macros", "floor_kernel", "float32 a, uniform float32 b -> float32 y", arguments="size, a, b, y"),
+        kernel(
+            "macros",
+            "floor_kernel",
+            "float32 a, uniform float32 b -> float32 y",
+            arguments="size, a, b, y",
+        ),
         np.maximum,
         data((8, 99), ()),
     ),
     "tensor cores": Style(
-        kernel("tensor_cores", "tile_product", "float16 a[16, 16], float16 b[16, 16] -> float32 c[16, 16]", arguments="a, b, c", block=32),
+        kernel(
+            "tensor_cores",
+            "tile_product",
+            "float16 a[16, 16], float16 b[16, 16] -> float32 c[16, 16]",
+            arguments="a, b, c",
+            block=32,
+        ),
         lambda a, b: a.astype("f4") @ b,
         data((8, 16, 16), (8, 16, 16), dtype="f2"),
     ),
@@ -174,7 +202,9 @@ STYLES = {
             arguments="x, ids, weight, sums, {bins}, n",
             zeroed="sums",
         ),
-        lambda x, ids, bins: (abs(x)[..., None] * (ids[..., None] % bins == np.arange(bins))).sum(-2),
+        lambda x, ids, bins: (abs(x)[..., None] * (ids[..., None] % bins == np.arange(bins))).sum(
+            -2
+        ),
         [*data((8, 501)), abs(data((8, 501), dtype="i4")[0][::-1])],
         {"bins": 5},
     ),
@@ -183,7 +213,9 @@ STYLES = {
 
 def test_the_example_compiles():
     example = runpy.run_path(FOLDER.parents[2] / "examples/kernels/threshold.py")
-    assert "gpuops_threshold" in lowered_for_cuda(example["threshold"], *data(9), 0.0, 3.0).as_text()
+    assert (
+        "gpuops_threshold" in lowered_for_cuda(example["threshold"], *data(9), 0.0, 3.0).as_text()
+    )
 
 
 def skip_on_other_gpus(name):
@@ -218,7 +250,9 @@ def test_a_style_on_all_devices(name):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("name", ["constant memory", "a barrier across the grid", "structs in place"])
+@pytest.mark.parametrize(
+    "name", ["constant memory", "a barrier across the grid", "structs in place"]
+)
 def test_loops_graphs_and_threads(name):
     own, reference, arrays, _ = STYLES[name]
     others = [[array + shift for array in arrays] for shift in (1, 2, 3)]
@@ -229,5 +263,5 @@ def test_loops_graphs_and_threads(name):
 
 @pytest.mark.gpu
 def test_an_operand_that_its_constant_cannot_hold():
-    with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match="has 64 bytes, but .* 68"):
+    with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match=r"has 64 bytes, but .* 68"):
         STYLES["constant memory"].kernel(*data(30, 17, ())).block_until_ready()

@@ -17,9 +17,9 @@ __device__ float floor_op(float a, float b) {
   return a;
 }
 
-#define DEFINE_KERNEL(name)                                                        \
+#define DEFINE_KERNEL(name)                                                       \
   __global__ void name##_kernel(const int n, const float* a, float b, float* y) { \
-    KERNEL_LOOP(i, n) { y[i] = name##_op(a[i], b); }                               \
+    KERNEL_LOOP(i, n) { y[i] = name##_op(a[i], b); }                              \
   }
 DEFINE_KERNEL(floor)
 

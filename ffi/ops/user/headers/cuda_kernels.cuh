@@ -10,10 +10,10 @@
 #include "ops/user/headers/buffers.h"
 #include "ops/user/headers/totals.h"
 
-#define GPUOPS_ENTRY(name, Parameter, ...)                                  \
+#define GPUOPS_ENTRY(name, Parameter, ...)                                                       \
   extern "C" __global__ void __launch_bounds__(gpuops::user::block_threads(GPUOPS_TEAM_THREADS)) \
-      name(const __grid_constant__ gpuops::user::Parameter loop) {          \
-    __VA_ARGS__(loop);                                                      \
+      name(const __grid_constant__ gpuops::user::Parameter loop) {                               \
+    __VA_ARGS__(loop);                                                                           \
   }
 
 namespace gpuops::user {

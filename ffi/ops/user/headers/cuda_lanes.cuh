@@ -129,12 +129,14 @@ __device__ __forceinline__ bool merge_threads(const Loop& loop, Totals& totals, 
         if (first > 0) __syncthreads();
 #pragma unroll
         for (int i = 0; i < kPiece && first + i < kWords; ++i) {
-          if (reducer >= half && reducer < 2 * half) memory[i][threadIdx.x] = other.words[first + i];
+          if (reducer >= half && reducer < 2 * half)
+            memory[i][threadIdx.x] = other.words[first + i];
         }
         __syncthreads();
 #pragma unroll
         for (int i = 0; i < kPiece && first + i < kWords; ++i) {
-          if (reducer < half) other.words[first + i] = memory[i][threadIdx.x + half * loop.reducer_spacing];
+          if (reducer < half)
+            other.words[first + i] = memory[i][threadIdx.x + half * loop.reducer_spacing];
         }
       }
       if (reducer < half) totals.merge(lane, other.get());

@@ -132,7 +132,8 @@ struct Row : Core<kIndex, Stored> {
     if (Tiles::kLanes == 1 || cuda::is_aligned(first(), alignof(Vector))) {
       each_pack([](const Stored* own) { return *reinterpret_cast<const Vector*>(own); });
     } else {
-      each_pack([](const Stored* own) { return Vector::from_lanes([=](int i) { return own[i]; }); });
+      each_pack(
+          [](const Stored* own) { return Vector::from_lanes([=](int i) { return own[i]; }); });
     }
 #pragma unroll
     for (auto& each : staged) each.contents();

@@ -127,13 +127,13 @@ GPUOPS_KERNEL constexpr auto chain(const Value& value, const Dual<S, kSlopes>& a
 }
 
 // Starts the definition of a function of `a` and `b`, which are promoted to one dual type.
-#define GPUOPS_OF_TWO(name, ...)                                 \
-  template <class A, class B>                                    \
-    requires gpuops::user::SomeDual<A, B>                        \
+#define GPUOPS_OF_TWO(name, ...)                                                 \
+  template <class A, class B>                                                    \
+    requires gpuops::user::SomeDual<A, B>                                        \
   GPUOPS_KERNEL constexpr gpuops::user::Promoted<A, B> name(A first, B second) { \
-    using D = gpuops::user::Promoted<A, B>;                      \
-    const D a(first), b(second);                                 \
-    __VA_ARGS__                                                  \
+    using D = gpuops::user::Promoted<A, B>;                                      \
+    const D a(first), b(second);                                                 \
+    __VA_ARGS__                                                                  \
   }
 
 template <IsDual D>
@@ -158,29 +158,29 @@ GPUOPS_OF_TWO(operator+, return added(a, b);)
 GPUOPS_OF_TWO(operator-, return added(a, -b);)
 GPUOPS_OF_TWO(operator*, return chain(a.value * b.value, a, b.value, b, a.value);)
 GPUOPS_OF_TWO(operator/, const auto quotient = a.value / b.value, inverse = 1 / b.value;
-              return chain(quotient, a, inverse, b, -quotient * inverse);)
+              return chain(quotient, a, inverse, b, -quotient* inverse);)
 
-#define GPUOPS_ASSIGNMENT(sign)                                  \
-  template <IsDual D, class B>                                   \
-    requires SomeDual<D, B>                                      \
+#define GPUOPS_ASSIGNMENT(sign)                                      \
+  template <IsDual D, class B>                                       \
+    requires SomeDual<D, B>                                          \
   GPUOPS_KERNEL constexpr D& operator sign## = (D & a, const B& b) { \
-    return a = a sign b;                                         \
+    return a = a sign b;                                             \
   }
 GPUOPS_ASSIGNMENT(+)
 GPUOPS_ASSIGNMENT(-)
 GPUOPS_ASSIGNMENT(*)
 GPUOPS_ASSIGNMENT(/)
 
-#define GPUOPS_STEP(twice, sign)                     \
-  template <IsDual D>                                \
-  GPUOPS_KERNEL constexpr D& operator twice(D& x) {  \
-    return x = x sign 1;                             \
-  }                                                  \
-  template <IsDual D>                                \
+#define GPUOPS_STEP(twice, sign)                        \
+  template <IsDual D>                                   \
+  GPUOPS_KERNEL constexpr D& operator twice(D& x) {     \
+    return x = x sign 1;                                \
+  }                                                     \
+  template <IsDual D>                                   \
   GPUOPS_KERNEL constexpr D operator twice(D& x, int) { \
-    const D before = x;                              \
-    twice x;                                         \
-    return before;                                   \
+    const D before = x;                                 \
+    twice x;                                            \
+    return before;                                      \
   }
 GPUOPS_STEP(++, +)
 GPUOPS_STEP(--, -)

@@ -6,35 +6,34 @@
 #include "ops/user/headers/dual.h"
 
 // Gives a function its other spellings, such as sinf and std::sin.
-#define GPUOPS_SPELLINGS(name)                       \
-  template <class... Numbers>                        \
-    requires gpuops::user::SomeDual<Numbers...>      \
-  GPUOPS_KERNEL auto name##f(Numbers... numbers) {   \
-    return name(numbers...);                         \
-  }                                                  \
-  namespace std {                                    \
-  using ::name, ::name##f;                           \
+#define GPUOPS_SPELLINGS(name)                     \
+  template <class... Numbers>                      \
+    requires gpuops::user::SomeDual<Numbers...>    \
+  GPUOPS_KERNEL auto name##f(Numbers... numbers) { \
+    return name(numbers...);                       \
+  }                                                \
+  namespace std {                                  \
+  using ::name, ::name##f;                         \
   }
 
 // The derivative is in terms of the argument `x` and the value `y`.
-#define GPUOPS_SMOOTH(name, ...)                          \
-  template <class S, int kSlopes>                         \
+#define GPUOPS_SMOOTH(name, ...)                                                           \
+  template <class S, int kSlopes>                                                          \
   GPUOPS_KERNEL gpuops::user::Dual<S, kSlopes> name(gpuops::user::Dual<S, kSlopes> dual) { \
-    const S x = dual.value, y = name(x);                  \
-    return chain(y, dual, __VA_ARGS__);                   \
-  }                                                       \
+    const S x = dual.value, y = name(x);                                                   \
+    return chain(y, dual, __VA_ARGS__);                                                    \
+  }                                                                                        \
   GPUOPS_SPELLINGS(name)
 
 // The result is no dual number, since nothing is lost.
-#define GPUOPS_FLAT(name)              \
-  template <gpuops::user::IsDual D>    \
-  GPUOPS_KERNEL auto name(D dual) {    \
-    return name(real_of(dual));        \
-  }                                    \
+#define GPUOPS_FLAT(name)           \
+  template <gpuops::user::IsDual D> \
+  GPUOPS_KERNEL auto name(D dual) { \
+    return name(real_of(dual));     \
+  }                                 \
   GPUOPS_SPELLINGS(name)
 
-#define GPUOPS_BINARY(name, ...) \
-  GPUOPS_OF_TWO(name, __VA_ARGS__) GPUOPS_SPELLINGS(name)
+#define GPUOPS_BINARY(name, ...) GPUOPS_OF_TWO(name, __VA_ARGS__) GPUOPS_SPELLINGS(name)
 
 namespace gpuops::user {
 
@@ -50,20 +49,19 @@ struct Turn {
 };
 
 // Each needs the other. As a call with no effects, it runs once for a body that takes both.
+#ifdef __CUDACC__
 template <Plain S>
-#ifdef __CUDACC__
-__device__ GPUOPS_TURN
-#endif
-    Turn<S>
-    turn(S angle) {
-#ifdef __CUDACC__
+__device__ __noinline__ __attribute__((const)) Turn<S> turn(S angle) {
   Turn<S> own;
   sincos(angle, &own.sine, &own.cosine);
   return own;
-#else
-  return {sin(angle), cos(angle)};
-#endif
 }
+#else
+template <Plain S>
+Turn<S> turn(S angle) {
+  return {sin(angle), cos(angle)};
+}
+#endif
 
 template <IsDual D>
 GPUOPS_KERNEL Turn<D> turn(D angle) {
@@ -107,7 +105,11 @@ GPUOPS_KERNEL void sincos(Angle angle, D* sine, D* cosine) {
   *sine = both.sine;
   *cosine = both.cosine;
 }
-GPUOPS_SPELLINGS(sincos)
+
+template <class Angle, gpuops::user::IsDual D>
+GPUOPS_KERNEL void sincosf(Angle angle, D* sine, D* cosine) {
+  sincos(angle, sine, cosine);
+}
 
 GPUOPS_SMOOTH(fabs, x < 0 ? -1 : 1)
 GPUOPS_SMOOTH(abs, x < 0 ? -1 : 1)

@@ -78,12 +78,12 @@ using ssize_t = long;
 
 namespace std {
 using ::abs, ::fabs, ::fmin, ::fmax, ::fmod, ::fma, ::copysign, ::isnan, ::isinf, ::isfinite;
+using ::asinh, ::acosh, ::atanh, ::nearbyint, ::lround, ::llround, ::lrint, ::llrint, ::signbit;
 using ::exp, ::exp2, ::expm1, ::log, ::log2, ::log10, ::log1p, ::lgamma, ::tgamma;
+using ::fabsf, ::fminf, ::fmaxf, ::floorf, ::ceilf, ::sqrtf, ::expf, ::logf, ::powf, ::sinf, ::cosf;
 using ::floor, ::ceil, ::round, ::trunc, ::rint, ::sqrt, ::cbrt, ::hypot, ::pow, ::erf, ::erfc;
 using ::int8_t, ::int16_t, ::int32_t, ::int64_t, ::uint8_t, ::uint16_t, ::uint32_t, ::uint64_t;
 using ::intptr_t, ::uintptr_t, ::size_t, ::ptrdiff_t, ::memcpy, ::memset;
-using ::asinh, ::acosh, ::atanh, ::nearbyint, ::lround, ::llround, ::lrint, ::llrint, ::signbit;
-using ::fabsf, ::fminf, ::fmaxf, ::floorf, ::ceilf, ::sqrtf, ::expf, ::logf, ::powf, ::sinf, ::cosf;
 using ::ldexp, ::frexp, ::modf, ::remainder, ::fdim, ::nextafter, ::ilogb, ::scalbn, ::printf;
 using ::sin, ::cos, ::tan, ::asin, ::acos, ::atan, ::atan2, ::sinh, ::cosh, ::tanh;
 }  // namespace std

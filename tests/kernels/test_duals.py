@@ -136,15 +136,21 @@ def test_one_infinite_slope_leaves_the_others_alone():
         ("y = half(x);", "float half(float x) { return x / 2; }", r"body[:(]2\b"),
         ("int i = *(int*)&x; y = *(float*)&i;", "", r"body\(2\)"),
         ("y = (const float&)x;", "", r"body\(2\)"),
+        ("y = *static_cast<float*>(static_cast<void*>(&x));", "", r"body\(2\)"),
+        ("y = at(&x);", "float at(const void* p) { return *P(p); }", r"preamble\(1\)"),
         ("float t; memcpy(&t, &x, 4); y = t;", "", r"body\(2\)"),
         ("union { T f; float g; } u = {x}; y = u.g;", "", r"body\(2\)"),
         ("y = sizeof(T) == 4 ? x : 0;", "", r"body\(2\)"),
-        ("y = raw(x);", "\n\nfloat raw(T x) { return reinterpret_cast<float&>(x); }", r"preamble\(3\)"),
+        (
+            "y = raw(x);",
+            "\n\nfloat raw(T x) { return reinterpret_cast<float&>(x); }",
+            r"preamble\(3\)",
+        ),
         ("y = RAW(x);", "\n#define RAW(a) *(float*)&(a)", r"preamble\(2\)"),
     ],
 )
 def test_a_body_that_would_lose_a_derivative_is_refused_with_its_line(line, preamble, place):
-    own = unary(f"y = 0;\n{line}", preamble=preamble)
+    own = unary(f"y = 0;\n{line}", preamble=f"using P = const float*; {preamble}")
     assert own(2.0) != 0
     with pytest.raises(kernels.CompileError, match=f"(?s){place}.*vjp="):
         jax.grad(own)(2.0)
@@ -202,7 +208,7 @@ def test_vectors_and_a_shared_matrix():
         for (int i = 0; i < n; ++i) unit[i] = dot(m[i], v);
         length = sqrt(dot(v, v));
         for (int i = 0; i < n; ++i) unit[i] /= length;""",
-        preamble="T dot(const T* a, const T* b) { return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]; }",
+        preamble="T dot(const T* a, const T* b) { return a[0]*b[0] + a[1]*b[1] + a[2]*b[2]; }",
     )
 
     def plain(v, m):
@@ -211,10 +217,15 @@ def test_vectors_and_a_shared_matrix():
 
     v, m = samples.normal((700, 3)), samples.normal((4, 3), seed=1)
     assert_close(run(gradient(turned, (0, 1)), v, m), gradient(plain, (0, 1))(v, m))
-    assert_close(run(jax.jvp, turned, (v, m), (v[::-1], m[::-1]))[1], jax.jvp(plain, (v, m), (v[::-1], m[::-1]))[1])
+    assert_close(
+        run(jax.jvp, turned, (v, m), (v[::-1], m[::-1]))[1],
+        jax.jvp(plain, (v, m), (v[::-1], m[::-1]))[1],
+    )
 
 
-misfit = kernels.reduction("misfit", "T x, T c -> T y", "y = log1p((x - c) * (x - c));", combine="sum")
+misfit = kernels.reduction(
+    "misfit", "T x, T c -> T y", "y = log1p((x - c) * (x - c));", combine="sum"
+)
 
 
 def plain_misfit(x, c, axis=None):
@@ -279,7 +290,9 @@ def test_a_gradient_keeps_the_contract():
 
 
 def test_symbolic_shapes():
-    shapes = jax.export.symbolic_args_specs((np.ones((3, 5), "f4"), np.ones(5, "f4")), ("a, b", "b"))
+    shapes = jax.export.symbolic_args_specs(
+        (np.ones((3, 5), "f4"), np.ones(5, "f4")), ("a, b", "b")
+    )
     export = jax.export.export(jax.jit(gradient(wave, 1)), disabled_checks=export_disabled_checks())
     x, w = samples.normal((7, 9)), np.full(9, 2, "f4")
     assert_close(export(*shapes).call(x, w), gradient(plain_wave, 1)(x, w))
@@ -287,13 +300,17 @@ def test_symbolic_shapes():
 
 def test_a_rowwise_body_over_short_rows():
     body = "const T top = row_max(i, d, x[i]), sum = row_sum(i, d, exp(x[i] - top));"
-    softmax = kernels.rowwise("softmax", "T x[d] -> T y[d]", body + "row_for(i, d, y[i] = exp(x[i] - top) / sum);")
+    softmax = kernels.rowwise(
+        "softmax", "T x[d] -> T y[d]", body + "row_for(i, d, y[i] = exp(x[i] - top) / sum);"
+    )
     x = samples.normal((50, 10))
     assert_close(run(gradient(softmax), x), gradient(jax.nn.softmax)(x))
 
 
 def test_an_inout_operand_and_one_that_is_absent():
-    step = kernels.elementwise("step", "inout T p, T g, optional T decay", "p = p * p * (1 - decay) - g;")
+    step = kernels.elementwise(
+        "step", "inout T p, T g, optional T decay", "p = p * p * (1 - decay) - g;"
+    )
     p, g = samples.normal((2, 9))
     slopes = jax.grad(lambda p, g: step(p, g).sum(), (0, 1))(p, g)
     assert_matches(slopes, (2 * p, -np.ones_like(g)))

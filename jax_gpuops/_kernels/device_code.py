@@ -215,6 +215,10 @@ class _Extraction:
     def _explanation(self, log: str, missing: Collection[str]) -> str:
         messages = [*(text for *_, text in _ERROR.findall(log)), *re.findall("ptxas.*", log)]
         lines = dict.fromkeys(self._causes(" ".join(messages)))
+        if f'identifier "{self._wanted.name}" is undefined' in log:
+            kernels = (unit.names for unit in self._program.units if "__global__" in unit.words)
+            names = ", ".join(sorted(set[str]().union(*kernels)))
+            lines[f"Name one of the source's kernels as function: {names}."] = None
         for headers, reason in (missing, "not found"), (self._broken_headers, "not for NVRTC"):
             if headers:
                 lines[f"These headers were left out, as {reason}: {', '.join(headers)}."] = None

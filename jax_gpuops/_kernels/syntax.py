@@ -172,13 +172,14 @@ class Program:
             if each.type in _CLASSES and (inside := each.child_by_field_name("body")):
                 members += [a for a in self._units(file, inside, space) if a.kind == "function"]
         names = {name for each in nodes for name in _declared(each)}
+        is_clear = kind == "function" or not any(each.has_error for each in nodes)
         bare = (each for each in declarators if each.type != "init_declarator")
         return Unit(
             file,
             start,
             end,
             next((each.start_byte for each in node.children if each.type in _BODIES), end),
-            frozenset(names) if names.isdisjoint(["operator", ""]) else frozenset(),
+            frozenset(names) if is_clear and names.isdisjoint(["operator", ""]) else frozenset(),
             self.macros.with_expansions(tokens.words_in(self.texts[file][start:end])),
             kind,
             space,

@@ -75,6 +75,26 @@ def test_a_missing_header_that_may_hold_settings(settings, tmp_path):
         assert "gpuops_k" in lowered(source, **cure).as_text()
 
 
+def test_a_kernel_that_is_not_there():
+    with pytest.raises(kernels.CompileError, match="the source's kernels as function: k"):
+        lowered(with_kernel(TORCH, ""), function="forward")
+
+
+def test_what_a_grammar_finds_hard():
+    before = (
+        TORCH
+        + """#define TWICE(x) \\
+      (2 * (x))
+    const char* text = R"x(}")x";
+    struct __align__(8) Pair { float a[1'0]; } typedef Alias;
+    auto f() -> torch::Tensor { return {}; }
+    static auto registered = torch::RegisterOperators().op("f", [](int) { return 1; });
+    REGISTER_DEVICE_IMPL(f_impl, CUDA, f);"""
+    )
+    source = with_kernel(before, "y[0] = TWICE(Alias().a[0]);").replace("\n", "\r\n")
+    assert "gpuops_k" in lowered(source).as_text()
+
+
 def test_a_missing_header_that_only_the_host_needs():
     before = '#include "ops.h"\n#ifdef VERBOSE\nvoid log() {}\n#endif\n'
     before += "#define Real float\nReal twice(Real x) { return 2 * x; }"

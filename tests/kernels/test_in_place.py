@@ -102,8 +102,9 @@ def test_sharded_rows(name):
 
 def test_a_ref_takes_its_result():
     p, m = (jax.new_ref(jnp.array(own)) for own in (P0, M))
-    expected = stepped(P0, G, M)
+    expected, address = stepped(P0, G, M), p.unsafe_buffer_pointer()
     assert_matches([step(p, G, m), p[...], m[...]], [expected[2], *expected[:2]])
+    assert p.unsafe_buffer_pointer() == address
 
     jitted = jax.jit(lambda p, g, m: step(p, g, m)[0])
     assert_matches(jitted(p, G, M), M + G)

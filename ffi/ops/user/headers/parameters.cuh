@@ -79,7 +79,7 @@ inline constexpr bool kHolds<Variable[kCount], Declared> = kHolds<Variable, Decl
 
 template <class Function, int kIndex>
 struct ParameterOf {
-  using Type = struct Missing*;
+  struct Type {};
 };
 template <class First, class... Rest, int kIndex>
 struct ParameterOf<void (*)(First, Rest...), kIndex> : ParameterOf<void (*)(Rest...), kIndex - 1> {

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jax_gpuops._core import extension
-from jax_gpuops._core.call import Call
+from jax_gpuops._core.call import Buffer, Call
 from jax_gpuops._kernels import bodies, cpp, cxx, nvrtc, reinterpretation, teams
 from jax_gpuops._kernels.bodies import Body
 from jax_gpuops._kernels.cpp import stored_type
@@ -13,6 +13,7 @@ from jax_gpuops._kernels.declaration import DTYPES, WHERE, Declaration, Item
 from jax_gpuops._kernels.errors import CompileError
 from jax_gpuops._kernels.implementations import Generated, handler_code
 from jax_gpuops._kernels.interface import Interface
+from jax_gpuops._kernels.monoids import Monoid
 
 _CPU_LANES = 256
 # A CUDA thread's pack of an operand and of a result. A wider store would write half sectors.
@@ -38,59 +39,20 @@ def implement(
     if body.derivatives:
         reinterpretation.refuse(body.derivatives[0].inner.name, body.files, letters)
     pairs = zip(own.operands, call.operands, strict=False)
-    kinds = {
-        item: "Constant"
-        if set(a.loop) <= {1}
-        else "Spanning"
-        if a.loop == call.loop
-        else "Broadcast"
-        for item, a in pairs
-        if not item.inout
-    }
-    entry, combine_entry = f"gpuops_{own.name}", f"gpuops_{own.name}_combine"
+    kinds = {item: _kind(buffer, call) for item, buffer in pairs if not item.inout}
     is_shared = body.by_rows and platform == "cuda" and not body.derivatives
     team = teams.for_rows(own, extents) if is_shared else None
-    lanes = (
-        _CPU_LANES if platform == "cpu" else _cuda_lanes(kinds, () if body.monoid else own.results)
-    )
-    writer, combine_lanes = bodies.Writer(body, own, extents, team), 1
-
     if body.monoid:
-        sizes = _sizes_of_totals(own, extents)
-        if bodies.has_array_results(own):
-            fitting = max(_TOTALS[platform] // max(sum(sizes), 1), 1)
-            lanes = min(lanes, 1 << fitting.bit_length() - 1)
-        combine_lanes = lanes if platform == "cpu" else 1
-        operands = [_reduced(i, item, kinds[item], lanes) for i, item in enumerate(own.operands)]
-        partials = [_reduced(i, item, "", combine_lanes) for i, item in enumerate(own.results)]
-        operands.append(_totals(own.results, sizes, len(operands), lanes))
-        partials.append(_totals(own.results, sizes, len(partials), combine_lanes))
-        kernels = [
-            body.monoid.as_cpp(own.results, extents),
-            _reducing_bodies(own, sizes),
-            _entry(entry, "Loop", f"reduce<GpuopsPart, {lanes}", operands),
-            _entry(combine_entry, "Loop", f"reduce<GpuopsCopy, {combine_lanes}", partials),
-        ]
-    elif platform == "cpu":
-        buffers = [_in_tile(i, item, kinds.get(item)) for i, item in enumerate(own.items)]
-        kernels = [_entry(entry, "MapTile", f"map<GpuopsBody, {lanes}", buffers)]
+        kernels, lanes, combine_lanes = _reduction(body.monoid, own, kinds, extents, platform)
     else:
-        lanes = 1 if team else lanes
-        buffers = [
-            team.row(i, item, item in own.results)
-            if team and item in team.rows
-            else _in_pack(i, item, kinds.get(item), lanes)
-            for i, item in enumerate(own.items)
-        ]
-        loop = f"map_rows<GpuopsBody, {team.tiles()}" if team else f"map<GpuopsBody, {lanes}"
-        kernels = [_entry(entry, "FlatLoop", loop, buffers)]
-
+        (kernels, lanes), combine_lanes = _map(own, kinds, team, platform), 1
+    writer = bodies.Writer(body, own, extents, team)
     parts = [
         _includes(body, own, platform, lanes, team),
         writer.letters(letters),
         '#include "preamble"',
         writer.functions(),
-        *kernels,
+        kernels,
     ]
     files = body.files | {"body": body.files["body"] + "}\n", "main": "\n".join(parts) + "\n"}
     try:
@@ -103,8 +65,61 @@ def implement(
         if body.derivatives:
             raise CompileError(f"{error}\n{_ABOUT_DUALS}") from None
         raise
-    threads = team.threads if team else 0
-    return Generated(handler_code(**code), entry, lanes, combine_entry, combine_lanes, threads)
+    entry, threads = f"gpuops_{own.name}", team.threads if team else 0
+    return Generated(handler_code(**code), entry, lanes, f"{entry}_combine", combine_lanes, threads)
+
+
+def _kind(operand: Buffer, call: Call) -> str:
+    if set(operand.loop) <= {1}:
+        return "Constant"
+    return "Spanning" if operand.loop == call.loop else "Broadcast"
+
+
+def _map(
+    own: Declaration, kinds: Mapping[Item, str], team: teams.Team | None, platform: str
+) -> tuple[str, int]:
+    """The kernel, and its lanes."""
+    if platform == "cpu":
+        buffers = [_in_tile(i, item, kinds.get(item)) for i, item in enumerate(own.items)]
+        return _entry(own.name, "MapTile", f"map<GpuopsBody, {_CPU_LANES}", buffers), _CPU_LANES
+    lanes = 1 if team else _cuda_lanes(kinds, own.results)
+    buffers = [
+        team.row(i, item, item in own.results)
+        if team and item in team.rows
+        else _in_pack(i, item, kinds.get(item), lanes)
+        for i, item in enumerate(own.items)
+    ]
+    loop = f"map_rows<GpuopsBody, {team.tiles()}" if team else f"map<GpuopsBody, {lanes}"
+    return _entry(own.name, "FlatLoop", loop, buffers), lanes
+
+
+def _reduction(
+    monoid: Monoid,
+    own: Declaration,
+    kinds: Mapping[Item, str],
+    extents: Mapping[str, Any],
+    platform: str,
+) -> tuple[str, int, int]:
+    """The kernel and the one that combines partial results, and the lanes of each."""
+    sizes = _sizes_of_totals(own, extents)
+    lanes = _CPU_LANES if platform == "cpu" else _cuda_lanes(kinds, ())
+    if bodies.has_array_results(own):
+        fitting = max(_TOTALS[platform] // max(sum(sizes), 1), 1)
+        lanes = min(lanes, 1 << fitting.bit_length() - 1)
+
+    def entry(name: str, body: str, operands: Sequence[Item], lanes: int) -> str:
+        buffers = [_reduced(i, item, kinds.get(item), lanes) for i, item in enumerate(operands)]
+        buffers.append(_totals(own.results, sizes, len(buffers), lanes))
+        return _entry(name, "Loop", f"reduce<{body}, {lanes}", buffers)
+
+    combine_lanes = lanes if platform == "cpu" else 1
+    parts = [
+        monoid.as_cpp(own.results, extents),
+        _reducing_bodies(own, sizes),
+        entry(own.name, "GpuopsPart", own.operands, lanes),
+        entry(f"{own.name}_combine", "GpuopsCopy", own.results, combine_lanes),
+    ]
+    return "\n".join(parts), lanes, combine_lanes
 
 
 def _cuda_lanes(kinds: Mapping[Item, str], stored: Sequence[Item]) -> int:
@@ -166,7 +181,7 @@ def _in_pack(index: int, item: Item, kind: str | None, lanes: int) -> str:
     return f"{kind}Input<{index}, {stored_type(item)}, {lanes}>"
 
 
-def _reduced(index: int, item: Item, kind: str, lanes: int) -> str:
+def _reduced(index: int, item: Item, kind: str | None, lanes: int) -> str:
     if item.core or kind == "Constant":
         return _in_pack(index, item, "Constant", lanes)
     return f"Input<{index}, {stored_type(item)}, {lanes}>"
@@ -182,7 +197,7 @@ def _totals(results: Sequence[Item], sizes: Sequence[int], first: int, lanes: in
 
 def _entry(name: str, loop: str, kernel: str, buffers: Sequence[str]) -> str:
     listed = ", ".join(f"gpuops::user::{each}" for each in buffers)
-    return f"GPUOPS_ENTRY({name}, {loop}, gpuops::user::{kernel}, {listed}>)"
+    return f"GPUOPS_ENTRY(gpuops_{name}, {loop}, gpuops::user::{kernel}, {listed}>)"
 
 
 def _reducing_bodies(own: Declaration, sizes: Sequence[int]) -> str:

@@ -91,20 +91,17 @@ class _PerShard:
             )
 
     def __call__(self, shard: Shard, **arguments: Any) -> Arrays:
-        run, arguments = (
-            functools.partial(self._unless_all_padding, shard),
-            _filled(shard, arguments),
-        )
+        def run(**own: Any) -> Arrays:
+            return self._unless_all_padding(shard, **shard.padding | own)
+
+        arguments = _filled(shard, arguments)
         if not (cores := shard.over_cores()):
-            results = run(**arguments | shard.padding)
+            results = run(**arguments)
         elif (axis := exchange.best_reduced_axis(cores)) is None:
-            results = exchange.on_whole_slices(
-                cores, lambda **a: run(**a | shard.padding), **arguments
-            )
+            results = exchange.on_whole_slices(cores, run, **arguments)
         else:
-            results = self._across_group(
-                cores, run(**exchange.dealt_along(cores, axis, **arguments))
-            )
+            partials = run(**exchange.dealt_along(cores, axis, **arguments))
+            results = self._across_group(cores, partials)
         return self._across_group(shard, results) if shard.ways else results
 
     def _unless_all_padding(self, shard: Shard, **arguments: Any) -> Arrays:

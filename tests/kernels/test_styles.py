@@ -211,11 +211,17 @@ STYLES = {
 }
 
 
-def test_the_example_compiles():
-    example = runpy.run_path(FOLDER.parents[2] / "examples/kernels/threshold.py")
-    assert (
-        "gpuops_threshold" in lowered_for_cuda(example["threshold"], *data(9), 0.0, 3.0).as_text()
-    )
+@pytest.mark.parametrize(
+    ("name", "use"),
+    [
+        ("threshold", lambda own, x: own(x, 0.0, 3.0)),
+        ("adam", lambda own, x: own(x, x, x, x, 0.1)),
+        ("rms_norm", lambda own, x: jax.value_and_grad(lambda x: own(x, x, eps=0.1).sum())(x)),
+    ],
+)
+def test_an_example_compiles(name, use):
+    own = runpy.run_path(FOLDER.parents[2] / f"examples/kernels/{name}.py")[name]
+    assert f"gpuops_{name}" in lowered_for_cuda(lambda x: use(own, x), *data(96)).as_text()
 
 
 def skip_on_other_gpus(name):

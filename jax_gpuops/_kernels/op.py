@@ -92,7 +92,7 @@ class _PerShard:
 
     def __call__(self, shard: Shard, **arguments: Any) -> Arrays:
         def run(**own: Any) -> Arrays:
-            return self._unless_all_padding(shard, **shard.padding | own)
+            return self._unless_all_padding(shard, **own | shard.padding)
 
         arguments = _filled(shard, arguments)
         if not (cores := shard.over_cores()):
@@ -100,8 +100,8 @@ class _PerShard:
         elif (axis := exchange.best_reduced_axis(cores)) is None:
             results = exchange.on_whole_slices(cores, run, **arguments)
         else:
-            partials = run(**exchange.dealt_along(cores, axis, **arguments))
-            results = self._across_group(cores, partials)
+            dealt = exchange.dealt_along(cores, axis, **arguments)
+            results = self._across_group(cores, self._unless_all_padding(shard, **dealt))
         return self._across_group(shard, results) if shard.ways else results
 
     def _unless_all_padding(self, shard: Shard, **arguments: Any) -> Arrays:

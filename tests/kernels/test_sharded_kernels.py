@@ -108,6 +108,17 @@ def test_a_reduction_whose_core_dimension_is_sharded_too(kind, axis):
     assert max(collective_sizes(compiled)) <= i.size // DEVICES
 
 
+@pytest.mark.parametrize("axis", [None, 0, 1])
+def test_uneven_shards_of_a_reduced_axis_beside_a_sharded_core(axis):
+    i = np.random.default_rng(0).integers(1, 600, (DEVICES + 1, 3, 2), np.int32)
+    uneven = NamedSharding(plane("auto"), P("b", None, "a"))
+    total = jax.jit(
+        lambda i: total_of(jax.lax.with_sharding_constraint(i, uneven), TABLE, axis=axis)
+    )
+    values = TABLE[600 // i - 1]
+    assert_matches(total(placed(i, uneven.mesh, P())), (values[..., 0] - values[..., 1]).sum(axis))
+
+
 @pytest.mark.parametrize("shape", [(DEVICES + 1, 7), (3, 2 * DEVICES - 1), (DEVICES, 0)], ids=str)
 @pytest.mark.parametrize("axis", [None, 0, 1])
 def test_padding_changes_no_minimum(shape, axis):

@@ -93,6 +93,13 @@ class Declaration(NamedTuple):
         own = [item.name for item in self.items + self.absent]
         return [*own, *self.letters, *self.dimensions, *dict(self.static), *self.presence]
 
+    def sizes_in(self, shapes: Iterable[tuple[Any, ...]]) -> dict[Any, Any]:
+        """Each core dimension's size in the first of the operands' shapes that has it."""
+        sizes: dict[Any, Any] = {}
+        for item, shape in zip(self.operands, shapes, strict=True):
+            sizes = dict(zip(item.core[::-1], shape[::-1], strict=False)) | sizes
+        return sizes
+
     def extents(self, sizes: Mapping[str, Any], static: Iterable[int]) -> dict[str, Any]:
         """Each name and formula in a core dimension. `sizes` has those of the present operands."""
         known = {name: sizes.get(name, 0) for name in self.dimensions}

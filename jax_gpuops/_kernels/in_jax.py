@@ -21,13 +21,11 @@ def implement(
     static = values.static_values(own, call["static"])
 
     def on_element(*arrays: jax.Array) -> list[jax.Array]:
-        sizes: dict[Any, Any] = {}
-        for item, array in zip(own.operands, arrays, strict=True):
-            sizes.update(zip(item.core, array.shape, strict=True))
+        extents = own.extents(own.sizes_in(array.shape for array in arrays), call["static"])
         named = {item.name: array for item, array in zip(own.operands, arrays, strict=True)}
         answer = function(*map(named.get, names), **static)
         results = list(map(jnp.asarray, answer if isinstance(answer, tuple | list) else [answer]))
-        shapes = [item.shape(own.extents(sizes, call["static"])) for item in own.results]
+        shapes = [item.shape(extents) for item in own.results]
         if (found := [result.shape for result in results]) != shapes:
             raise ValueError(
                 f"the CPU function of {own.name} must return the shapes {shapes} for one loop "

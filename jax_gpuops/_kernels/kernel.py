@@ -189,15 +189,13 @@ def _loop_ranks(
         wanted = ", ".join(["..."] * (not item.uniform) + list(map(str, item.core)))
         return f"{own.name}: {item.name} must have shape ({wanted}), but has {shape}"
 
-    sizes: dict[Any, Any] = {}
     loops, pairs = {}, list(zip(own.operands, shapes, strict=True))
     for item, shape in pairs:
         rank = len(shape) - len(item.core)
         if rank < 0 or (rank and item.uniform):
             raise ValueError(problem(item, shape))
-        sizes = dict(zip(item.core, shape[rank:], strict=True)) | sizes
         loops[item] = shape[:rank]
-    extents = own.extents(sizes, static)
+    extents = own.extents(own.sizes_in(shapes), static)
     for name, extent in extents.items():
         if isinstance(extent, int) and extent < 0:
             raise ValueError(f"{name} is a dimension, and cannot be {extent}")

@@ -96,7 +96,7 @@ def code(
         return json.dumps(facts).encode() + b"\0" + cubin
 
     loaded: dict[str, Any] = {}
-    for own in architectures():
+    for own in (targets := architectures()):
         # Every GPU of this generation has its special instructions.
         target = "90a" if own == "90" and wanted and not nvshmem else own
         entry = compiled((inputs, target), files, functools.partial(stored, target))
@@ -104,7 +104,7 @@ def code(
         syncs_grid, symbols = json.loads(facts)
         loaded["syncs_grid"] = syncs_grid or loaded.get("syncs_grid", False)
         loaded |= {f"symbol_{i}": symbol for i, symbol in enumerate(symbols)}
-    return {"architectures": sorted({int(own.rstrip("af")) for own in architectures()}), **loaded}
+    return {"architectures": sorted({int(own.rstrip("af")) for own in targets}), **loaded}
 
 
 def build(

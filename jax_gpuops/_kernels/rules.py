@@ -45,7 +45,8 @@ class Rule(NamedTuple):
                     f"take {slope_name(item)}. Add it, or put jax.lax.stop_gradient on {item.name}."
                 )
         given = {**primals, **{slope_name(item): seed for item, seed in seeds.items()}}
-        extents = own.extents(_sizes(own, primals), call["static"])
+        sizes = own.sizes_in(primals[item.name].shape for item in own.operands)
+        extents = own.extents(sizes, call["static"])
         arrays = {}
         for item in own.items:
             for name in {item.name, slope_name(item)}.intersection(self.takes):
@@ -133,13 +134,6 @@ def as_rule(
 
 def _names(items: tuple[Item, ...]) -> list[str]:
     return [name for item in items for name in (item.name, slope_name(item))]
-
-
-def _sizes(own: Declaration, primals: Mapping[str, Any]) -> dict[Any, Any]:
-    shapes = ((item.core, primals[item.name].shape) for item in own.operands)
-    return {
-        n: size for core, shape in shapes for n, size in zip(core[::-1], shape[::-1], strict=False)
-    }
 
 
 def _over_loop(function: Callable[..., Any], arrays: list[Any], loop: tuple[Any, ...]) -> Any:

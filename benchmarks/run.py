@@ -18,6 +18,7 @@ import host_jobs
 import kernel_jobs
 import list_jobs
 import mask_jobs
+import object_jobs
 import order_jobs
 import report
 import sample_jobs
@@ -39,10 +40,12 @@ SUITES = (
     host_jobs.jobs,
     sample_jobs.jobs,
     filter_jobs.jobs,
+    object_jobs.jobs,
     kernel_jobs.jobs,
     order_jobs.sweep,
     top_jobs.sweep,
     filter_jobs.sweep,
+    object_jobs.sweep,
 )
 
 

@@ -8,6 +8,7 @@ from jax_gpuops._ops.add import add_vectors
 from jax_gpuops._ops.filter.rank_filter import median_filter, percentile_filter, rank_filter
 from jax_gpuops._ops.histogram.counts import bincount, histogram
 from jax_gpuops._ops.histogram.joint import histogram2d, histogramdd
+from jax_gpuops._ops.label.label import label
 from jax_gpuops._ops.order.clip import SigmaClip, sigma_clip
 from jax_gpuops._ops.order.clipped_stats import sigma_clipped_stats
 from jax_gpuops._ops.order.mad_std import mad_std
@@ -25,6 +26,7 @@ from jax_gpuops._ops.outliers.mask import notnear_center
 from jax_gpuops._ops.outliers.select import Outliers, flatnonzero, nonzero, notnear_select
 from jax_gpuops._ops.outliers.tree import tree_notnear_count
 from jax_gpuops._ops.resample.sample import map_coordinates
+from jax_gpuops._ops.segment.measure import Measurements, measure
 from jax_gpuops._ops.segment.quantile import segment_median, segment_quantile
 from jax_gpuops._ops.segment.reductions import segment_max, segment_mean, segment_min, segment_sum
 from jax_gpuops._ops.segment.take import take
@@ -40,10 +42,11 @@ from jax_gpuops._ops.top.tree import tree_top_k_mask
 __version__ = "0.1.0"
 
 # A pickle names its class's module. Older ones name the two that held these classes.
-Outliers.__module__ = SigmaClip.__module__ = __name__
+Measurements.__module__ = Outliers.__module__ = SigmaClip.__module__ = __name__
 _sys.modules[f"{__name__}._select"] = _sys.modules[f"{__name__}._clip"] = _sys.modules[__name__]
 
 __all__ = [
+    "Measurements",
     "Outliers",
     "SigmaClip",
     "add_vectors",
@@ -57,8 +60,10 @@ __all__ = [
     "histogramdd",
     "host",
     "kernels",
+    "label",
     "mad_std",
     "map_coordinates",
+    "measure",
     "median",
     "median_filter",
     "nanmedian",

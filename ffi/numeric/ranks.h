@@ -1,8 +1,8 @@
 #pragma once
 
-#include <bit>
 #include <cstdint>
 
+#include "numeric/bits.h"
 #include "numeric/portable.h"
 
 namespace gpuops {
@@ -19,15 +19,6 @@ struct Ranks {
   // The first for an even index, and the second for an odd one.
   GPUOPS_HOST_DEVICE int64_t operator[](int index) const { return first + (index & gap); }
 };
-
-// nvcc has no std::bit_width for the device.
-GPUOPS_HOST_DEVICE int bit_width(uint64_t value) {
-#ifdef __CUDA_ARCH__
-  return 64 - __clzll(value);
-#else
-  return static_cast<int>(std::bit_width(value));
-#endif
-}
 
 // The first index in [0, count) that `is_before` rejects, or count. It must accept a prefix.
 template <class Index, class IsBefore>

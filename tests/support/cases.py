@@ -142,6 +142,8 @@ CANDIDATES = DEVICES * LISTED
 HISTOGRAMS = 4100
 # Two columns of the tallest shard in the tests. test_halos.py has the exact sizes.
 HALO = 2 * 2**12
+# A row of each of the widest shards. test_label.py has the exact sizes.
+BORDERS = DEVICES * 2**13
 ROUTED = {"exchanged": HISTOGRAMS, "trades_slices": True}
 EDGES = np.float32([-1, 0, 0, 0.5, 2])
 
@@ -217,6 +219,18 @@ CASES = [
         spans=("rc", ""),
         elementwise=True,
         exchanged=HALO,
+    ),
+    of_both(
+        "label",
+        lambda op, x: op(x > 0.25, np.ones((3, 3)), axes=(0, -1)),
+        exchanged=BORDERS,
+        spare=3 * BORDERS,
+    ),
+    of_both(
+        "measure",
+        lambda op, x, y: op(labels(y) % 3, 2, x, axes=(0, -1)),
+        spans=("rc", "rc"),
+        exchanged=12,
     ),
     of_both("mad_std", lambda op, x: op(x), exchanged=HISTOGRAMS),
     of_both(

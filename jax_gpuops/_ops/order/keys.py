@@ -65,6 +65,12 @@ def is_nan(x: jax.Array) -> jax.Array:
     return to_keys(x, True) == last_key(x.dtype) if is_float else jnp.zeros_like(x, bool)
 
 
+def is_nonzero(x: jax.Array) -> jax.Array:
+    if not jnp.issubdtype(x.dtype, jnp.floating):
+        return x.astype(bool)
+    return (x.view(unsigned(x.dtype)) & (last_key(x.dtype) >> 1)).astype(bool)
+
+
 def bits_of_keys(keys: jax.Array, dtype: Any) -> jax.Array:
     top_bit = ~(last_key(dtype) >> 1)
     if jnp.issubdtype(dtype, jnp.floating):

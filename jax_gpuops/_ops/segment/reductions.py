@@ -28,7 +28,7 @@ from jax_gpuops._ops.segment.arguments import as_ids, nan_unless, on_parts, read
 from jax_gpuops._primitives import dispatch
 
 # A cell of a sum holds so many digits.
-_MOST_ROWS = 2**32 - 1
+MOST_ROWS = 2**32 - 1
 _MODES = "drop", "fill", "promise_in_bounds", "clip"
 
 
@@ -42,8 +42,8 @@ def by_segment(
     elements: Any = None,
 ) -> jax.Array:
     """`rows` has a flag for each id that counts, and `elements` one for each such element."""
-    if isinstance(ids.size, int) and ids.size > _MOST_ROWS:
-        raise ValueError(f"there must be at most {_MOST_ROWS} ids, but there are {ids.size}")
+    if isinstance(ids.size, int) and ids.size > MOST_ROWS:
+        raise ValueError(f"there must be at most {MOST_ROWS} ids, but there are {ids.size}")
     rank = data.ndim + 1
     spread = functools.partial(jax.lax.expand_dims, dimensions=[0, *range(1 + ids.ndim, rank)])
     arrays = {"ids": spread(as_ids(ids, with_rank(rows, ids.ndim)))}

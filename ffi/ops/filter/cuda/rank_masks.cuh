@@ -114,12 +114,8 @@ __device__ inline int find_bit(uint4 mask, int skipped) {
     return is_past;
   };
   if (passes(__popc(mask.x) + __popc(mask.y), 64)) mask = {mask.z, mask.w, 0, 0};
-  uint32_t word = passes(__popc(mask.x), 32) ? mask.y : mask.x;
-#pragma unroll
-  for (int bits = 16; bits > 0; bits /= 2) {
-    if (passes(__popc(word & ((1u << bits) - 1)), bits)) word >>= bits;
-  }
-  return place;
+  const uint32_t word = passes(__popc(mask.x), 32) ? mask.y : mask.x;
+  return place + gpuops::find_bit(word, skipped);
 }
 
 template <class KeyType>

@@ -11,10 +11,10 @@ namespace gpuops::segment {
 template <class Cell>
 using Atomic = std::conditional_t<sizeof(Cell) == 8, unsigned long long, unsigned>;
 
-// In device memory. Most elements leave all cells but the first at zero.
-template <class Total>
+// In device memory, or in shared. Most elements leave all cells but the first at zero.
+template <bool kIsShared = false, class Total>
 __device__ void combine_atomically(Total* target, const Total& own) {
-  __builtin_assume(__isGlobal(target));
+  if constexpr (!kIsShared) __builtin_assume(__isGlobal(target));
 #pragma unroll
   for (int i = 0; i < Total::kCells; ++i) {
     auto* cell = reinterpret_cast<Atomic<typename Total::Cell>*>(target->cells + i);

@@ -1,0 +1,219 @@
+// Measures the objects of a stack of labelled images. An image and a label make one *place*.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "ops/segment/segment.h"
+#include "ops/segment/tallies.h"
+#include "slices/index_array.h"
+
+namespace gpuops::segment {
+
+// This device's part of the images, whose axes come last.
+struct LabelledImages {
+  const uint32_t* labels;
+  const void* values = nullptr;
+  DType type = kFloat32;
+  int64_t count;
+  uint32_t objects;
+  int64_t extents[kMostAxes] = {1, 1, 1};
+  // Where this part starts in the whole images.
+  const uint32_t* starts;
+  // Along which a piece lies.
+  int axis = kMostAxes - 1;
+
+  explicit LabelledImages(const Call& call)
+      : labels(static_cast<const uint32_t*>(call.operand("labels").data)),
+        count(product(call.kept_extents())),
+        objects(static_cast<uint32_t>(call.result("sums").core[0])),
+        starts(static_cast<const uint32_t*>(call.operand("starts").data)) {
+    const size_t rank = call.parameters().integers("axes").size();
+    require(rank <= kMostAxes && count * objects < UINT32_MAX, "there are too many axes or labels");
+    std::ranges::copy(call.loop().last(rank), extents + kMostAxes - rank);
+    require(count * product(extents) == call.operand("labels").size() &&
+                product(extents) <= UINT32_MAX,
+            "an image's axes must come last, and have fewer than 2^32 pixels");
+    for (const Buffer& image : call.operands("image")) values = image.data, type = image.type;
+  }
+
+  GPUOPS_HOST_DEVICE int64_t stride(int own) const {
+    return own == 2 ? 1 : own == 1 ? extents[2] : extents[1] * extents[2];
+  }
+
+  // Reads the piece at this corner of the device's part, and returns which pixels have an object.
+  GPUOPS_HOST_DEVICE uint32_t read(int64_t offset, int64_t length,
+                                   uint32_t (&of_pixels)[kPiecePixels]) const {
+    const int64_t step = stride(axis);
+    const int valid = static_cast<int>(std::min<int64_t>(length, int{kPiecePixels}));
+    GPUOPS_UNROLLED
+    for (int i = 0; i < kPiecePixels; ++i) of_pixels[i] = i < valid ? labels[offset + i * step] : 0;
+    uint32_t mask = 0;
+    GPUOPS_UNROLLED
+    for (int i = 0; i < kPiecePixels; ++i) mask |= uint32_t{--of_pixels[i] < objects} << i;
+    return mask;
+  }
+
+  template <class Word>
+  GPUOPS_KERNEL void read_values(int64_t offset, uint32_t mask, Word (&own)[kPiecePixels]) const {
+    const int64_t step = stride(axis);
+    with_width_for<Word>(type, [&]<class Bits>(Bits) {
+      const Bits* first = static_cast<const Bits*>(values) + offset;
+      GPUOPS_UNROLLED
+      for (int i = 0; i < kPiecePixels; ++i) own[i] = mask >> i & 1 ? first[i * step] : 0;
+    });
+  }
+
+  GPUOPS_HOST_DEVICE Piece piece_at(const int64_t (&corner)[kMostAxes]) const {
+    Piece piece{{}, axis};
+    GPUOPS_UNROLLED
+    for (int i = 0; i < kMostAxes; ++i) {
+      piece.corner[i] = static_cast<uint32_t>(corner[i] + starts[i]);
+    }
+    return piece;
+  }
+};
+
+// A Tally for each place, as two tables that devices can add up and maximise.
+template <class Tally>
+struct Tallies {
+  typename Tally::Sums* sums;
+  typename Tally::Maxima* maxima;
+  int64_t places;
+
+  Tallies(const Call& call, const LabelledImages& images) : places(images.count * images.objects) {
+    sums = table_of<typename Tally::Sums>(call.result("sums"), places);
+    maxima = table_of<typename Tally::Maxima>(call.result("maxima"), places);
+  }
+};
+
+// One pass over the images: Outline, or Flux if it has the operand `known`, the former's maxima.
+struct TallyObjects {
+  const Call& call;
+  LabelledImages images;
+
+  explicit TallyObjects(const Call& call) : call(call), images(call) {}
+
+  // Calls `body(pass, tallies)`.
+  template <class Body>
+  void with_pass(Body body) const {
+    const auto run = [&]<class Pass>(const Pass& pass) {
+      body(pass, Tallies<typename Pass::Tally>(call, images));
+    };
+    const KeyCodec codec(images.type);
+    const bool is_volume = call.parameters().integers("axes").size() == kMostAxes;
+    if (call.operands("image").empty()) {
+      return is_volume ? run(Outline<3, uint32_t, false>{codec})
+                       : run(Outline<2, uint32_t, false>{codec});
+    }
+    with_key_type(images.type, [&]<class Word>(Word) {
+      if (call.operands("known").empty()) {
+        return is_volume ? run(Outline<3, Word, true>{codec}) : run(Outline<2, Word, true>{codec});
+      }
+      const Buffer& known = call.operand("known");
+      const auto* maxima = static_cast<const Word*>(known.data);
+      const auto pitch = static_cast<int>(known.core.back());
+      const auto* strides = static_cast<const uint32_t*>(call.operand("strides").data);
+      if (images.type.is_float()) return run(Flux<Word, true>{codec, maxima, pitch, strides});
+      run(Flux<Word, false>{codec, maxima, pitch, strides});
+    });
+  }
+
+  void run(const ThreadPool& pool) const;
+  void run(CudaStream stream) const;
+};
+
+// Turns the tables of both passes into the results.
+struct FinishObjects {
+  int64_t places;
+  int rank;
+  const uint64_t* sums;
+  IndexArray maxima;
+  int sum_count, maximum_count;
+  IndexArray area, box;
+  void* centroid;
+  DType centroid_type;
+
+  // With an image.
+  KeyCodec codec{kFloat32};
+  const uint64_t* flux = nullptr;
+  const uint32_t* strides = nullptr;
+  IndexArray first_peak, peak_position;
+  void *sum = nullptr, *peak = nullptr;
+  DType sum_type{};
+
+  explicit FinishObjects(const Call& call)
+      : places(call.result("area").size()),
+        rank(static_cast<int>(call.result("centroid").core.back())),
+        sums(static_cast<const uint64_t*>(call.operand("sums").data)),
+        maxima(call.operand("maxima"), 0),
+        sum_count(static_cast<int>(call.operand("sums").core.back())),
+        maximum_count(static_cast<int>(call.operand("maxima").core.back())),
+        area(call.result("area"), 0),
+        box(call.result("box"), 0),
+        centroid(call.result("centroid").data),
+        centroid_type(call.result("centroid").type) {
+    if (call.operands("flux").empty()) return;
+    codec = KeyCodec(call.result("peak").type);
+    flux = static_cast<const uint64_t*>(call.operand("flux").data);
+    first_peak = IndexArray(call.operand("first_peak"), 0);
+    peak_position = IndexArray(call.result("peak_position"), 0);
+    sum = call.result("sum").data, sum_type = call.result("sum").type;
+    peak = call.result("peak").data;
+    strides = static_cast<const uint32_t*>(call.operand("strides").data) + kMostAxes - rank;
+  }
+
+  GPUOPS_KERNEL void answer(int64_t place) const {
+    const uint64_t* own = sums + place * sum_count;
+    const IndexArray ends = maxima.from(place * maximum_count);
+    area.store(place, static_cast<int64_t>(own[0]));
+    uint32_t flat = flux == nullptr || own[0] == 0 ? 0 : ~first_peak.load(place);
+    GPUOPS_ROLLED
+    for (int i = 0; i < rank; ++i) {
+      const int axis = sum_count - 1 - rank + i;
+      const int64_t slot = place * rank + i;
+      box.store(2 * slot, own[0] == 0 ? 0 : static_cast<uint32_t>(~ends.load(2 * axis)));
+      box.store(2 * slot + 1, ends.load(2 * axis + 1));
+      store_real(centroid, centroid_type, slot,
+                 static_cast<double>(own[1 + axis]) / static_cast<double>(own[0]));
+      if (flux == nullptr) continue;
+      const uint32_t index = flat == 0 ? 0 : flat / strides[i];
+      peak_position.store(slot, index);
+      flat -= index * strides[i];
+    }
+    if (flux == nullptr) return;
+    const uint64_t scale = ends.load(maximum_count - 2), key = ends.load(maximum_count - 1);
+    maxima.wide ? finish_image<uint64_t>(place, own[0], scale, key)
+                : finish_image<uint32_t>(place, own[0], scale, key);
+  }
+
+  void run(const ThreadPool& pool) const;
+  void run(CudaStream stream) const;
+
+ private:
+  GPUOPS_HOST_DEVICE static void store(void* data, DType type, int64_t slot, uint64_t bits) {
+    with_width(type, [&]<class Bits>(Bits) { static_cast<Bits*>(data)[slot] = bits; });
+  }
+
+  GPUOPS_HOST_DEVICE static void store_real(void* data, DType type, int64_t slot, double value) {
+    store(data, type, slot,
+          type.bytes == 8 ? std::bit_cast<uint64_t>(value)
+                          : std::bit_cast<uint32_t>(static_cast<float>(value)));
+  }
+
+  template <class Word>
+  GPUOPS_KERNEL void finish_image(int64_t place, uint64_t pixels, Word scale, Word key) const {
+    using Sum = FloatSum<RealOf<Word>>;
+    const DType type = codec.type();
+    store(peak, type, place, Extreme<Word>{codec, false}.finish({{key}}, 0, 1));
+    const auto total = reinterpret_cast<const Sum::Total*>(flux)[place];
+    if (type.is_float()) {
+      return store(sum, sum_type, place, Sum{{type}, sum_type}.finish(total, scale, 1));
+    }
+    const __int128_t zero = type.kind == Kind::kSigned ? codec.last_key() / 2 + 1 : 0;
+    const __int128_t exact = (__int128_t{total.cells[1]} << 32) + total.cells[0] - zero * pixels;
+    store_real(sum, sum_type, place, static_cast<double>(exact));
+  }
+};
+
+}  // namespace gpuops::segment

@@ -20,8 +20,6 @@ struct LabelledImages {
   int64_t extents[kMostAxes] = {1, 1, 1};
   // Where this part starts in the whole images.
   const uint32_t* starts;
-  // Along which a piece lies.
-  int axis = kMostAxes - 1;
 
   explicit LabelledImages(const Call& call)
       : labels(static_cast<const uint32_t*>(call.operand("labels").data)),
@@ -37,41 +35,69 @@ struct LabelledImages {
     for (const Buffer& image : call.operands("image")) values = image.data, type = image.type;
   }
 
-  GPUOPS_HOST_DEVICE int64_t stride(int own) const {
-    return own == 2 ? 1 : own == 1 ? extents[2] : extents[1] * extents[2];
+  GPUOPS_HOST_DEVICE Indices in_whole_image(Indices own) const {
+    return {own[0] + starts[0], own[1] + starts[1], own[2] + starts[2]};
+  }
+};
+
+// The pixels of a piece, and which of them are still to be tallied.
+template <class Pass>
+class Pixels {
+ public:
+  // The piece starts at `offset` in the flat array, and may be cut short or empty.
+  GPUOPS_KERNEL Pixels(const LabelledImages& images, const Pass& pass, int64_t offset,
+                       uint32_t step, uint32_t length)
+      : first_(images.labels + offset), step_(step) {
+    read(first_, length >= kPiecePixels ? kAll : low_bits(static_cast<int>(length)), labels_);
+    left_ = kAll & ~those_with(0);
+    if (!Pass::kHasImage || left_ == 0) return;
+    with_width_for<Word>(images.type, [&]<class Bits>(Bits) {
+      read(static_cast<const Bits*>(images.values) + offset, length >= kPiecePixels ? kAll : left_,
+           values_);
+    });
+    pass.decode(values_);
   }
 
-  // Reads the piece at this corner of the device's part, and returns which pixels have an object.
-  GPUOPS_HOST_DEVICE uint32_t read(int64_t offset, int64_t length,
-                                   uint32_t (&of_pixels)[kPiecePixels]) const {
-    const int64_t step = stride(axis);
-    const int valid = static_cast<int>(std::min<int64_t>(length, int{kPiecePixels}));
-    GPUOPS_UNROLLED
-    for (int i = 0; i < kPiecePixels; ++i) of_pixels[i] = i < valid ? labels[offset + i * step] : 0;
-    uint32_t mask = 0;
-    GPUOPS_UNROLLED
-    for (int i = 0; i < kPiecePixels; ++i) mask |= uint32_t{--of_pixels[i] < objects} << i;
+  GPUOPS_KERNEL bool has_more() const { return left_ != 0; }
+  GPUOPS_KERNEL const auto& values() const { return values_; }
+
+  // Returns the pixels of the next object, and gives its label less 1.
+  GPUOPS_KERNEL uint32_t take(uint32_t& object) {
+    object = first_[uint64_t{step_} * lowest_bit(left_)];
+    const uint32_t mask = those_with(object--);
+    left_ -= mask;
     return mask;
   }
 
-  template <class Word>
-  GPUOPS_KERNEL void read_values(int64_t offset, uint32_t mask, Word (&own)[kPiecePixels]) const {
-    const int64_t step = stride(axis);
-    with_width_for<Word>(type, [&]<class Bits>(Bits) {
-      const Bits* first = static_cast<const Bits*>(values) + offset;
+ private:
+  using Word = Pass::Word;
+  static constexpr uint32_t kAll = (1 << kPiecePixels) - 1;
+
+  template <class From, class To>
+  GPUOPS_KERNEL void read(const From* first, uint32_t mask, To (&to)[kPiecePixels]) const {
+    if (mask == kAll) {
       GPUOPS_UNROLLED
-      for (int i = 0; i < kPiecePixels; ++i) own[i] = mask >> i & 1 ? first[i * step] : 0;
-    });
+      for (uint32_t i = 0; i < kPiecePixels; ++i) to[i] = first[uint64_t{step_} * i];
+    } else {
+      GPUOPS_UNROLLED
+      for (uint32_t i = 0; i < kPiecePixels; ++i) to[i] = mask >> i & 1 ? first[uint64_t{step_} * i] : 0;
+    }
   }
 
-  GPUOPS_HOST_DEVICE Piece piece_at(const int64_t (&corner)[kMostAxes]) const {
-    Piece piece{{}, axis};
+  GPUOPS_KERNEL uint32_t those_with(uint32_t label) const {
+    uint32_t mask = 0;
     GPUOPS_UNROLLED
-    for (int i = 0; i < kMostAxes; ++i) {
-      piece.corner[i] = static_cast<uint32_t>(corner[i] + starts[i]);
+    for (int i = 0; i < kPiecePixels; ++i) {
+      if (labels_[i] == label) mask += 1 << i;
     }
-    return piece;
+    return mask;
   }
+
+  const uint32_t* first_;
+  uint32_t step_;
+  uint32_t left_;
+  uint32_t labels_[kPiecePixels];
+  Word values_[kPiecePixels];
 };
 
 // A Tally for each place, as two tables that devices can add up and maximise.

@@ -2,7 +2,7 @@
 // those of one object. As with the reducers, all of it is sums and maxima of unsigned integers.
 #pragma once
 
-#include <bit>
+#include <array>
 #include <cstdint>
 
 #include "numeric/bits.h"
@@ -13,15 +13,19 @@ namespace gpuops::segment {
 inline constexpr int kPiecePixels = 16;
 inline constexpr int kMostAxes = 3;
 
-// Where a piece starts in the whole image. An image of lower rank has the last of these axes.
+// An image of lower rank has the last of these.
+using Indices = std::array<uint32_t, kMostAxes>;
+
+// Its corner counts from that of a *tile* of up to 256 pieces, whose sums 32 bits can hold. A pass
+// then `widen`s a tile's tally into one for the whole image.
 struct Piece {
-  uint32_t corner[kMostAxes];
+  Indices corner;
   int axis;
 };
 
-template <int kSums, class Word, int kMaxima>
+template <class Sum, int kSums, class Word, int kMaxima>
 struct Tally {
-  using Sums = Total<uint64_t, kSums, true>;
+  using Sums = Total<Sum, kSums, true>;
   using Maxima = Total<Word, kMaxima, false>;
 
   Sums sums;
@@ -38,7 +42,8 @@ struct Tally {
 template <int kRank, class WordType, bool kReadsImage>
 struct Outline {
   using Word = WordType;
-  using Tally = segment::Tally<1 + kRank, Word, 2 * kRank + 2 * kReadsImage>;
+  using OfTile = segment::Tally<uint32_t, 1 + kRank, Word, 2 * kRank + 2 * kReadsImage>;
+  using Tally = segment::Tally<uint64_t, 1 + kRank, Word, 2 * kRank + 2 * kReadsImage>;
   static constexpr bool kHasImage = kReadsImage;
 
   KeyCodec codec;
@@ -47,18 +52,18 @@ struct Outline {
     if constexpr (kHasImage) Extreme<Word>{codec, false}.decode(values);
   }
 
-  GPUOPS_KERNEL Tally tally(uint32_t, Piece piece, uint32_t mask,
+  GPUOPS_KERNEL OfTile tally(uint32_t, Piece piece, uint32_t mask,
                             const Word (&keys)[kPiecePixels]) const {
     const uint32_t area = count_bits(mask);
     const uint32_t steps = count_bits(mask & 0xaaaa) + 2 * count_bits(mask & 0xcccc) +
                            4 * count_bits(mask & 0xf0f0) + 8 * count_bits(mask & 0xff00);
-    Tally own;
+    OfTile own;
     own.sums.cells[0] = area;
     GPUOPS_UNROLLED
     for (int i = 0; i < kRank; ++i) {
       const uint32_t corner = piece.corner[kMostAxes - kRank + i];
       const bool is_along = piece.axis == kMostAxes - kRank + i;
-      own.sums.cells[1 + i] = uint64_t{corner} * area + (is_along ? steps : 0);
+      own.sums.cells[1 + i] = corner * area + (is_along ? steps : 0);
       own.maxima.cells[2 * i] = ~(corner + (is_along ? lowest_bit(mask) : 0));
       own.maxima.cells[2 * i + 1] = corner + (is_along ? bit_width(mask) : 1);
     }
@@ -76,6 +81,18 @@ struct Outline {
     return own;
   }
 
+  GPUOPS_KERNEL static Tally widen(const OfTile& own, Indices corner) {
+    Tally whole{{{own.sums.cells[0]}}, own.maxima};
+    GPUOPS_UNROLLED
+    for (int i = 0; i < kRank; ++i) {
+      const uint32_t start = corner[kMostAxes - kRank + i];
+      whole.sums.cells[1 + i] = own.sums.cells[1 + i] + uint64_t{start} * own.sums.cells[0];
+      whole.maxima.cells[2 * i] -= start;
+      whole.maxima.cells[2 * i + 1] += start;
+    }
+    return whole;
+  }
+
   GPUOPS_KERNEL static Word bits_of(const KeyCodec& codec, Word key) {
     Word bits = 0;
     with_width_for<Word>(codec.type(), [&]<class Bits>(Bits) {
@@ -91,7 +108,11 @@ template <class WordType, bool kIsFloat>
 struct Flux {
   using Word = WordType;
   using Sum = FloatSum<RealOf<Word>>;
-  using Tally = segment::Tally<Sum::Total::kCells, Word, 1>;
+  static constexpr int kCells = Sum::Total::kCells;
+  // A tile has each cell in two parts, of which the first has so many bits.
+  static constexpr int kLowPart = 20;
+  using OfTile = segment::Tally<uint32_t, 2 * kCells, Word, 1>;
+  using Tally = segment::Tally<uint64_t, kCells, Word, 1>;
   static constexpr bool kHasImage = true;
 
   KeyCodec codec;
@@ -106,12 +127,12 @@ struct Flux {
              : Extreme<Word>{codec, false}.decode(values);
   }
 
-  GPUOPS_KERNEL Tally tally(uint32_t place, Piece piece, uint32_t mask,
+  GPUOPS_KERNEL OfTile tally(uint32_t place, Piece piece, uint32_t mask,
                             const Word (&values)[kPiecePixels]) const {
     const Word* known = maxima + (place + int64_t{1}) * pitch - 2;
     const Word scale = known[0];
     Word peak[1] = {known[1]};
-    Tally own{};
+    typename Sum::Total total{};
     uint32_t peaks = 0;
     if constexpr (kIsFloat) {
       peak[0] = Outline<2, Word, true>::bits_of(codec, peak[0]);
@@ -120,7 +141,7 @@ struct Flux {
     if (kIsFloat && scale >= Sum::kInfinite) {
       GPUOPS_UNROLLED
       for (int i = 0; i < kPiecePixels; ++i) {
-        if (mask >> i & 1) Sum::fold(own.sums, values[i], Sum::kInfinite);
+        if (mask >> i & 1) Sum::fold(total, values[i], Sum::kInfinite);
         peaks |= uint32_t{(values[i] & Format<Word>::kLowBits) > Sum::kInfinite} << i;
       }
     } else {
@@ -128,37 +149,41 @@ struct Flux {
       for (int i = 0; i < kPiecePixels; ++i) {
         const Word value = mask >> i & 1 ? values[i] : 0;
         if constexpr (kIsFloat) {
-          Sum::add_digits(own.sums, value, scale);
+          Sum::add_digits(total, value, scale);
         } else {
-          own.sums.cells[0] += static_cast<uint32_t>(value);
-          own.sums.cells[1] += uint64_t{value} >> 32;
+          total.cells[0] += static_cast<uint32_t>(value);
+          total.cells[1] += uint64_t{value} >> 32;
         }
       }
     }
     GPUOPS_UNROLLED
     for (int i = 0; i < kPiecePixels; ++i) peaks |= uint32_t{values[i] == peak[0]} << i;
-    if ((peaks &= mask) == 0) return own;
-    uint32_t flat = 0;
+    OfTile own{};
     GPUOPS_UNROLLED
-    for (int i = 0; i < kMostAxes; ++i) {
-      flat += (piece.corner[i] + (i == piece.axis ? lowest_bit(peaks) : 0)) * strides[i];
+    for (int i = 0; i < kCells; ++i) {
+      own.sums.cells[2 * i] = total.cells[i] & low_bits(kLowPart);
+      own.sums.cells[2 * i + 1] = static_cast<uint32_t>(total.cells[i] >> kLowPart);
     }
-    own.maxima.cells[0] = ~flat;
+    if ((peaks &= mask) != 0) {
+      own.maxima.cells[0] = ~(flat(piece.corner) + lowest_bit(peaks) * strides[piece.axis]);
+    }
     return own;
   }
-};
 
-// Takes the pixels of one object out of those that are `left`, and returns them.
-GPUOPS_HOST_DEVICE uint32_t take_object(const uint32_t (&objects)[kPiecePixels], uint32_t& left,
-                                        uint32_t& object) {
-  GPUOPS_UNROLLED
-  for (int i = kPiecePixels - 1; i >= 0; --i) object = left >> i & 1 ? objects[i] : object;
-  uint32_t mask = 0;
-  GPUOPS_UNROLLED
-  for (int i = 0; i < kPiecePixels; ++i) mask |= uint32_t{objects[i] == object} << i;
-  mask &= left;
-  left -= mask;
-  return mask;
-}
+  GPUOPS_KERNEL Tally widen(const OfTile& own, Indices corner) const {
+    Tally whole{{}, own.maxima};
+    GPUOPS_UNROLLED
+    for (int i = 0; i < kCells; ++i) {
+      const int64_t high = static_cast<int32_t>(own.sums.cells[2 * i + 1]);
+      whole.sums.cells[i] = (high << kLowPart) + own.sums.cells[2 * i];
+    }
+    if (own.maxima.cells[0] != 0) whole.maxima.cells[0] -= flat(corner);
+    return whole;
+  }
+
+  GPUOPS_KERNEL uint32_t flat(Indices at) const {
+    return at[0] * strides[0] + at[1] * strides[1] + at[2] * strides[2];
+  }
+};
 
 }  // namespace gpuops::segment

@@ -65,19 +65,17 @@ void tally_pieces(const LabelledImages& images, const Pass& pass,
   for (int64_t row = begin / per_row; row * per_row < end; ++row) {
     const int64_t first_place = row / (depth * height) * images.objects;
     const int64_t stop = std::min(end - row * per_row, per_row) * kPiecePixels;
-    int64_t corner[] = {row / height % depth, row % height,
-                        std::max<int64_t>(begin - row * per_row, 0) * kPiecePixels};
-    for (int64_t& column = corner[2]; column < stop; column += kPiecePixels) {
-      uint32_t objects[kPiecePixels];
-      uint32_t left = images.read(row * width + column, width - column, objects);
-      if (left == 0) continue;
-      typename Pass::Word values[kPiecePixels] = {};
-      if (Pass::kHasImage) images.read_values(row * width + column, left, values);
-      pass.decode(values);
-      for (uint32_t object = 0; left != 0;) {
-        const uint32_t mask = take_object(objects, left, object);
+    Indices corner{static_cast<uint32_t>(row / height % depth), static_cast<uint32_t>(row % height)};
+    for (int64_t column = std::max<int64_t>(begin - row * per_row, 0) * kPiecePixels; column < stop;
+         column += kPiecePixels) {
+      corner[2] = column;
+      Pixels pixels(images, pass, row * width + column, 1, width - column);
+      for (uint32_t object = 0; pixels.has_more();) {
+        const uint32_t mask = pixels.take(object);
+        if (object >= images.objects) continue;
         const auto place = static_cast<uint32_t>(first_place + object);
-        recent.add(place, pass.tally(place, images.piece_at(corner), mask, values));
+        const auto own = pass.tally(place, {{}, kMostAxes - 1}, mask, pixels.values());
+        recent.add(place, pass.widen(own, images.in_whole_image(corner)));
       }
     }
   }

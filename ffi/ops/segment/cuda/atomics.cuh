@@ -18,7 +18,7 @@ __device__ void combine_atomically(Total* target, const Total& own) {
 #pragma unroll
   for (int i = 0; i < Total::kCells; ++i) {
     auto* cell = reinterpret_cast<Atomic<typename Total::Cell>*>(target->cells + i);
-    if (own.cells[i] == 0) continue;
+    if (!kIsShared && own.cells[i] == 0) continue;
     Total::kAdds ? atomicAdd(cell, own.cells[i]) : atomicMax(cell, own.cells[i]);
   }
 }

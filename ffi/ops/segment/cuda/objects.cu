@@ -1,6 +1,7 @@
-// A thread tallies a piece, one object at a time. Neighbouring lanes combine what they have of one
-// object, and then the block does, so that device memory sees an object once for each tile.
+// A thread tallies a piece, one object at a time. Its block combines the tallies of each object, so
+// that device memory sees an object once for each tile.
 #include <algorithm>
+#include <cstdlib>
 
 #include "numeric/divisor.h"
 #include "ops/segment/cuda/atomics.cuh"
@@ -14,41 +15,55 @@ using namespace cuda;
 
 constexpr uint32_t kNoPlace = UINT32_MAX;
 
-// A block's tile is a box of pieces, along the stack and then the image's axes.
+// A block's tile is a box of pieces, along the image's axes and then the stack.
 struct PieceTiles {
-  static constexpr int kSides = 1 + kMostAxes;
+  struct Side {
+    // Those of a thread's index that give its piece, and the pixels from one to the next.
+    int shift = 0, bits = 0;
+    uint32_t pitch = 1;
+    uint32_t extent;
+    int64_t stride;
+    NarrowDivisor tiles;
 
-  // How many bits of a thread's index each side takes.
-  int bits[kSides] = {};
-  Divisor tiles[kSides];
+    // Takes the side's part off a tile's index, and returns where the tile starts.
+    __device__ uint32_t start(int& tile) const { return (tiles.peel(tile) << bits) * pitch; }
+    __device__ uint32_t within() const { return (threadIdx.x >> shift & low_bits(bits)) * pitch; }
+  };
+
+  Side sides[kMostAxes + 1];
+  // Along which the pieces lie.
+  int axis;
   int64_t count = 1;
+  int widest = getenv("STEPS") ? atoi(getenv("STEPS")) : 32;
 
   explicit PieceTiles(const LabelledImages& images) {
-    int64_t pieces[kSides] = {images.count};
-    std::ranges::copy(images.extents, pieces + 1);
-    pieces[1 + images.axis] = ceil_div<int64_t>(pieces[1 + images.axis], kPiecePixels);
+    // Lanes are to read neighbouring pixels, so pieces lie across the rows if there are enough.
+    const int64_t* extents = images.extents;
+    axis = extents[1] >= kPiecePixels   ? 1
+           : extents[0] >= kPiecePixels ? 0
+                                        : std::max_element(extents, extents + kMostAxes) - extents;
+    sides[axis].pitch = kPiecePixels;
+    constexpr int kInMemory[] = {2, 1, 0, kMostAxes};
+    const auto pieces = [](const Side& own) { return ceil_div<int64_t>(own.extent, own.pitch); };
+    int64_t stride = 1;
+    for (const int i : kInMemory) {
+      sides[i].extent = i == kMostAxes ? images.count : extents[i];
+      sides[i].stride = std::exchange(stride, stride * sides[i].extent);
+    }
     int left = bit_width(kThreads - 1);
     // A tile that is about square cuts the fewest objects.
-    for (const int widest : {6, left}) {
-      for (int side = kSides - 1; side >= 0; --side) {
-        const int more = std::min({bit_width(pieces[side] - 1), widest, bits[side] + left});
-        left -= more - bits[side], bits[side] = more;
+    for (const int most : {6, left}) {
+      for (const int i : kInMemory) {
+        const int bits = std::min({bit_width(pieces(sides[i]) - 1), most, sides[i].bits + left});
+        left -= bits - sides[i].bits, sides[i].bits = bits;
       }
     }
-    bits[0] += left;
-    for (int side = 0; side < kSides; ++side) {
-      tiles[side] = Divisor(ceil_div(pieces[side], int64_t{1} << bits[side]));
-      count *= tiles[side].value();
-    }
-  }
-
-  __device__ void locate(int64_t (&indices)[kSides]) const {
-    int64_t tile = blockIdx.x;
-    uint32_t thread = threadIdx.x;
-#pragma unroll
-    for (int side = kSides - 1; side >= 0; --side) {
-      indices[side] = (tiles[side].peel(tile) << bits[side]) + (thread & low_bits(bits[side]));
-      thread >>= bits[side];
+    sides[kMostAxes].bits += left;
+    for (int shift = 0; const int i : kInMemory) {
+      sides[i].shift = std::exchange(shift, shift + sides[i].bits);
+      const int64_t tiles = ceil_div(pieces(sides[i]), int64_t{1} << sides[i].bits);
+      sides[i].tiles = NarrowDivisor(static_cast<int>(tiles));
+      count *= tiles;
     }
   }
 };
@@ -60,11 +75,21 @@ __device__ Total from_later_lane(Total total, int distance) {
   return total;
 }
 
-// Among neighbouring lanes with one place, the first gets their tally, and returns true.
+// Some of the neighbouring lanes with one place get the others' tallies, and return true.
 template <class Tally>
-__device__ bool combine_lanes(uint32_t place, Tally& own) {
+__device__ bool combine_lanes(uint32_t place, Tally& own, int widest) {
+  const uint32_t greatest = max_of_lanes(place + 1, kWarp) - 1;
+  const uint32_t members = __ballot_sync(kWholeWarp, place == greatest);
+  if (__all_sync(kWholeWarp, place == greatest || place == kNoPlace)) {
+#pragma unroll
+    for (auto& cell : own.sums.cells) cell = warp_sum(cell);
+#pragma unroll
+    for (auto& cell : own.maxima.cells) cell = max_of_lanes(cell, kWarp);
+    return greatest != kNoPlace && lane_index() == lowest_bit(members);
+  }
+  if (widest == 1) return place != kNoPlace;
   const uint32_t previous = __shfl_up_sync(kWholeWarp, place, 1);
-  const bool is_first = lane_index() == 0 || previous != place;
+  const bool is_first = (lane_index() & (widest - 1)) == 0 || previous != place;
   const uint32_t later = __ballot_sync(kWholeWarp, is_first || place == kNoPlace) >> 1;
   const int reach = lowest_bit((later | 1u << (kWarp - 1)) >> lane_index());
 #pragma unroll 1
@@ -80,59 +105,56 @@ __global__ void __launch_bounds__(kThreads)
     tally_tiles(const __grid_constant__ LabelledImages images,
                 const __grid_constant__ PieceTiles tiles, const __grid_constant__ Pass pass,
                 const Tallies<typename Pass::Tally> tallies) {
-  using Tally = Pass::Tally;
-  int64_t indices[PieceTiles::kSides];
-  tiles.locate(indices);
-  int64_t corner[kMostAxes];
-  int64_t offset = indices[0];
-  int64_t length = indices[0] < images.count ? kPiecePixels : 0;
+  using OfTile = Pass::OfTile;
+  Indices corner;
+  Piece piece{{}, tiles.axis};
+  int tile = blockIdx.x;
+  int64_t offset = 0;
+  uint32_t length = kPiecePixels, first_place = 0;
 #pragma unroll
-  for (int i = 0; i < kMostAxes; ++i) {
-    corner[i] = indices[1 + i] * (i == images.axis ? kPiecePixels : 1);
-    offset = offset * images.extents[i] + corner[i];
-    const int64_t room = images.extents[i] - corner[i];
-    if (room <= 0 || i == images.axis) length = std::min(length, std::max<int64_t>(room, 0));
+  for (int i : {2, 1, 0, int{kMostAxes}}) {
+    const PieceTiles::Side& side = tiles.sides[i];
+    const uint32_t start = side.start(tile), within = side.within(), room = side.extent - start;
+    offset += (start + within) * side.stride;
+    length = within >= room ? 0 : i == tiles.axis ? min(length, room - within) : length;
+    if (i < kMostAxes) corner[i] = start, piece.corner[i] = within;
+    if (i == kMostAxes) first_place = (start + within) * images.objects;
   }
-  uint32_t objects[kPiecePixels];
-  uint32_t left = images.read(offset, length, objects);
-  typename Pass::Word values[kPiecePixels];
-  if constexpr (Pass::kHasImage) images.read_values(offset, left, values);
+  Pixels pixels(images, pass, offset, tiles.sides[tiles.axis].stride, length);
 
   // A hash table, with a slot for each thread.
   __shared__ uint32_t places[kThreads];
-  __shared__ Tally of_tile[kThreads];
+  __shared__ OfTile of_tile[kThreads];
   places[threadIdx.x] = kNoPlace;
   of_tile[threadIdx.x] = {};
-  if (!__syncthreads_or(left != 0)) return;
+  if (!__syncthreads_or(pixels.has_more())) return;
 
-  const auto add_to_all = [&](uint32_t place, const Tally& own) {
-    combine_atomically(tallies.sums + place, own.sums);
-    combine_atomically(tallies.maxima + place, own.maxima);
+  const auto add_to_all = [&](uint32_t place, const OfTile& own) {
+    const auto whole = pass.widen(own, images.in_whole_image(corner));
+    combine_atomically(tallies.sums + place, whole.sums);
+    combine_atomically(tallies.maxima + place, whole.maxima);
   };
-  const auto add_to_tile = [&](uint32_t place, const Tally& own) {
+  const auto add_to_tile = [&](uint32_t place, const OfTile& own) {
+    uint32_t slot = place * 0x9e3779b1 >> 24;
 #pragma unroll 1
-    for (uint32_t probe = 0; probe < 3; ++probe) {
-      const uint32_t slot = ((place * 0x9e3779b1 >> 24) + probe) % kThreads;
+    for (int probe = 0;; ++probe, slot = (slot + 1) % kThreads) {
+      if (probe == 4) return add_to_all(place, own);
       const uint32_t found = atomicCAS(places + slot, kNoPlace, place);
-      if (found != kNoPlace && found != place) continue;
-      combine_atomically<true>(&of_tile[slot].sums, own.sums);
-      return combine_atomically<true>(&of_tile[slot].maxima, own.maxima);
+      if (found == kNoPlace || found == place) break;
     }
-    add_to_all(place, own);
+    combine_atomically<true>(&of_tile[slot].sums, own.sums);
+    combine_atomically<true>(&of_tile[slot].maxima, own.maxima);
   };
-  pass.decode(values);
-  const Piece piece = images.piece_at(corner);
-  const auto first_place = static_cast<uint32_t>(indices[0] * images.objects);
 #pragma unroll 1
-  while (__any_sync(kWholeWarp, left != 0)) {
-    uint32_t place = kNoPlace;
-    Tally own{};
-    if (uint32_t object = 0; left != 0) {
-      const uint32_t mask = take_object(objects, left, object);
+  while (__any_sync(kWholeWarp, pixels.has_more())) {
+    uint32_t place = kNoPlace, object = kNoPlace;
+    const uint32_t mask = pixels.has_more() ? pixels.take(object) : 0;
+    OfTile own{};
+    if (object < images.objects) {
       place = first_place + object;
-      own = pass.tally(place, piece, mask, values);
+      own = pass.tally(place, piece, mask, pixels.values());
     }
-    if (combine_lanes(place, own)) add_to_tile(place, own);
+    if (combine_lanes(place, own, tiles.widest)) add_to_tile(place, own);
   }
   __syncthreads();
   if (places[threadIdx.x] != kNoPlace) add_to_all(places[threadIdx.x], of_tile[threadIdx.x]);
@@ -141,18 +163,12 @@ __global__ void __launch_bounds__(kThreads)
 }  // namespace
 
 void TallyObjects::run(CudaStream stream) const {
-  // Lanes are to read neighbouring pixels, so pieces lie across the rows if there are enough.
-  LabelledImages own = images;
-  const int64_t* extents = own.extents;
-  own.axis = extents[1] >= kPiecePixels   ? 1
-             : extents[0] >= kPiecePixels ? 0
-                                          : std::max_element(extents, extents + kMostAxes) - extents;
   with_pass([&]<class Pass>(const Pass& pass, const auto& tallies) {
     clear(tallies.sums, tallies.places * sizeof(*tallies.sums), stream);
     clear(tallies.maxima, tallies.places * sizeof(*tallies.maxima), stream);
-    if (tallies.places == 0 || product(own.extents) == 0) return;
-    const PieceTiles tiles(own);
-    launch(tally_tiles<Pass>, {tiles.count, kThreads}, stream, own, tiles, pass, tallies);
+    if (tallies.places == 0 || product(images.extents) == 0) return;
+    const PieceTiles tiles(images);
+    launch(tally_tiles<Pass>, {tiles.count, kThreads}, stream, images, tiles, pass, tallies);
   });
 }
 

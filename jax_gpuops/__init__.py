@@ -5,7 +5,8 @@ import sys as _sys
 from jax_gpuops import distributed, host, kernels, nvshmem, placement, testing
 from jax_gpuops._core.extension import export_disabled_checks
 from jax_gpuops._ops.add import add_vectors
-from jax_gpuops._ops.filter.rank_filter import median_filter, percentile_filter, rank_filter
+from jax_gpuops._ops.filter.rank_filter import mad_filter, median_filter, percentile_filter, rank_filter
+from jax_gpuops._ops.filter.rolling import rolling_median, rolling_quantile
 from jax_gpuops._ops.histogram.counts import bincount, histogram
 from jax_gpuops._ops.histogram.joint import histogram2d, histogramdd
 from jax_gpuops._ops.label.label import label
@@ -61,6 +62,7 @@ __all__ = [
     "host",
     "kernels",
     "label",
+    "mad_filter",
     "mad_std",
     "map_coordinates",
     "measure",
@@ -80,6 +82,8 @@ __all__ = [
     "quantile",
     "rank_filter",
     "rankdata",
+    "rolling_median",
+    "rolling_quantile",
     "searchsorted",
     "segment_max",
     "segment_mean",

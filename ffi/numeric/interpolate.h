@@ -7,6 +7,9 @@
 
 namespace gpuops {
 
+// The standard deviation of a normal distribution, in median absolute deviations.
+inline constexpr double kMadToStd = 1.482602218505602;
+
 GPUOPS_HOST_DEVICE bool is_finite(double value) { return std::fabs(value) < kInfinity; }
 
 // The point `weight` of the way from a to b, where a <= b and 0 <= weight < 1.

@@ -221,6 +221,20 @@ CASES = [
         exchanged=HALO,
     ),
     of_both(
+        "mad_filter",
+        lambda op, x, flags: op(x, None, np.tri(3), origin=(1, 0), axes=(0, -1), where=flags > -2),
+        spans=("rc", "c"),
+        elementwise=True,
+        exchanged=HALO + 4,
+    ),
+    of_both(
+        "rolling_quantile",
+        lambda op, x: op(x, 34, 0.25, min_periods=1),
+        elementwise=True,
+        exchanged=3 * HALO,
+        spare=9 * 2**12,
+    ),
+    of_both(
         "label",
         lambda op, x: op(x > 0.25, np.ones((3, 3)), axes=(0, -1)),
         exchanged=BORDERS,

@@ -1,12 +1,10 @@
-"""What the filters and the sampler must return, in plain NumPy."""
+"""What the sampler must return, in plain NumPy."""
 
 import itertools
 import math
 
 import numpy as np
 from scipy.linalg import solve_circulant
-
-from order_oracles import nanmedian
 
 _IN_NUMPY = {"nearest": "edge", "mirror": "reflect", "reflect": "symmetric"}
 
@@ -16,49 +14,6 @@ def padded(array, widths, mode, cval):
         {"constant_values": np.asarray(cval).astype(array.dtype)} if mode == "constant" else {}
     )
     return np.pad(array, widths, _IN_NUMPY.get(mode, mode), **options)
-
-
-def windows(x, size, mode="reflect", cval=0, axes=None):
-    """The window around each element, in a last dimension."""
-    axes = range(x.ndim) if axes is None else np.atleast_1d(axes)
-    sizes = np.ones(x.ndim, int)
-    sizes[list(axes)] = size
-    if not x.size:
-        return np.zeros((*x.shape, math.prod(sizes)), x.dtype)
-    extended = padded(x, [(n // 2, (n - 1) // 2) for n in sizes], mode, cval)
-    return np.lib.stride_tricks.sliding_window_view(extended, sizes).reshape(*x.shape, -1)
-
-
-@np.errstate(invalid="ignore")
-def _filtered(x, size, choose_rank, ignore_nan=False, **options):
-    x = np.asarray(x)
-    values = windows(x if x.dtype.kind in "biu" else x.astype(float), size, **options)
-    area, numbers = values.shape[-1], (values == values).sum(-1, keepdims=True)
-    ranks = np.where(ignore_nan | (numbers == area), choose_rank(numbers), -1)
-    return np.take_along_axis(np.sort(values), ranks, -1)[..., 0].astype(x.dtype)
-
-
-def rank_filter(x, rank, size, **options):
-    return _filtered(x, size, lambda count: rank, **options)
-
-
-def percentile_filter(x, percentile, size, **options):
-    def rank(count):
-        return np.minimum(
-            (count * (percentile + 100 * (percentile < 0)) / 100).astype(int), count - 1
-        )
-
-    return _filtered(x, size, rank, **options)
-
-
-def median_filter(x, size, ignore_nan=False, **options):
-    x = np.asarray(x)
-    if not ignore_nan or x.dtype.kind in "biu":
-        return _filtered(x, size, lambda count: count // 2, **options)
-    # NumPy's views of windows refuse some of the narrow floats.
-    options["cval"] = np.asarray(options.get("cval", 0)).astype(x.dtype).view(f"u{x.itemsize}")
-    around = windows(x.view(f"u{x.itemsize}"), size, **options).view(x.dtype)
-    return nanmedian(around, -1).astype(x.dtype)
 
 
 def _cubic(distance):

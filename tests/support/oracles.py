@@ -2,7 +2,14 @@
 
 import numpy as np
 
-from image_oracles import map_coordinates, median_filter, percentile_filter, rank_filter  # noqa: F401
+from filter_oracles import (  # noqa: F401
+    mad_filter,
+    median_filter,
+    percentile_filter,
+    rank_filter,
+    rolling_quantile,
+)
+from image_oracles import map_coordinates  # noqa: F401
 from object_oracles import label, measure  # noqa: F401
 from order_oracles import (  # noqa: F401
     mad_std,

@@ -38,13 +38,13 @@ class ExtremeScores {
 #pragma nv_exec_check_disable
 #endif
 template <class Pass>
-GPUOPS_HOST_DEVICE void for_each_doubling(int height, int width, int pitch, Pass pass) {
-  GPUOPS_ROLLED
-  for (int axis = 0; axis < 2; ++axis) {
-    const int size = axis == 0 ? height : width;
+GPUOPS_HOST_DEVICE void for_each_doubling(Sides sizes, Sides steps, Pass pass) {
+  GPUOPS_UNROLLED
+  for (int axis = 0; axis < kWindowAxes; ++axis) {
+    const int size = sizes[axis];
     GPUOPS_ROLLED
     for (int covered = 1; covered < size; covered *= 2) {
-      pass(std::min(covered, size - covered) * (axis == 0 ? pitch : 1));
+      pass(std::min(covered, size - covered) * steps[axis]);
     }
   }
 }

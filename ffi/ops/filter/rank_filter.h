@@ -1,11 +1,13 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 
 #include "numeric/interpolate.h"
 #include "numeric/key_codec.h"
-#include "ops/filter/planes.h"
+#include "ops/filter/statistics.h"
+#include "ops/filter/volumes.h"
 #include "runtime/backends.h"
 #include "runtime/call.h"
 #include "runtime/error.h"
@@ -13,10 +15,18 @@
 
 namespace gpuops {
 
-// The element of one rank in the window around each element.
+// An order statistic of the window around each element.
 struct RankFilter {
-  // Up to this area, a tile always fits a GPU's shared memory. Beyond it there is a workspace, with
-  // room for kWorkspaceTiles tiles of kTileToWindow times the window's area.
+  // All but an element are for floats. The Deviants are for the derivative of a mad_std.
+  enum class Statistic : uint8_t { kElement, kQuantile, kMadStd, kLowerDeviant, kUpperDeviant };
+  static constexpr Choice<Statistic> kStatistics[] = {{"element", Statistic::kElement},
+                                                      {"quantile", Statistic::kQuantile},
+                                                      {"mad_std", Statistic::kMadStd},
+                                                      {"lower_deviant", Statistic::kLowerDeviant},
+                                                      {"upper_deviant", Statistic::kUpperDeviant}};
+
+  // Up to so many cells, a tile always fits a GPU's shared memory. Beyond them there is a workspace,
+  // with room for kWorkspaceTiles tiles of kTileToWindow times the window's cells.
   static constexpr int64_t kLargestSharedWindow = 2048;
   static constexpr int64_t kWorkspaceTiles = 256;
   static constexpr int64_t kTileToWindow = 2;
@@ -25,11 +35,11 @@ struct RankFilter {
   KeyCodec codec;
   void* result;
   Workspace workspace;
+  Statistic statistic;
+  WindowQuantile quantile;
   double percentile;
   bool ignores_nan;
-  // Whether the median of an even count is the mean of the two middle elements.
-  bool averages;
-  // In a window with no NaN.
+  // In a window with no NaN: an element's, or the one above a quantile that lies between two.
   int rank;
 
   explicit RankFilter(const Call& call)
@@ -37,46 +47,78 @@ struct RankFilter {
         codec(input.array.type),
         result(call.result("filtered").data),
         workspace(call),
+        statistic(call.parameters().choice("statistic", kStatistics)),
+        quantile(call.parameters()),
         percentile(call.parameters().real("percentile")),
         ignores_nan(call.parameters().flag("ignore_nan") && codec.type().is_float()),
-        averages(call.parameters().flag("averages")),
         rank(static_cast<int>(call.parameters().integer("rank"))) {
     require(percentile >= 0 && percentile <= 100, "the percentile is out of range");
-    require(!averages || (ignores_nan && rank < 0 && percentile == 50),
-            "only the median of floats that ignores NaN can average");
-    if (rank < 0) rank = percentile_rank(percentile, input.planes.area());
-    require(rank < input.planes.area(), "the rank is out of range");
+    require(statistic == Statistic::kElement || codec.type().is_float(),
+            "only floats have this statistic");
+    if (rank < 0) rank = percentile_rank(percentile, taps());
+    if (statistic == Statistic::kQuantile) {
+      rank = quantile.among(taps()).rank + (quantile.among(taps()).weight > 0);
+    }
+    require(rank < taps(), "the rank is out of range");
   }
+
+  GPUOPS_HOST_DEVICE const Footprint& footprint() const { return input.volumes.footprint; }
+  GPUOPS_HOST_DEVICE int taps() const { return footprint().taps; }
 
   template <class Key>
   GPUOPS_HOST_DEVICE bool is_nan(Key key) const {
     return codec.type().is_float() && key == static_cast<Key>(codec.last_key());
   }
 
-  // NaNs sort last, so the last rank gives one.
+  // Of an element, or of the upper middle one. NaNs sort last, so the last rank gives one.
   GPUOPS_HOST_DEVICE int rank_beside(int nans) const {
-    const int area = input.planes.area();
     if (nans == 0) return rank;
-    return ignores_nan && nans < area ? percentile_rank(percentile, area - nans) : area - 1;
+    return ignores_nan && nans < taps() ? percentile_rank(percentile, taps() - nans) : taps() - 1;
   }
 
-  // Whether the element before that rank's is averaged with it.
-  GPUOPS_HOST_DEVICE bool averages_beside(int nans) const {
-    const int numbers = input.planes.area() - nans;
-    return averages && numbers > 0 && numbers % 2 == 0;
+  // The key of a window's result. `key_of(rank)` gives those of its elements.
+  template <class Key, class KeyOf>
+  GPUOPS_KERNEL Key finish(int nans, KeyOf key_of) const {
+    const int count = taps() - nans;
+    const auto nan = static_cast<Key>(codec.last_key());
+    if (count < quantile.least_count || (nans > 0 && !ignores_nan)) return nan;
+    if (statistic == Statistic::kElement) return key_of(rank_beside(nans));
+    if (statistic == Statistic::kQuantile) {
+      const auto [lower, weight] = quantile.among(count);
+      const Key key = key_of(lower);
+      return weight == 0 ? key : static_cast<Key>(between(key, key_of(lower + 1), weight));
+    }
+    const Deviants<Key> own(codec, count, key_of);
+    if (!is_finite(own.median)) return nan;
+    if (statistic != Statistic::kMadStd) {
+      return statistic == Statistic::kLowerDeviant ? own.lower : own.upper;
+    }
+    const auto distance = [&](Key key) { return std::fabs(codec.value(key) - own.median); };
+    return nearest(kMadToStd * interpolate(distance(own.lower), distance(own.upper), 0.5));
   }
 
-  // The key of the mean of two keys' floats.
-  GPUOPS_OUTLINED uint64_t mean(uint64_t lower, uint64_t upper) const {
-    const double middle = interpolate(codec.value(lower), codec.value(upper), 0.5);
-    return with_width(codec.type(), [&]<class Bits>(Bits) -> uint64_t {
-      const Format<Bits> format(codec.type());
-      return middle != middle ? codec.last_key() : format.to_key(format.nearest(middle));
-    });
+  // The key of the float that lies a part of the way between two keys' floats.
+  GPUOPS_OUTLINED uint64_t between(uint64_t lower, uint64_t upper, double weight) const {
+    return nearest(interpolate(codec.value(lower), codec.value(upper), weight));
   }
 
-  // If so in a full window, then so beside any number of ignored NaNs.
-  bool is_extreme() const { return !averages && (rank == 0 || rank == input.planes.area() - 1); }
+  // Whether it is the median that averages the middle elements of an even count.
+  GPUOPS_HOST_DEVICE bool averages() const {
+    return statistic == Statistic::kQuantile && quantile.q == 0.5 && percentile == 50 &&
+           quantile.method == WindowQuantile::Method::kLinear && quantile.least_count == 1;
+  }
+
+  // Whether a window with no NaN gives the element of `rank`.
+  bool picks_rank() const {
+    const bool is_whole = statistic == Statistic::kQuantile && quantile.among(taps()).weight == 0;
+    return (statistic == Statistic::kElement || is_whole) && quantile.least_count <= taps();
+  }
+
+  // If so in a full box, then so beside any number of ignored NaNs.
+  bool is_extreme_of_box() const {
+    return statistic == Statistic::kElement && footprint().is_box() &&
+           (rank == 0 || rank == taps() - 1);
+  }
 
   void run(const ThreadPool& pool) const;
   void run(CudaStream stream) const;
@@ -85,6 +127,13 @@ struct RankFilter {
   // SciPy's rule.
   GPUOPS_OUTLINED static int percentile_rank(double percentile, int count) {
     return std::min(static_cast<int>(count * percentile / 100), count - 1);
+  }
+
+  GPUOPS_OUTLINED uint64_t nearest(double value) const {
+    return with_width(codec.type(), [&]<class Bits>(Bits) -> uint64_t {
+      const Format<Bits> format(codec.type());
+      return value != value ? codec.last_key() : format.to_key(format.nearest(value));
+    });
   }
 };
 

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "ops/filter/planes.h"
+#include "ops/filter/volumes.h"
 #include "runtime/backends.h"
 #include "runtime/call.h"
 #include "runtime/error.h"
@@ -59,34 +59,29 @@ struct WindowTies {
         sum(call.parameters().choice("sum", kSums)),
         result(call.result("sums").data) {
     const DType real = input.array.type.bytes == 8 ? kFloat64 : kFloat32;
-    if (sum >= Sum::kMoves) moves = Extended(call, input.planes, call.operand("moves"), 1);
+    if (sum >= Sum::kMoves) moves = Extended(call, input.volumes, call.operand("moves"), 1);
     require(call.result("sums").type == real && (sum < Sum::kMoves || moves.type == real) &&
                 call.operand("targets").type == input.array.type &&
-                call.operand("targets").size() == input.planes.elements(),
+                call.operand("targets").size() == input.volumes.elements(),
             "the arrays do not fit the filter's input");
   }
 
   template <class Bits>
   GPUOPS_HOST_DEVICE void compute(int64_t offset) const {
     using Real = std::conditional_t<sizeof(Bits) == 8, double, float>;
-    const WindowAxis& rows = input.planes.rows;
-    const WindowAxis& columns = input.planes.columns;
-    const Place place = input.planes.place_of(offset);
+    const Place place = input.volumes.place_of(offset);
     const Equals<Bits> equals(input.array.type, static_cast<const Bits*>(targets)[offset]);
-    const int up = rows.before();
-    const int left = columns.before();
-    Real total = 0;
-    // The margin of one keeps out any element that a mirrored window holds twice.
-    if (rows.holds(place.row - up - (up > 0), place.row + up + (up > 0)) &&
-        columns.holds(place.column - left - (left > 0), place.column + left + (left > 0))) {
-      const bool flips = sum == Sum::kTransposed;
-      const int64_t first = offset - (flips ? rows.after() : up) * rows.stride -
-                            (flips ? columns.after() : left) * columns.stride;
-      if (sum != Sum::kFillTies) total = inside<Real>(first, equals);
-    } else {
-      total = near_edge<Real>(place, equals);
+    bool is_inside = true;
+    GPUOPS_UNROLLED
+    for (int i = 0; i < kWindowAxes; ++i) {
+      const WindowAxis& axis = input.volumes.axes[i];
+      // One more keeps out any element that a mirrored window holds twice.
+      const int margin = axis.reach() + (axis.size > 1);
+      is_inside &= axis.holds(place.at[i] - margin, place.at[i] + margin);
     }
-    static_cast<Real*>(result)[offset] = total;
+    static_cast<Real*>(result)[offset] = !is_inside               ? near_edge<Real>(place, equals)
+                                         : sum == Sum::kFillTies ? 0
+                                                                  : inside<Real>(offset, equals);
   }
 
   void run(const ThreadPool& pool) const;
@@ -95,68 +90,102 @@ struct WindowTies {
  private:
   // Most elements have one tie or none, so this first looks for them without a branch.
   template <class Real, class Bits>
-  GPUOPS_HOST_DEVICE Real inside(int64_t first, Equals<Bits> equals) const {
-    const WindowAxis& rows = input.planes.rows;
-    const WindowAxis& columns = input.planes.columns;
-    const auto for_each_element = [&](auto visit) {
+  GPUOPS_HOST_DEVICE Real inside(int64_t center, Equals<Bits> equals) const {
+    const Volumes& volumes = input.volumes;
+    const int direction = sum == Sum::kTransposed ? -1 : 1;
+    const auto step = [&](int axis, int index) {
+      return direction * (index - volumes.axes[axis].before) * volumes.axes[axis].stride;
+    };
+    const auto for_each_element = [&](auto has, auto visit) {
+      const int64_t across = direction * volumes.columns().stride;
+      int cell = 0;
       GPUOPS_ROLLED
-      for (int i = 0; i < rows.size; ++i) {
-        int64_t offset = first + i * rows.stride;
-        for (int j = 0; j < columns.size; ++j, offset += columns.stride) {
-          visit(offset, equals(input.own<Bits>()[offset]));
+      for (int i = 0; i < volumes.layers().size; ++i) {
+        GPUOPS_ROLLED
+        for (int j = 0; j < volumes.rows().size; ++j) {
+          int64_t offset = center + step(0, i) + step(1, j) + step(2, 0);
+          for (int k = 0; k < volumes.columns().size; ++k, offset += across) {
+            visit(offset, equals(input.own<Bits>()[offset]) & has(cell++));
+          }
         }
       }
     };
+    const auto is_tap = [&](int cell) { return volumes.footprint.has(cell); };
     int count = 0;
     int64_t last = 0;
-    for_each_element([&](int64_t offset, bool ties) {
+    const auto note = [&](int64_t offset, bool ties) {
       count += ties;
       last = ties ? offset : last;
-    });
+    };
+    volumes.footprint.is_box() ? for_each_element([](int) { return true; }, note)
+                               : for_each_element(is_tap, note);
     if (sum == Sum::kTies || count == 0) return static_cast<Real>(count);
     const Real* own = static_cast<const Real*>(moves.own);
     if (count == 1) return own[last];
     Real total = 0;
-    for_each_element([&](int64_t offset, bool ties) { total += ties ? own[offset] : 0; });
+    for_each_element(is_tap, [&](int64_t offset, bool ties) { total += ties ? own[offset] : 0; });
     return total;
   }
 
   template <class Real, class Bits>
   GPUOPS_OUTLINED Real near_edge(Place place, Equals<Bits> equals) const {
-    const Planes& planes = input.planes;
+    const Volumes& volumes = input.volumes;
     const bool flips = sum == Sum::kTransposed;
-    const Mode mode = flips && planes.mode != Mode::kWrap ? Mode::kConstant : planes.mode;
     Real total = 0;
+    const auto visit = [&](Sides distances, int cell) {
+      if (!flips && !volumes.footprint.has(cell)) return;
+      Place other = place;
+      for (int i = 0; i < kWindowAxes; ++i) other.at[i] += distances[i];
+      if (!equals(static_cast<Bits>(input.bits_anywhere(other)))) return;
+      const auto found = (sum >= Sum::kMoves ? moves : input.array).find(volumes, other, !flips);
+      if (sum < Sum::kMoves) {
+        total += sum == Sum::kTies || !found;
+      } else if (const int times = flips && found ? taps_on(place, distances) : 1; times != 0) {
+        using Word = std::conditional_t<sizeof(Real) == 8, uint64_t, uint32_t>;
+        total += static_cast<Real>(times) * std::bit_cast<Real>(static_cast<Word>(found.value_or(0)));
+      }
+    };
+    const auto first = [&](int i) { return -(flips ? volumes.axes[i].reach() : volumes.axes[i].before); };
+    const auto last = [&](int i) { return flips ? volumes.axes[i].reach() : volumes.axes[i].after; };
+    int cell = 0;
     GPUOPS_ROLLED
-    for (int i = -planes.rows.before(); i <= planes.rows.before(); ++i) {
+    for (int i = first(0); i <= last(0); ++i) {
       GPUOPS_ROLLED
-      for (int j = -planes.columns.before(); j <= planes.columns.before(); ++j) {
-        const Place other{place.plane, place.row + i, place.column + j};
-        if (!equals(static_cast<Bits>(input.bits_anywhere(other)))) continue;
-        const int times =
-            multiplicity(planes.rows, place.row, i) * multiplicity(planes.columns, place.column, j);
-        if (times == 0) continue;
-        const auto found = (sum >= Sum::kMoves ? moves : input.array).find(planes, other, mode);
-        if (sum >= Sum::kMoves) {
-          using Word = std::conditional_t<sizeof(Real) == 8, uint64_t, uint32_t>;
-          total +=
-              static_cast<Real>(times) * std::bit_cast<Real>(static_cast<Word>(found.value_or(0)));
-        } else {
-          total += sum == Sum::kTies || !found;
-        }
+      for (int j = first(1); j <= last(1); ++j) {
+        GPUOPS_ROLLED
+        for (int k = first(2); k <= last(2); ++k) visit({i, j, k}, cell++);
       }
     }
     return total;
   }
 
-  // How often the element `distance` from `index` counts along one axis.
-  GPUOPS_OUTLINED int multiplicity(const WindowAxis& axis, int64_t index, int distance) const {
-    if (sum != Sum::kTransposed) return distance <= axis.after();
-    if (input.planes.mode == Mode::kWrap) return distance >= -axis.after();
+  // How many taps of the window at these distances from an element fall on it.
+  GPUOPS_OUTLINED int taps_on(Place element, Sides distances) const {
+    const Footprint& footprint = input.volumes.footprint;
+    const auto along = [&](int axis, int first, int count) {
+      return cells_on(input.volumes.axes[axis], element.at[axis], distances[axis], first, count);
+    };
+    const auto [depth, height, width] = footprint.sizes;
+    const int in_box = along(0, 0, depth) * along(1, 0, height) * along(2, 0, width);
+    if (footprint.is_box() || in_box == 0) return in_box;
+    int count = 0;
+    GPUOPS_ROLLED
+    for (int line = 0; line < depth * height; ++line) {
+      if (along(0, line / height, 1) * along(1, line % height, 1) == 0) continue;
+      GPUOPS_ROLLED
+      for (int k = 0; k < width; ++k) count += footprint.has(line * width + k) && along(2, k, 1);
+    }
+    return count;
+  }
+
+  // The same along one axis, among `count` cells from the window's `first`.
+  GPUOPS_OUTLINED static int cells_on(const WindowAxis& axis, int64_t index, int distance, int first,
+                                      int count) {
+    const int from = distance - axis.before + first, to = from + count - 1;
+    if (axis.mode == Mode::kWrap) return from <= 0 && to >= 0;
     const int64_t element = axis.start() + index;
-    return static_cast<int>(count_folding_to(element, element + distance - axis.before(),
-                                             element + distance + axis.after(), axis.whole_length,
-                                             input.planes.mode));
+    return static_cast<int>(
+        count_folding_to(element, element + from, element + to, axis.whole_length, axis.mode));
   }
 };
 

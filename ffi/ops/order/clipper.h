@@ -13,8 +13,6 @@
 
 namespace gpuops {
 
-inline constexpr double kMadToStd = 1.482602218505602;
-
 enum class ClipStep : uint8_t { kDone, kMoments, kMedian, kDeviation, kBounds };
 
 // Sigma clipping of one slice by astropy's rule, or its mad_std. This is a state machine, so that

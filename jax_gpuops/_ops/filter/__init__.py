@@ -1,1 +1,1 @@
-"""Median, rank and percentile filters."""
+"""Median, rank and percentile filters, and rolling quantiles."""

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from jax_gpuops import _native
 from jax_gpuops._core.arguments import wide_float
+from jax_gpuops._core.boundary import MODES
 from jax_gpuops._core.signature import Operand, Result
 from jax_gpuops._ops.filter.windows import window_op
 from jax_gpuops._primitives.op import Arrays
@@ -17,6 +18,7 @@ _ties = window_op(
     Result("sums", lambda call: wide_float(call["T"])),
     {"sum": list(_native.choices["window_sum"])},
     with_halos=["input", "moves"],
+    looks_back=True,
 )
 
 
@@ -29,15 +31,24 @@ _ties.define_linear(_transposed, fixed=["input", "fill", "targets"])
 
 
 def filtered_tangent(primals: Arrays, tangents: Arrays, filtered: Any, **window: Any) -> jax.Array:
-    real = wide_float(filtered.dtype)
+    """In float32 or wider."""
+    real, operands = wide_float(filtered.dtype), dict(primals)
+    where, has_fill = operands.pop("where", None), MODES.index("constant") in window["modes"]
 
-    def over_ties(sum: str, **moves: Any) -> Any:
-        return _ties(**primals, targets=filtered, sum=sum, **moves, **window)["sums"]
+    def over_ties(sum: str, moves: Any = None) -> Any:
+        if moves is not None and where is not None:
+            moves = jnp.where(where, moves, real.type(0))
+        return _ties(**operands, targets=filtered, sum=sum, moves=moves, **window)["sums"]
 
     total = jnp.zeros_like(filtered, real)
     if tangents["input"] is not None:
-        total = over_ties("moves", moves=tangents["input"].astype(real))
-    if tangents["fill"] is not None and window["mode"] == "constant":
+        total = over_ties("moves", tangents["input"].astype(real))
+    if tangents["fill"] is not None and has_fill:
         total += over_ties("fill_ties") * tangents["fill"].astype(real)
-    tangent: jax.Array = (total / over_ties("ties")).astype(filtered.dtype)
+    if where is None:
+        ties = over_ties("ties")
+    else:
+        ties = over_ties("moves", jnp.ones_like(filtered, real))
+        ties += over_ties("fill_ties") if has_fill else 0
+    tangent: jax.Array = total / jnp.maximum(ties, 1)
     return tangent

@@ -157,8 +157,9 @@ def test_any_layout_takes_one_launch(shape, axes):
 @given(st.data(), st.sampled_from(samples.DTYPES), st.sampled_from(MODES), st.booleans())
 def test_small_arrays_and_windows_larger_than_them(data, dtype, mode, ignore_nan):
     x = data.draw(samples.arrays(dtype, data.draw(samples.shapes(1))))
-    axes = sorted(data.draw(st.sets(st.integers(0, x.ndim - 1), max_size=2)))
-    size, percentile = [data.draw(st.integers(1, 23)) for _ in axes], data.draw(st.floats(0, 100))
+    axes = sorted(data.draw(st.sets(st.integers(0, x.ndim - 1), max_size=3)))
+    longest = 23 if len(axes) < 3 else 7
+    size, percentile = [data.draw(st.integers(1, longest)) for _ in axes], data.draw(st.floats(0, 100))
     options = {"mode": mode, "cval": 2, "axes": axes, "ignore_nan": ignore_nan}
     assert_matches(*both("percentile_filter", x, percentile, size, **options))
 
@@ -173,6 +174,7 @@ def test_small_arrays_and_windows_larger_than_them(data, dtype, mode, ignore_nan
         ((700,), (10_001,)),
         ((300,), (2**15,)),
         ((90, 3), (2**14, 2)),
+        ((5, 6, 7), (32, 32, 32)),
     ],
     ids=str,
 )
@@ -256,8 +258,8 @@ X = np.ones((3, 4, 5), np.uint8)
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
-        (lambda: median_filter(X, 3), ValueError, "one or two axes, not 3; name them in axes"),
-        (lambda: median_filter(X, (3, 3)), ValueError, "one number for each of 3 axes"),
+        (lambda: median_filter(X[..., None], 3), ValueError, "up to 3 axes, not 4; name them"),
+        (lambda: median_filter(X, (3, 3)), ValueError, "one value for each of 3 axes"),
         (lambda: median_filter(X, 0), ValueError, "size must be at least 1"),
         (lambda: median_filter(X, 3.0), TypeError, "size must be an integer or a sequence"),
         (lambda: median_filter(X[0], 182), ValueError, "up to 32768 elements, such as 181 × 181"),
@@ -267,7 +269,14 @@ X = np.ones((3, 4, 5), np.uint8)
         (lambda: median_filter(X[0], 3, mode="edge"), ValueError, "mode must be one of"),
         (lambda: median_filter(X[0], 3, mode="constant", cval=-1), ValueError, "holds 0 to 255"),
         (lambda: median_filter(X[0] * 1j, 3), TypeError, "input must have dtype"),
-        (lambda: median_filter(np.ma.array(X[0], mask=True), 3), TypeError, "has masked"),
+        (lambda: median_filter(X), TypeError, "either a size or a footprint"),
+        (lambda: median_filter(X, 3, X), TypeError, "either a size or a footprint"),
+        (lambda: median_filter(X, footprint=X[0]), ValueError, "a dimension for each of 3 axes"),
+        (lambda: median_filter(X, footprint=0 * X), ValueError, "an element that is not 0"),
+        (lambda: jax.jit(lambda f: median_filter(X, None, f))(X), TypeError, "while tracing"),
+        (lambda: median_filter(X, 4, origin=2), ValueError, "origin must lie from"),
+        (lambda: median_filter(X, 3, mode=["wrap"]), ValueError, "one value for each of 3 axes"),
+        (lambda: median_filter(X, 3, where=X[:2]), ValueError, "where must broadcast"),
         (lambda: median_filter(X[0], 3, ignore_nan=1), TypeError, "must be True or False"),
         (lambda: rank_filter(X[0], 9, 3), ValueError, "rank 9 is out of range for a window of 9"),
         (lambda: rank_filter(X[0], -10, 3), ValueError, "rank -10 is out of range"),

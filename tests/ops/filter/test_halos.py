@@ -14,7 +14,7 @@ from jax_gpuops import median_filter, rank_filter
 from jax_gpuops._core.boundary import MODES
 from jax_gpuops._testing.meshes import plane
 from jax_gpuops._testing.programs import COLLECTIVES, collective_sizes, kernel_inputs
-from meshes import put, shard_size
+from meshes import cube, put, shard_size
 
 pytestmark = pytest.mark.sharded
 OTHERS = set(COLLECTIVES) - {"collective-permute"}
@@ -30,11 +30,20 @@ def test_only_halos_cross(kind, size):
     result = compiled(x)
     assert_matches(result, median_filter(data, size, mode="wrap"))
     assert result.sharding.is_equivalent_to(x.sharding, 2)
-    (rows, columns), (up, left) = x.sharding.shard_shape(x.shape), np.broadcast_to(size, 2) // 2
-    halo = (rows + 2 * up) * (columns + 2 * left) - rows * columns
+    (rows, columns), (taller, wider) = x.sharding.shard_shape(x.shape), np.broadcast_to(size, 2) - 1
+    halo = (rows + taller) * (columns + wider) - rows * columns
     assert sum(collective_sizes(compiled)) == halo
     assert kernel_inputs(compiled) == [shard_size(x)]
     assert compiled.memory_analysis().temp_size_in_bytes < 3 * x.itemsize * halo + 2**10
+
+
+@pytest.mark.parametrize("origin", [-2, 2])
+def test_halos_follow_the_origin(origin):
+    data = samples.normal((8 * DEVICES, 7))
+    x = put(data, plane("explicit"), P(("a", "b")))
+    compiled = jax.jit(lambda x: median_filter(x, 5, origin=origin)).lower(x).compile()
+    assert_matches(compiled(x), oracles.median_filter(data, 5, origin=origin))
+    assert collective_sizes(compiled) == [4 * 7]
 
 
 def test_an_axis_that_is_not_filtered_exchanges_nothing():
@@ -47,23 +56,24 @@ def test_an_axis_that_is_not_filtered_exchanges_nothing():
 
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize(
-    ("shape", "size", "spec"),
+    ("shape", "window", "spec"),
     [
-        ((2 * DEVICES - 1, 2 * DEVICES + 1), (4, 5), P("a", "b")),
-        ((DEVICES + 1, 3), (8, 2), P(("b", "a"))),
-        ((3, 2 * DEVICES), (1, 11), P(None, ("a", "b"))),
-        ((3, 2, 5), (10, 1, 4 * DEVICES + 3), P("b", None, "a")),
+        ((2 * DEVICES - 1, 2 * DEVICES + 1), {"size": (4, 5)}, P("a", "b")),
+        ((DEVICES + 1, 3), {"size": (8, 2), "origin": (3, -1)}, P(("b", "a"))),
+        ((3, 2 * DEVICES), {"size": (1, 11), "origin": (0, -5)}, P(None, ("a", "b"))),
+        ((3, 2, 5), {"size": (10, 1, 4 * DEVICES + 3)}, P("b", None, "a")),
+        ((9, 7, 5), {"footprint": np.tri(5, 4)[:, None] * [[1], [0], [1]], "origin": 1}, P(*"cab")),
     ],
-    ids=["short shards", "shards of padding alone", "wide halos", "windows wider than the array"],
+    ids=["short shards", "padding alone", "wide halos", "wider than the array", "three axes"],
 )
-def test_values_and_gradients_on_uneven_shards(shape, size, spec, mode):
-    mesh = plane("auto", permuted=True)
+def test_values_and_gradients_on_uneven_shards(shape, window, spec, mode):
+    mesh = cube("auto") if "c" in spec else plane("auto", permuted=True)
     whole, own = NamedSharding(mesh, P()), tuple(map(slice, shape))
     data = samples.normal([n + -n % DEVICES for n in shape], scale=3).round()
     weights = samples.normal(shape, seed=1)
 
     def with_gradient(x):
-        result, pull = jax.vjp(lambda x: rank_filter(x, 5, size, mode=mode, cval=-1), x)
+        result, pull = jax.vjp(lambda x: rank_filter(x, 5, mode=mode, cval=-1, **window), x)
         return result, *pull(weights)
 
     def cut_and_call(longer):
@@ -74,7 +84,7 @@ def test_values_and_gradients_on_uneven_shards(shape, size, spec, mode):
     run = jax.jit(cut_and_call, out_shardings=whole)
     compiled = run.lower(put(data, mesh, spec)).compile()
     result, gradient = compiled(put(data, mesh, spec))
-    assert_matches(result, oracles.rank_filter(data[own], 5, size, mode=mode, cval=-1))
+    assert_matches(result, oracles.rank_filter(data[own], 5, mode=mode, cval=-1, **window))
     assert_close(gradient, jax.jit(with_gradient)(data[own])[1])
     assert max(kernel_inputs(compiled)) < weights.size
 

@@ -36,7 +36,7 @@ void filter_by_doubling(const RankFilter& op, const Tiling& tiling, Tile<Bits>& 
   Bits* from = tile.keys.data();
   Bits* to = tile.outputs.data();
   for (int i = 0; i < count; ++i) from[i] = scores.score(from[i]);
-  for_each_doubling(tiling.rows.size, tiling.columns.size, tile.pitch, [&](int distance) {
+  for_each_doubling(op.footprint().sizes, tiling.window_steps(), [&](int distance) {
     count -= distance;
     combine(from, from + distance, count, to, kGreater);
     std::swap(from, to);
@@ -45,24 +45,36 @@ void filter_by_doubling(const RankFilter& op, const Tiling& tiling, Tile<Bits>& 
   if (from == tile.keys.data()) tile.keys.swap(tile.outputs);
 }
 
-// A network, with each slot as a vector of neighbouring columns.
+// A network, with each slot as a vector of neighbouring columns. Its rows go through all the layers
+// of a box, and any other footprint is one row.
 class VectorNetwork {
  public:
   // Has no steps if sliding ranks would be quicker.
   VectorNetwork(const RankFilter& op, const Tiling& tiling)
-      : outputs_(static_cast<int>(std::min<int64_t>(
-            {tiling.rows.size, tiling.rows.length, SelectionNetwork::kMostOutputs}))) {
-    if (op.is_extreme() || op.averages_beside(0)) return;
-    if (op.input.planes.area() > SelectionNetwork::kLargestArea) return;
-    const auto network = std::make_unique<SelectionNetwork>(tiling.rows.size, tiling.columns.size,
-                                                            op.rank, outputs_);
+      : height_(op.footprint().is_box() ? tiling.axes[1].size : 1),
+        outputs_(static_cast<int>(
+            std::min<int64_t>({height_, tiling.axes[1].length, SelectionNetwork::kMostOutputs}))) {
+    if (op.is_extreme_of_box() || !op.picks_rank()) return;
+    if (op.taps() > SelectionNetwork::kLargestArea) return;
+    const auto network =
+        std::make_unique<SelectionNetwork>(height_, op.taps() / height_, op.rank, outputs_);
     // In the time that sliding takes for one output, a network does about this many steps on bytes.
-    const int shorter = std::min(tiling.rows.size, tiling.columns.size);
+    const Footprint& window = op.footprint();
+    const int lines = std::min({window.line_count(0), window.line_count(1), window.line_count(2)});
     const int bytes = op.codec.type().bytes;
-    const int sliding = 1500 + 250 * (bytes + shorter);
+    const int sliding = 1500 + 250 * (bytes + lines);
     if (network->size() * (bytes == 8 ? 16 : std::max(bytes, 2)) > sliding * outputs_) return;
     slots_ = network->slots();
     for (int i = 0; i < network->size(); ++i) steps_.push_back((*network)[i]);
+  }
+
+  void find_taps(const Footprint& footprint, const Tiling& tiling) {
+    const Sides steps = tiling.steps();
+    for (int cell = 0; !is_empty() && cell < footprint.cells(); ++cell) {
+      const int position = footprint.position(cell, tiling.window_steps());
+      const bool is_in_row = height_ == 1 || position % steps[0] < steps[1];
+      if (footprint.has(cell) && is_in_row) taps_.push_back(position);
+    }
   }
 
   bool is_empty() const { return steps_.empty(); }
@@ -75,11 +87,14 @@ class VectorNetwork {
     void* start = scratch.data();
     size_t room = scratch.size() * sizeof(Bits);
     Bits* slots = static_cast<Bits*>(std::align(kLanes, sizeof(Bits), start, room));
-    for (int top = 0; top < tile.height; top += outputs_) {
-      for (int left = 0; left < tile.width; left += kLanes) {
-        const int corner = top * tile.pitch + left;
-        run(tile.keys.data() + corner, tile.pitch, std::min(kLanes, tile.width - left), slots,
-            tile.outputs.data() + corner);
+    const auto [depth, height, width] = tile.sides;
+    for (int layer = 0; layer < depth; ++layer) {
+      for (int top = 0; top < height; top += outputs_) {
+        for (int left = 0; left < width; left += kLanes) {
+          const int corner = layer * tile.steps[0] + top * tile.steps[1] + left;
+          run(tile.keys.data() + corner, tile.steps[1], std::min(kLanes, width - left), slots,
+              tile.outputs.data() + corner);
+        }
       }
     }
   }
@@ -95,29 +110,34 @@ class VectorNetwork {
       } else if (step.kind == Kind::kMax) {
         combine(slot(step.a), slot(step.b), kLanes, slot(step.slot), kGreater);
       } else if (step.kind == Kind::kLoad) {
-        std::copy_n(keys + (step.a * pitch + step.b), kLanes, slot(step.slot));
+        std::copy_n(keys + (step.a * pitch + taps_[step.b]), kLanes, slot(step.slot));
       } else {
         std::copy_n(slot(step.a), columns, outputs + step.b * pitch);
       }
     }
   }
 
+  int height_;
   int outputs_;
   int slots_ = 0;
   std::vector<NetworkStep> steps_;
+  // The position of each key in the first of the network's rows.
+  std::vector<int> taps_;
 };
 
 // Tiles are several windows wide, so that few keys are loaded twice.
 void size_tiles(Tiling& tiling, const VectorNetwork& network) {
   const bool has_network = !network.is_empty();
-  const int64_t rows = has_network ? network.outputs() : tiling.rows.size;
-  tiling.resize(rows == 1 ? 1 : 4 * rows, 1);
+  const auto& [layers, rows, columns] = tiling.axes;
+  const int64_t band = has_network && network.outputs() > 1 ? network.outputs() : rows.size;
+  tiling.resize(0, int64_t{2} * layers.size);
+  tiling.resize(1, band == 1 ? 1 : 4 * band);
   const int64_t outputs = has_network ? kNetworkOutputs : kFewestSorted;
-  const int64_t width =
-      std::max<int64_t>({int64_t{4} * tiling.columns.size, outputs / tiling.height, 16});
-  tiling.resize(tiling.height, has_network ? round_up<int64_t>(width, kLanes) : width);
+  const int64_t width = std::max<int64_t>(
+      {int64_t{4} * columns.size, outputs / (tiling.sides[0] * tiling.sides[1]), 16});
+  tiling.resize(2, has_network ? round_up<int64_t>(width, kLanes) : width);
   // Several short rows make one tile.
-  if (tiling.rows.size == 1) tiling.resize(ceil_div<int64_t>(outputs, tiling.width), tiling.width);
+  if (rows.size == 1) tiling.resize(1, ceil_div<int64_t>(outputs, tiling.sides[2]));
 }
 
 template <class Bits>
@@ -129,7 +149,7 @@ void filter_tiles(const RankFilter& op, const Tiling& tiling, const VectorNetwor
   std::vector<Bits> slots(network.slot_elements());
   for (int64_t index = begin; index < end; ++index) {
     tile.load(index);
-    if (op.is_extreme()) {
+    if (op.is_extreme_of_box()) {
       vectorized([&] { filter_by_doubling(op, tiling, tile); });
     } else if (network.is_empty() || tile.has_nan) {
       sliding.filter(tile);
@@ -144,13 +164,14 @@ void filter_tiles(const RankFilter& op, const Tiling& tiling, const VectorNetwor
 }  // namespace cpu
 
 void RankFilter::run(const ThreadPool& pool) const {
-  if (input.planes.elements() == 0) return;
-  cpu::Tiling tiling(input.planes);
-  const cpu::VectorNetwork network(*this, tiling);
+  if (input.volumes.elements() == 0) return;
+  cpu::Tiling tiling(input.volumes);
+  cpu::VectorNetwork network(*this, tiling);
   size_tiles(tiling, network);
-  const int64_t grain = ceil_div(cpu::kOutputsPerTask, int64_t{tiling.height} * tiling.width);
+  network.find_taps(footprint(), tiling);
+  const int64_t grain = ceil_div(cpu::kOutputsPerTask, int64_t{tiling.sides[0]} * tiling.sides[1] * tiling.sides[2]);
   with_width(codec.type(), [&]<class Bits>(Bits) {
-    cpu::parallel_for(pool, input.planes.count * tiling.per_plane(), grain,
+    cpu::parallel_for(pool, input.volumes.count * tiling.per_volume(), grain,
                       [&](int64_t begin, int64_t end) {
                         cpu::filter_tiles<Bits>(*this, tiling, network, begin, end);
                       });

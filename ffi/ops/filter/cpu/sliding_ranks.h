@@ -1,15 +1,14 @@
-// Sorts a tile once. A window is then a set of ranks, which changes little from one output to the
-// next, and a cursor follows the wanted one.
+// One RankSet goes to and fro through a tile, so that each step moves its window by one.
 #pragma once
 
 #include <algorithm>
-#include <bit>
 #include <cstdint>
 #include <utility>
 #include <vector>
 
 #include "collective/cpu/radix_sort.h"
 #include "ops/filter/cpu/tile.h"
+#include "ops/filter/rank_set.h"
 
 namespace gpuops::cpu {
 
@@ -20,22 +19,37 @@ class SlidingRanks {
 
   void filter(Tile<Bits>& tile) {
     sort(tile.keys.data(), tile.key_count());
-    // The window slides along its longer side, so that the fewest keys change.
-    Direction along{tile.width, tiling_.columns.size, 1};
-    Direction across{tile.height, tiling_.rows.size, tile.pitch};
-    if (along.size < across.size) std::swap(along, across);
-    members_.assign(tile.key_count() / kWordBits + 1, 0);
-    vectorized([&] { slide(along, across, tile.outputs.data()); });
+    if (ways_[0].lines.empty()) find_ways();
+    for (Way& way : ways_) way.outputs = tile.sides[tiling_.in_tile(way.axis)];
+    words_.resize(RankSet::word_count(tile.key_count()));
+    vectorized([&] { slide(tile.key_count(), tile.outputs.data()); });
   }
 
  private:
-  static constexpr uint32_t kWordBits = 64;
+  using Key = std::common_type_t<Bits, uint32_t>;
 
-  struct Direction {
-    int outputs;
-    int size;
+  // Along one of the window's axes.
+  struct Way {
+    int axis;
     int step;
+    int outputs;
+    std::vector<TapLine> lines;
   };
+
+  // The window slides most along the first, where the fewest keys change.
+  void find_ways() {
+    const Footprint& footprint = op_.footprint();
+    const Sides steps = tiling_.window_steps();
+    for (int axis = 0; axis < kWindowAxes; ++axis) {
+      ways_[axis].axis = axis, ways_[axis].step = steps[axis];
+      for (int cell = 0; cell < footprint.cells(); ++cell) {
+        const int length = footprint.line_length(cell, axis);
+        const int first = footprint.position(cell, steps);
+        if (length > 0) ways_[axis].lines.push_back({first, first + length * steps[axis]});
+      }
+    }
+    std::ranges::sort(ways_, {}, [](const Way& own) { return own.lines.size(); });
+  }
 
   void sort(const Bits* keys, int count) {
     sorted_.resize(count);
@@ -46,61 +60,43 @@ class SlidingRanks {
     for (numbers_ = count; numbers_ > 0 && op_.is_nan(sorted_[numbers_ - 1].first);) --numbers_;
   }
 
-  // Goes to and fro, so that each step moves the window by one.
-  void slide(Direction along, Direction across, Bits* outputs) {
-    uint64_t* members = members_.data();
+  void slide(int count, Bits* outputs) {
+    RankSet members(words_.data(), 1, count, numbers_);
     const uint32_t* ranks = ranks_.data();
-    const uint32_t numbers = numbers_;
-    // The cursor is a word of the set, with `below` members in the words before it.
-    uint32_t cursor = 0;
-    int below = 0;
-    int nans = 0;
-    const auto toggle = [&](int first, Direction line, int change) {
-      for (int i = 0; i < line.size; ++i) {
-        const uint32_t rank = ranks[first + i * line.step];
-        members[rank / kWordBits] ^= uint64_t{1} << rank % kWordBits;
-        below += change * (rank / kWordBits < cursor);
-        nans += change * (rank >= numbers);
-      }
-    };
+    const auto& [along, across, down] = ways_;
+    for (const TapLine line : along.lines) {
+      for (int i = line.first; i < line.end; i += along.step) members.toggle(ranks[i], 1);
+    }
     int corner = 0;
-    const auto move = [&](Direction way, Direction side, bool forward) {
-      const int first = forward ? corner : corner - way.step;
-      toggle(first, side, forward ? -1 : 1);
-      toggle(first + way.size * way.step, side, forward ? 1 : -1);
-      corner += forward ? way.step : -way.step;
-    };
-    const auto key_of = [&](int wanted) {
-      while (below > wanted) below -= std::popcount(members[--cursor]);
-      while (below + std::popcount(members[cursor]) <= wanted) {
-        below += std::popcount(members[cursor++]);
+    const auto move = [&](const Way& way, int direction) {
+      const uint32_t* own = ranks + corner - (direction < 0 ? way.step : 0);
+      for (const TapLine line : way.lines) {
+        members.toggle(own[line.first], -direction);
+        members.toggle(own[line.end], direction);
       }
-      uint64_t word = members[cursor];
-      for (int skipped = below; skipped < wanted; ++skipped) word &= word - 1;
-      return sorted_[cursor * kWordBits + std::countr_zero(word)].first;
+      corner += direction * way.step;
     };
-    for (int i = 0; i < across.size; ++i) toggle(i * across.step, along, 1);
-    for (int line = 0; line < across.outputs; ++line) {
-      if (line > 0) move(across, along, true);
+    const auto key_of = [&](int rank) -> Key { return sorted_[members.find(rank)].first; };
+    for (int line = 0; line < across.outputs * down.outputs; ++line) {
+      if (line % across.outputs != 0) {
+        move(across, line / across.outputs % 2 == 0 ? 1 : -1);
+      } else if (line > 0) {
+        move(down, 1);
+      }
       for (int i = 0; i < along.outputs; ++i) {
-        if (i > 0) move(along, across, line % 2 == 0);
-        if (nans > 0 && !op_.ignores_nan) {
-          outputs[corner] = sorted_.back().first;
-          continue;
-        }
-        const int rank = op_.rank_beside(nans);
-        const Bits key = key_of(rank);
-        outputs[corner] = op_.averages_beside(nans) ? op_.mean(key_of(rank - 1), key) : key;
+        if (i > 0) move(along, line % 2 == 0 ? 1 : -1);
+        outputs[corner] = op_.finish<Key>(members.nans(), key_of);
       }
     }
   }
 
   const RankFilter& op_;
   const Tiling& tiling_;
+  Way ways_[kWindowAxes] = {};
   // Keys, with their positions in the tile.
   std::vector<std::pair<Bits, uint32_t>> sorted_, spare_;
   std::vector<uint32_t> ranks_;
-  std::vector<uint64_t> members_;
+  std::vector<uint32_t> words_;
   // How many of the keys are not NaN.
   uint32_t numbers_ = 0;
 };

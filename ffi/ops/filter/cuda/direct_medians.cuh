@@ -1,5 +1,5 @@
 // The medians of short lines and small squares, in any layout. Neighbouring threads take
-// neighbouring elements of the flat array, whichever plane they lie in, and the cache is their
+// neighbouring elements of the flat array, whichever volume they lie in, and the cache is their
 // tile.
 #pragma once
 
@@ -21,13 +21,17 @@ struct Bands {
   struct Axis {
     NarrowDivisor length;
     NarrowDivisor stride;
+    int before;
+    Mode mode;
 
-    explicit Axis(const WindowAxis& own) : length(own.length), stride(own.stride) {}
+    explicit Axis(const WindowAxis& own)
+        : length(own.length), stride(own.stride), before(own.before), mode(own.mode) {}
 
-    // The offsets of so many elements from `first` on, less that of element `origin`. Returns a bit
-    // for each that is the fill value.
+    // The offsets of so many elements from the start of a window, less that of its output, `origin`.
+    // Returns a bit for each that is the fill value.
     template <int kCount>
-    __device__ uint32_t locate(int first, int origin, Mode mode, int (&offsets)[kCount]) const {
+    __device__ uint32_t locate(int origin, int (&offsets)[kCount]) const {
+      const int first = origin - before;
       int indices[kCount];
       uint32_t beyond = 0;
 #pragma unroll
@@ -68,15 +72,14 @@ __global__ void __launch_bounds__(kThreads)
   const int within = bands.along.stride.peel(line);
   const int top = bands.per_line.peel(line) * Bands::kOutputs;
   const int offset = (line * bands.along.length.value() + top) * stride + within;
-  const Mode mode = op.input.planes.mode;
 
   int rows[kRows];
   int columns[kWidth] = {};
-  const uint32_t rows_beyond = bands.along.locate(top - kHeight / 2, top, mode, rows);
+  const uint32_t rows_beyond = bands.along.locate(top, rows);
   uint32_t columns_beyond = 0;
   if constexpr (kWidth > 1) {
     const int column = bands.across.length.remainder(bands.across.stride.quotient(offset));
-    columns_beyond = bands.across.locate(column - kWidth / 2, column, mode, columns);
+    columns_beyond = bands.across.locate(column, columns);
   }
   uint32_t keys[kRows * kWidth];
   with_width_for<uint32_t>(op.codec.type(), [&]<class Bits>(Bits) {
@@ -94,10 +97,11 @@ __global__ void __launch_bounds__(kThreads)
   }
   convert_to_keys(op.codec, keys);
   using Network = MedianNetwork<kHeight, kWidth, Bands::kOutputs>;
+  const auto key_at = [&](int row, int column) { return keys[row * kWidth + column]; };
   const uint32_t with_nan =
-      op.codec.type().is_float() ? Network::template find_nans<kWidth, true>(op, keys) : 0;
+      op.codec.type().is_float() ? Network::template find_nans<true>(op, key_at) : 0;
   uint32_t outputs[Bands::kOutputs];
-  Network::template run<kWidth>(keys, outputs);
+  Network::run(key_at, outputs);
   if (with_nan != 0) Network::set_nans(op, with_nan, outputs);
   write_column(op, outputs, bands.along.length.value() - top, bands.first_element + offset, stride);
 }
@@ -105,9 +109,9 @@ __global__ void __launch_bounds__(kThreads)
 // Returns whether there is a network for this call: a line or a square, of one of these sides.
 template <int... kSides>
 bool filter_direct_medians(const RankFilter& op, CudaStream stream) {
-  const Planes& planes = op.input.planes;
-  WindowAxis along = planes.rows;
-  WindowAxis across = planes.columns;
+  const Volumes& volumes = op.input.volumes;
+  WindowAxis along = volumes.rows();
+  WindowAxis across = volumes.columns();
   // The last band of a short axis is mostly empty.
   const auto waste = [](const WindowAxis& own) {
     return 1.0 * round_up<int64_t>(own.length, Bands::kOutputs) / own.length;
@@ -116,7 +120,7 @@ bool filter_direct_medians(const RankFilter& op, CudaStream stream) {
     std::swap(along, across);
   if (across.size == 1) across = along;
   const int64_t slice = std::max(along.length * along.stride, across.length * across.stride);
-  if (along.halo != 0 || across.halo != 0 || slice > INT32_MAX / 2 ||
+  if (volumes.layers().size > 1 || along.is_split() || across.is_split() || slice > INT32_MAX / 2 ||
       !op.input.fill.indexer.is_constant())
     return false;
 
@@ -125,8 +129,8 @@ bool filter_direct_medians(const RankFilter& op, CudaStream stream) {
         if (along.size != kHeight || !network.suits(op)) return false;
         Bands bands(along, across);
         const int64_t most = INT32_MAX / 2 / slice * slice;
-        for (; bands.first_element < planes.elements(); bands.first_element += most) {
-          const int64_t elements = std::min(planes.elements() - bands.first_element, most);
+        for (; bands.first_element < volumes.elements(); bands.first_element += most) {
+          const int64_t elements = std::min(volumes.elements() - bands.first_element, most);
           bands.threads = static_cast<int>(elements / along.length * bands.per_line.value());
           launch(direct_medians<kHeight, kWidth>, {ceil_div(bands.threads, kThreads), kThreads},
                  stream, op, bands);

@@ -20,20 +20,20 @@ struct MedianNetwork {
   }();
 
   static bool suits(const RankFilter& op) {
-    return !op.ignores_nan && op.input.planes.area() == kHeight * kWidth &&
-           op.rank == kHeight * kWidth / 2;
+    return !op.ignores_nan && op.picks_rank() && op.footprint().is_box() &&
+           op.taps() == kHeight * kWidth && op.rank == kHeight * kWidth / 2;
   }
 
-  // The keys lie in rows that are kPitch apart.
-  template <int kPitch, class Key>
-  __device__ __forceinline__ static void run(const Key* keys, Key (&outputs)[kOutputs]) {
+  // `key_at(row, column)` counts from the first window's corner.
+  template <class KeyAt, class Key>
+  __device__ __forceinline__ static void run(KeyAt key_at, Key (&outputs)[kOutputs]) {
     using Kind = NetworkStep::Kind;
     static constexpr auto kSteps = kAllSteps;
     Key slots[kSlots];
 #pragma unroll
     for (size_t i = 0; i < kSteps.size(); ++i) {
       const auto [kind, slot, a, b] = kSteps[i];
-      if (kind == Kind::kLoad) slots[slot] = keys[a * kPitch + b];
+      if (kind == Kind::kLoad) slots[slot] = key_at(a, b);
       if (kind == Kind::kMin) slots[slot] = min(slots[a], slots[b]);
       if (kind == Kind::kMax) slots[slot] = max(slots[a], slots[b]);
       if (kind == Kind::kStore) outputs[b] = slots[a];
@@ -42,15 +42,16 @@ struct MedianNetwork {
 
   // A bit for each output whose window holds NaN. Unrolled, this would run even for keys that are
   // known to have none, so that is only for keys in registers.
-  template <int kPitch, bool kUnrolls, class Key>
-  __device__ static uint32_t find_nans(const RankFilter& op, const Key* keys) {
+  template <bool kUnrolls, class KeyAt>
+  __device__ static uint32_t find_nans(const RankFilter& op, KeyAt key_at) {
+    using Key = decltype(key_at(0, 0));
     constexpr int kRows = kOutputs + kHeight - 1;
     uint32_t outputs = 0;
 #pragma unroll(kUnrolls ? kRows : 1)
     for (int row = 0; row < kRows; ++row) {
       Key greatest = 0;
 #pragma unroll
-      for (int i = 0; i < kWidth; ++i) greatest = max(greatest, keys[row * kPitch + i]);
+      for (int i = 0; i < kWidth; ++i) greatest = max(greatest, key_at(row, i));
       if (greatest == static_cast<Key>(op.codec.last_key()))
         outputs |= ((1u << kHeight) - 1) << row;
     }

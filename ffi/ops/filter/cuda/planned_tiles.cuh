@@ -12,36 +12,49 @@
 
 namespace gpuops::cuda {
 
-// Both sides of its outputs are powers of two.
 struct TileShape {
   // So that a position has 16 bits.
   static constexpr int kMostKeys = 1 << 16;
 
-  TileGrid grid;
-  int key_rows;
-  NarrowDivisor key_columns;
+  // Along each axis, it has 2^bits outputs.
+  Sides bits;
+  Sides key_counts;
   int thread_count;
   // What precedes the keys in shared memory.
   int scratch_bytes = 0;
   // The keys, and the method's arrays of their size.
   int bytes = 0;
+  // These are set once the shape is chosen.
+  TileGrid grid;
+  NarrowDivisor key_rows, key_columns;
   uint4* workspace = nullptr;
 
-  TileShape(const Planes& planes, int height, int width, int threads)
-      : grid(planes, height, width),
-        key_rows(height + planes.rows.size - 1),
-        key_columns(width + planes.columns.size - 1),
-        thread_count(threads) {}
+  TileShape(const Footprint& window, Sides bits, int threads) : bits(bits), thread_count(threads) {
+    for (int i = 0; i < kWindowAxes; ++i) key_counts[i] = side(i) + window.sizes[i] - 1;
+  }
 
-  GPUOPS_HOST_DEVICE int rows() const { return key_rows; }
-  GPUOPS_HOST_DEVICE int pitch() const { return key_columns.value(); }
+  GPUOPS_HOST_DEVICE int side(int axis) const { return 1 << bits[axis]; }
+  GPUOPS_HOST_DEVICE Sides sides() const { return {side(0), side(1), side(2)}; }
+  GPUOPS_HOST_DEVICE Sides key_sides() const { return key_counts; }
+  GPUOPS_HOST_DEVICE Sides steps() const { return {key_counts[1] * key_counts[2], key_counts[2], 1}; }
   GPUOPS_HOST_DEVICE int threads() const { return thread_count; }
-  GPUOPS_HOST_DEVICE int keys() const { return rows() * pitch(); }
-  GPUOPS_HOST_DEVICE int outputs() const { return grid.height * grid.width; }
-  __device__ int row_of(int index) const { return key_columns.quotient(index); }
+  GPUOPS_HOST_DEVICE int keys() const { return key_counts[0] * steps()[0]; }
+  GPUOPS_HOST_DEVICE int outputs() const { return 1 << (bits[0] + bits[1] + bits[2]); }
 
-  __device__ int output_row(int output) const { return output >> (__ffs(grid.width) - 1); }
-  __device__ int output_column(int output) const { return output & (grid.width - 1); }
+  __device__ Sides indices_of(int position) const {
+    const int line = key_columns.quotient(position), layer = key_rows.quotient(line);
+    return {layer, line - layer * key_counts[1], position - line * key_counts[2]};
+  }
+
+  __device__ Sides indices_of_output(int output) const {
+    const int line = output >> bits[2];
+    return {line >> bits[1], line & (side(1) - 1), output & (side(2) - 1)};
+  }
+
+  // Of the first cell of an output's window.
+  __device__ int position_of(Sides at) const {
+    return (at[0] * key_counts[1] + at[1]) * key_counts[2] + at[2];
+  }
 };
 
 // One tile of that shape.
@@ -56,47 +69,47 @@ class Tile {
         keys(keys),
         op_(op),
         corner_(shape.grid.corner(index)),
-        offset_(op.input.planes.offset(corner_)),
-        height_(std::min<int64_t>(op.input.planes.rows.length - corner_.row, shape.grid.height)),
-        width_(
-            std::min<int64_t>(op.input.planes.columns.length - corner_.column, shape.grid.width)) {}
+        offset_(op.input.volumes.offset(corner_)) {
+#pragma unroll
+    for (int i = 0; i < kWindowAxes; ++i) {
+      sides_[i] = std::min<int64_t>(op.input.volumes.axes[i].length - corner_.at[i], shape.side(i));
+    }
+  }
 
   template <class Convert = std::identity>
   __device__ bool load(Convert convert = {}) const {
     return load_tile<6>(op_, shape, corner_, offset_, keys, convert);
   }
 
-  // Writes `key(position of its window)`, unless the output lies beyond the plane.
+  // Writes `key(position of its window)`, unless the output lies beyond the volume.
   template <class KeyAt>
   __device__ void write(int output, KeyAt key) const {
-    const int row = shape.output_row(output);
-    const int column = shape.output_column(output);
-    if (row >= height_ || column >= width_) return;
-    const int64_t offset = offset_of(output);
-    const Key own = key(row * shape.pitch() + column);
+    const Sides at = shape.indices_of_output(output);
+    if ((at[0] >= sides_[0]) | (at[1] >= sides_[1]) | (at[2] >= sides_[2])) return;
+    const Key own = key(shape.position_of(at));
     with_width_for<Key>(op_.codec.type(), [&]<class Bits>(Bits) {
-      static_cast<Bits*>(op_.result)[offset] = Format<Bits>(op_.codec.type()).from_key(own);
+      static_cast<Bits*>(op_.result)[offset_of(at)] = Format<Bits>(op_.codec.type()).from_key(own);
     });
   }
 
   // What this thread has written.
   __device__ Key written(int output) const {
-    const Number own = Number::at(op_.result, op_.codec.type(), offset_of(output));
-    return op_.codec.key(static_cast<Key>(own.bits));
+    const int64_t offset = offset_of(shape.indices_of_output(output));
+    return op_.codec.key(static_cast<Key>(Number::at(op_.result, op_.codec.type(), offset).bits));
   }
 
  private:
-  __device__ int64_t offset_of(int output) const {
-    const Planes& planes = op_.input.planes;
-    return offset_ + shape.output_row(output) * planes.rows.stride +
-           shape.output_column(output) * planes.columns.stride;
+  __device__ int64_t offset_of(Sides at) const {
+    const auto along = [&](int i) {
+      return static_cast<uint32_t>(at[i]) * op_.input.volumes.axes[i].stride;
+    };
+    return offset_ + along(0) + along(1) + along(2);
   }
 
   const RankFilter& op_;
   Place corner_;
   int64_t offset_;
-  int height_;
-  int width_;
+  Sides sides_;
 };
 
 template <class Method, bool kInShared>
@@ -123,48 +136,62 @@ struct TilePlan {
   bool is_in_shared;
 };
 
-// Tries every shape. A Method gives the memory that a tile needs, and estimates its instructions.
+// Tries every shape. A Method gives the bytes that a tile needs, and those that it wants of the
+// shared memory that is left, and estimates its instructions.
 template <class Method>
-TilePlan plan_tiles(const RankFilter& op) {
-  const auto shared = static_cast<int64_t>(allow_most_shared_memory(filter_tiles<Method, true>));
+TilePlan plan_tiles(const RankFilter& op, const Method& method) {
+  const Volumes& volumes = op.input.volumes;
+  const auto shared = static_cast<int>(allow_most_shared_memory(filter_tiles<Method, true>));
   const double multiprocessors = device_attribute(cudaDevAttrMultiProcessorCount);
   const int64_t workspace = op.workspace.capacity_for<uint4>() * sizeof(uint4);
   std::optional<TilePlan> best;
   double least = std::numeric_limits<double>::infinity();
   const auto consider = [&](TileShape shape) {
-    if (int64_t{shape.rows()} * shape.pitch() > TileShape::kMostKeys) return;
-    shape.scratch_bytes = round_up<int>(Method::scratch_bytes(shape), sizeof(uint4));
-    shape.bytes = round_up<int>(shape.keys() * Method::kBytesPerKey, sizeof(uint4));
-    const bool fits = shape.scratch_bytes + shape.bytes <= shared;
-    const int64_t blocks =
-        fits ? shape.grid.count() : std::min(shape.grid.count(), workspace / shape.bytes);
+    const Sides keys = shape.key_sides();
+    if (int64_t{keys[0]} * keys[1] * keys[2] > TileShape::kMostKeys) return;
+    const auto scratch_in = [&](int room) {
+      return round_up<int>(method.scratch_bytes(shape, room), sizeof(uint4));
+    };
+    shape.bytes = round_up<int>(method.tile_bytes(shape), sizeof(uint4));
+    const bool fits = scratch_in(0) + shape.bytes <= shared;
+    shape.scratch_bytes = scratch_in((shared - fits * shape.bytes) & -16);
+    const int64_t tiles = TileGrid::count_of(volumes, shape.sides());
+    const int64_t blocks = fits ? tiles : std::min(tiles, workspace / shape.bytes);
     if (blocks == 0 || shape.scratch_bytes > shared) return;
     // Few resident threads hide little latency, and short rows waste most of each sector.
     const int64_t room = shared / std::max(shape.scratch_bytes + fits * shape.bytes, 1);
     const double resident =
         shape.threads() * std::min({1.0 * room, 32.0, blocks / multiprocessors});
-    const double instructions = Method::instructions(op, shape) + shape.threads() * 300.0 +
-                                shape.keys() * (25 + 300.0 / shape.pitch());
-    const double cost =
-        instructions * shape.grid.count() * (1 + 400 / std::min(resident, 1024.0)) * (fits ? 1 : 2);
+    const double instructions = method.instructions(op, shape) + shape.threads() * 300.0 +
+                                shape.keys() * (25 + 300.0 / keys[2]);
+    const double cost = instructions * tiles * (1 + 400 / std::min(resident, 1024.0)) * (fits ? 1 : 2);
     if (cost < least) best = {shape, blocks, fits};
     least = std::min(least, cost);
   };
+  const int deepest = bit_width(std::min<int64_t>(volumes.layers().length, 32) - 1);
   for (int threads = kWarp; threads <= Method::kMostThreads; threads *= 2) {
     for (const int per_thread : Method::kOutputsPerThread) {
-      const int outputs = threads * per_thread;
-      for (int width = 1; width <= outputs; width *= 2) {
-        consider(TileShape(op.input.planes, outputs / width, width, threads));
+      const int bits = bit_width(threads * per_thread - 1);
+      for (int layers = 0; layers <= deepest; ++layers) {
+        for (int rows = bits - layers; rows >= 0; --rows) {
+          consider(TileShape(op.footprint(), {layers, rows, bits - layers - rows}, threads));
+        }
       }
     }
   }
   require(best.has_value(), "this GPU has too little shared memory");
+  TileShape& shape = best->shape;
+  shape.grid = TileGrid(volumes, shape.sides());
+  shape.key_rows = NarrowDivisor(shape.key_counts[1]);
+  shape.key_columns = NarrowDivisor(shape.key_counts[2]);
   return *best;
 }
 
 template <class Method>
 void filter_planned_tiles(const RankFilter& op, CudaStream stream) {
-  auto [shape, blocks, is_in_shared] = plan_tiles<Method>(op);
+  Method method(op);
+  auto [shape, blocks, is_in_shared] = plan_tiles(op, method);
+  if constexpr (requires { method.fit_to(op, shape); }) method.fit_to(op, shape);
   auto kernel = filter_tiles<Method, true>;
   if constexpr (Method::kTakesLargeWindows) {
     if (!is_in_shared) {
@@ -174,7 +201,7 @@ void filter_planned_tiles(const RankFilter& op, CudaStream stream) {
     }
   }
   const size_t bytes = shape.scratch_bytes + (is_in_shared ? shape.bytes : 0);
-  launch(kernel, {blocks, shape.threads(), bytes}, stream, op, shape, Method(op, shape));
+  launch(kernel, {blocks, shape.threads(), bytes}, stream, op, shape, method);
 }
 
 }  // namespace gpuops::cuda

@@ -1,4 +1,4 @@
-// Any rank of any window, at a cost that grows far more slowly than its area.
+// Any rank of any rectangle, at a cost that grows far more slowly than its area.
 //
 // A block sorts its tile once. Each row of outputs then gets a bitmask over the sorted keys, which
 // marks those within its windows' rows, and so does each column. A window is the AND of two masks,
@@ -35,16 +35,16 @@ class MaskTable {
   static constexpr int kGroup = 4 * kWarp;
 
   // The rows and then the columns.
-  GPUOPS_HOST_DEVICE static int lines(const TileGrid& grid) {
-    return std::max(grid.height, int{kWarp}) + std::max(grid.width, int{kWarp});
+  GPUOPS_HOST_DEVICE static int lines(const TileShape& shape) {
+    return std::max(shape.side(1), int{kWarp}) + std::max(shape.side(2), int{kWarp});
   }
 
-  __device__ MaskTable(const Planes& planes, const TileShape& shape, const uint16_t* order)
-      : planes_(planes),
+  __device__ MaskTable(const Volumes& volumes, const TileShape& shape, const uint16_t* order)
+      : volumes_(volumes),
         shape_(shape),
         order_(order),
-        lines_(lines(shape.grid)),
-        row_lines_(max(shape.grid.height, kWarp)) {}
+        lines_(lines(shape)),
+        row_lines_(max(shape.side(1), kWarp)) {}
 
   // Calls `use(first rank, groups)` on parts of these ranks, until it has returned true in every
   // thread. Ranks outside the range are in no mask.
@@ -64,8 +64,8 @@ class MaskTable {
   __device__ uint4 window(int i, int group) const {
     const int output = threadIdx.x + i * blockDim.x;
     const uint4* masks = dynamic_shared<uint4>() + group * lines_;
-    const uint4 row = masks[shape_.output_row(output)];
-    const uint4 column = masks[row_lines_ + shape_.output_column(output)];
+    const uint4 row = masks[output >> shape_.bits[2]];
+    const uint4 column = masks[row_lines_ + (output & (shape_.side(2) - 1))];
     return {row.x & column.x, row.y & column.y, row.z & column.z, row.w & column.w};
   }
 
@@ -78,7 +78,7 @@ class MaskTable {
       for (; line >= lines_; line -= lines_) ++group;
       if (group >= groups) return;
       const bool is_row = line < row_lines_;
-      const int size = is_row ? planes_.rows.size : planes_.columns.size;
+      const int size = is_row ? volumes_.rows().size : volumes_.columns().size;
       const auto word = [&](int i) {
         const int rank = first + group * kGroup + i * kWarp + lane_index();
         const int position = order_[min(rank, end - 1)];
@@ -93,7 +93,7 @@ class MaskTable {
     }
   }
 
-  const Planes& planes_;
+  const Volumes& volumes_;
   const TileShape& shape_;
   const uint16_t* order_;
   int lines_;
@@ -122,24 +122,25 @@ template <class KeyType>
 struct RankMasks {
   using Key = KeyType;
   static constexpr int kOutputs = 4;
-  static constexpr int kBytesPerKey = sizeof(Key) + 2 * sizeof(uint16_t);
   static constexpr int kMostThreads = 1024;
   static constexpr int kOutputsPerThread[1] = {kOutputs};
   static constexpr bool kTakesLargeWindows = true;
 
-  RankMasks(const RankFilter&, const TileShape&) {}
+  explicit RankMasks(const RankFilter&) {}
+
+  static int tile_bytes(const TileShape& shape) {
+    return shape.keys() * (sizeof(Key) + 2 * sizeof(uint16_t));
+  }
 
   // The sort's counters, and after them the masks.
-  static int scratch_bytes(const TileShape& shape) {
-    return std::max(shape.threads() / kWarp * kCountersPerWarp * sizeof(uint32_t),
-                    MaskTable::lines(shape.grid) * sizeof(uint4));
+  static int scratch_bytes(const TileShape& shape, int) {
+    return std::max<int>(sorting_bytes(shape.threads()), MaskTable::lines(shape) * sizeof(uint4));
   }
 
   static double instructions(const RankFilter& op, const TileShape& shape) {
-    const double bytes = op.codec.type().bytes;
     const int groups = ceil_div(shape.keys(), MaskTable::kGroup);
-    return shape.keys() * 60 * bytes + shape.threads() * (200 + 100 * bytes) +
-           groups * (MaskTable::lines(shape.grid) * 80.0 + shape.threads() * kOutputs * 15.0);
+    return sorting_instructions(shape.keys(), shape.threads(), op.codec.type().bytes) +
+           groups * (MaskTable::lines(shape) * 80.0 + shape.threads() * kOutputs * 15.0);
   }
 
   __device__ void filter(const RankFilter& op, const Tile<Key>& tile) const {
@@ -150,7 +151,7 @@ struct RankMasks {
     const uint16_t* order = sort_positions(keys, count, op.codec.type().bytes, positions,
                                            positions + count, dynamic_shared<uint32_t>());
     select<false>(op, tile, order, has_nan);
-    if (op.averages_beside(0) || (op.averages && has_nan)) average(op, tile, order, has_nan);
+    if (op.averages() && (has_nan || op.taps() % 2 == 0)) average(op, tile, order, has_nan);
   }
 
  private:
@@ -167,7 +168,7 @@ struct RankMasks {
                                 bool has_nan) {
     const int count = tile.shape.keys();
     const Key* keys = tile.keys;
-    const MaskTable table(op.input.planes, tile.shape, order);
+    const MaskTable table(op.input.volumes, tile.shape, order);
 
     // First the NaNs of each window, and then how many of its keys are still to be skipped.
     int wanted[kOutputs] = {};
@@ -183,7 +184,10 @@ struct RankMasks {
       });
     }
 #pragma unroll
-    for (int& own : wanted) own = op.rank_beside(own) - (kAverages && op.averages_beside(own));
+    for (int& own : wanted) {
+      const int numbers = op.ignores_nan || own == 0 ? op.taps() - own : 0;
+      own = op.rank_beside(own) - (kAverages && numbers > 0 && numbers % 2 == 0);
+    }
 
     int ranks[kOutputs];
     table.for_each_part(0, count, [&](int first, int groups) {
@@ -218,7 +222,7 @@ struct RankMasks {
       const int output = threadIdx.x + i * blockDim.x;
       tile.write(output, [&](int) {
         const Key key = keys[order[ranks[i]]];
-        return kAverages ? static_cast<Key>(op.mean(key, tile.written(output))) : key;
+        return kAverages ? static_cast<Key>(op.between(key, tile.written(output), 0.5)) : key;
       });
     }
   }

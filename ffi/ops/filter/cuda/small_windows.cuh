@@ -8,37 +8,43 @@ namespace gpuops::cuda {
 
 inline constexpr int kLargestSmallWindow = 32;
 
-// Averaging has a kernel of its own, since even an unused call would slow the others by a tenth.
-template <class KeyType, bool kAverages>
+// An element has a kernel of its own, since even an unused call would slow that by a tenth.
+template <class KeyType, bool kIsElement>
 class SmallWindows {
  public:
   using Key = KeyType;
-  static constexpr int kBytesPerKey = sizeof(Key);
   static constexpr int kMostThreads = 256;
   static constexpr int kOutputsPerThread[3] = {2, 8, 16};
   static constexpr bool kTakesLargeWindows = false;
 
-  SmallWindows(const RankFilter& op, const TileShape& shape) {
-    const int width = op.input.planes.columns.size;
-    for (int i = 0; i < op.input.planes.area(); ++i)
-      taps_[i] = i / width * shape.pitch() + i % width;
+  explicit SmallWindows(const RankFilter&) {}
+
+  void fit_to(const RankFilter& op, const TileShape& shape) {
+    for (int cell = 0, count = 0; cell < op.footprint().cells(); ++cell) {
+      if (op.footprint().has(cell)) taps_[count++] = op.footprint().position(cell, shape.steps());
+    }
   }
 
-  static int scratch_bytes(const TileShape&) { return 0; }
+  static int tile_bytes(const TileShape& shape) { return shape.keys() * sizeof(Key); }
+  static int scratch_bytes(const TileShape&, int) { return 0; }
 
   static double instructions(const RankFilter& op, const TileShape& shape) {
-    return shape.outputs() * (20.0 + 12 * op.input.planes.area());
+    return shape.outputs() * (20.0 + 12 * op.taps());
   }
 
   __device__ void filter(const RankFilter& op, const Tile<Key>& tile) const {
-    filter_with<4, 8, 12, 16, 20, 25, kLargestSmallWindow>(op, tile, tile.load());
+    if constexpr (kIsElement) {
+      filter_with<4, 8, 12, 16, 20, 25, kLargestSmallWindow>(op, tile, tile.load());
+    } else {
+      filter_with<5, 9, 16, 25, kLargestSmallWindow>(op, tile, tile.load());
+    }
   }
 
  private:
   // Uses the first of these networks that is large enough.
   template <int kSize, int... kLarger>
   __device__ void filter_with(const RankFilter& op, const Tile<Key>& tile, bool has_nan) const {
-    const int area = op.input.planes.area();
+    const int area = op.taps();
     if constexpr (sizeof...(kLarger) > 0) {
       if (area > kSize) return filter_with<kLarger...>(op, tile, has_nan);
     }
@@ -47,7 +53,6 @@ class SmallWindows {
       tile.write(output, [&](int position) {
         const Key* window = tile.keys + position;
         const int nans = has_nan ? count_nans(op, window) : 0;
-        const int rank = has_nan ? op.rank_beside(nans) : op.rank;
         Key keys[kSize];
 #pragma unroll
         for (int i = 0; i < kSize; ++i) keys[i] = i < area ? window[taps_[i]] : ~Key{0};
@@ -58,9 +63,11 @@ class SmallWindows {
           for (int i = 0; i < kSize; ++i) chosen |= i == wanted ? keys[i] : 0;
           return chosen;
         };
-        const Key key = key_of(rank);
-        if (!kAverages || !op.averages_beside(nans)) return key;
-        return static_cast<Key>(op.mean(key_of(rank - 1), key));
+        if constexpr (kIsElement) {
+          return key_of(has_nan ? op.rank_beside(nans) : op.rank);
+        } else {
+          return op.finish<Key>(nans, key_of);
+        }
       });
     }
   }
@@ -68,7 +75,7 @@ class SmallWindows {
   __device__ int count_nans(const RankFilter& op, const Key* window) const {
     int nans = 0;
 #pragma unroll 1
-    for (int i = 0; i < op.input.planes.area(); ++i) nans += op.is_nan(window[taps_[i]]);
+    for (int i = 0; i < op.taps(); ++i) nans += op.is_nan(window[taps_[i]]);
     return nans;
   }
 

@@ -14,6 +14,12 @@ inline constexpr int kRadix = 256;
 // Each warp has its own counters. The extra one keeps those of a digit in different banks.
 inline constexpr int kCountersPerWarp = kRadix + 1;
 
+inline int sorting_bytes(int threads) { return threads / kWarp * kCountersPerWarp * sizeof(uint32_t); }
+
+inline double sorting_instructions(int keys, int threads, double key_bytes) {
+  return keys * 60 * key_bytes + threads * (200 + 100 * key_bytes);
+}
+
 // Returns whichever of the two arrays ends up with the order. A barrier must precede the call.
 template <class Key>
 __device__ const uint16_t* sort_positions(const Key* keys, int count, int key_bytes, uint16_t* from,

@@ -1,4 +1,4 @@
-// A block loads the keys that a rectangle of outputs needs, which is its *tile*.
+// A block loads the keys that a box of outputs needs, which is its *tile*.
 #pragma once
 
 #include <algorithm>
@@ -10,41 +10,47 @@
 
 namespace gpuops::cuda {
 
-// The tiles of interleaved planes are neighbours, so that they meet in the cache.
+// The tiles of interleaved volumes are neighbours, so that they meet in the cache.
 class TileGrid {
  public:
-  // Of a tile's outputs.
-  int height;
-  int width;
+  TileGrid() = default;
 
-  TileGrid(const Planes& planes, int height, int width)
-      : height(height),
-        width(width),
-        interleaved_(planes.columns.stride),
-        across_(ceil_div<int64_t>(planes.columns.length, width)),
-        down_(ceil_div<int64_t>(planes.rows.length, height)),
-        count_(planes.count * across_.value() * down_.value()) {}
+  // A tile has `sides` outputs.
+  TileGrid(const Volumes& volumes, Sides sides)
+      : sides_(sides), interleaved_(volumes.columns().stride), count_(count_of(volumes, sides)) {
+    for (int i = 0; i < kWindowAxes; ++i) {
+      tiles_[i] = Divisor(ceil_div<int64_t>(volumes.axes[i].length, sides[i]));
+    }
+  }
+
+  static int64_t count_of(const Volumes& volumes, Sides sides) {
+    int64_t count = volumes.count;
+    for (int i = 0; i < kWindowAxes; ++i) count *= ceil_div<int64_t>(volumes.axes[i].length, sides[i]);
+    return count;
+  }
 
   GPUOPS_HOST_DEVICE int64_t count() const { return count_; }
 
   // Of the first output.
   __device__ Place corner(int64_t tile) const {
     const int64_t inner = interleaved_.peel(tile);
-    const int64_t column = across_.peel(tile) * width;
-    const int64_t row = down_.peel(tile) * height;
-    return {tile * interleaved_.value() + inner, row, column};
+    Place place;
+#pragma unroll
+    for (int i = kWindowAxes - 1; i >= 0; --i) place.at[i] = tiles_[i].peel(tile) * sides_[i];
+    place.volume = tile * interleaved_.value() + inner;
+    return place;
   }
 
  private:
+  Sides sides_ = {};
   Divisor interleaved_;
-  Divisor across_;
-  Divisor down_;
-  int64_t count_;
+  Divisor tiles_[kWindowAxes];
+  int64_t count_ = 0;
 };
 
-// Some of a tile's rows, or of its columns, counted from its first key.
+// Some of a tile's indices along one axis, counted from its first key.
 struct TileRange {
-  // Those that an output within the plane needs.
+  // Those that an output within the volume needs.
   int needed;
   // Those of them that lie in the device's own part.
   int first;
@@ -52,8 +58,8 @@ struct TileRange {
 
   __device__ TileRange(const WindowAxis& axis, int64_t corner, int keys)
       : needed(std::min<int64_t>(keys, axis.length - corner + axis.size - 1)),
-        first(std::max<int64_t>(axis.before() - corner, 0)),
-        count(std::clamp<int64_t>(axis.valid_length() + axis.before() - corner, first, needed) -
+        first(std::max<int64_t>(axis.before - corner, 0)),
+        count(std::clamp<int64_t>(axis.valid_length() + axis.before - corner, first, needed) -
               first) {}
 
   __device__ bool has(int index) const { return static_cast<unsigned>(index - first) < count; }
@@ -62,17 +68,22 @@ struct TileRange {
 };
 
 // Fills a tile with `convert(key)`, with kBatch loads in flight in each thread. A Shape has
-// rows(), pitch(), threads(), and row_of(index). Keys that no output needs are arbitrary.
+// key_sides(), threads() and indices_of(position). Keys that no output needs are arbitrary.
 template <int kBatch, class Shape, class Key, class Convert>
 __device__ void fill_tile(const RankFilter& op, const Shape& shape, Place corner, int64_t offset,
                           Key* tile, Convert convert) {
-  const Planes& planes = op.input.planes;
-  const TileRange rows(planes.rows, corner.row, shape.rows());
-  const TileRange columns(planes.columns, corner.column, shape.pitch());
-  const int keys = shape.rows() * shape.pitch();
-  offset -=
-      planes.rows.before() * planes.rows.stride + planes.columns.before() * planes.columns.stride;
-  const auto load = [&](auto is_inside, auto offset_of) {
+  const WindowAxis(&axes)[kWindowAxes] = op.input.volumes.axes;
+  const Sides sides = shape.key_sides();
+  const TileRange layers(axes[0], corner.at[0], sides[0]);
+  const TileRange rows(axes[1], corner.at[1], sides[1]);
+  const TileRange columns(axes[2], corner.at[2], sides[2]);
+  const int keys = sides[0] * sides[1] * sides[2];
+#pragma unroll
+  for (int i = 0; i < kWindowAxes; ++i) {
+    offset -= axes[i].before * axes[i].stride;
+    corner.at[i] -= axes[i].before;
+  }
+  const auto load = [&]<class Stride>(Stride, auto is_inside) {
 #pragma unroll 1
     for (int first = threadIdx.x; first < keys; first += kBatch * shape.threads()) {
       Key bits[kBatch];
@@ -80,43 +91,45 @@ __device__ void fill_tile(const RankFilter& op, const Shape& shape, Place corner
         const Bits* origin = op.input.own<Bits>() + offset;
 #pragma unroll
         for (int i = 0; i < kBatch; ++i) {
-          const int index = first + i * shape.threads();
-          const int row = shape.row_of(index);
-          const int column = index - row * shape.pitch();
-          bits[i] = is_inside(index, row, column) ? __ldg(origin + offset_of(row, column)) : 0;
+          const int position = first + i * shape.threads();
+          const Sides at = shape.indices_of(position);
+          const Stride within = at[0] * static_cast<Stride>(axes[0].stride) +
+                                at[1] * static_cast<Stride>(axes[1].stride) +
+                                at[2] * static_cast<Stride>(axes[2].stride);
+          bits[i] = position < keys && is_inside(at) ? __ldg(origin + within) : 0;
         }
       });
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
-        const int index = first + i * shape.threads();
-        if (index < keys) tile[index] = convert(op.codec.key(bits[i]));
+        const int position = first + i * shape.threads();
+        if (position < keys) tile[position] = convert(op.codec.key(bits[i]));
       }
     }
   };
-  if (rows.count * columns.count == keys && planes.rows.stride * shape.rows() <= INT32_MAX) {
-    const auto down = static_cast<unsigned>(planes.rows.stride);
-    const auto across = static_cast<unsigned>(planes.columns.stride);
-    return load([&](int index, int, int) { return index < keys; },
-                [&](int row, int column) { return row * down + column * across; });
+  const int64_t span = (sides[0] - 1) * axes[0].stride + sides[1] * axes[1].stride;
+  if (layers.count * rows.count * columns.count == keys && span <= INT32_MAX) {
+    return load(0u, [](Sides) { return true; });
   }
-  load([&](int, int row, int column) { return rows.has(row) & columns.has(column); },
-       [&](int row, int column) {
-         return row * planes.rows.stride + column * planes.columns.stride;
-       });
+  load(int64_t{}, [&](Sides at) { return layers.has(at[0]) & rows.has(at[1]) & columns.has(at[2]); });
   __syncthreads();
-  // The border: whole rows, and then the ends of the other rows.
-  const int in_rows = (rows.needed - rows.count) * columns.needed;
-  const int ends = columns.needed - columns.count;
+  // The border: whole layers, whole rows of the other layers, and the ends of the other rows.
+  const int in_layers = (layers.needed - layers.count) * rows.needed * columns.needed;
+  const int in_rows = in_layers + layers.count * (rows.needed - rows.count) * columns.needed;
+  const int in_all = in_rows + layers.count * rows.count * (columns.needed - columns.count);
 #pragma unroll 1
-  for (int i = threadIdx.x; i < in_rows + rows.count * ends; i += shape.threads()) {
-    const bool is_end = i >= in_rows;
-    const unsigned own = is_end ? i - in_rows : i;
-    const unsigned length = is_end ? ends : columns.needed;
-    const int row = is_end ? rows.first + own / length : rows.outside(own / length);
-    const int column = is_end ? columns.outside(own % length) : own % length;
-    const Key bits = op.input.bits_anywhere({corner.plane, corner.row - planes.rows.before() + row,
-                                             corner.column - planes.columns.before() + column});
-    tile[row * shape.pitch() + column] = convert(op.codec.key(bits));
+  for (int i = threadIdx.x; i < in_all; i += shape.threads()) {
+    const int outer = i < in_layers ? 0 : i < in_rows ? 1 : 2;
+    unsigned rest = i - (outer == 0 ? 0 : outer == 1 ? in_layers : in_rows);
+    const auto take = [&](const TileRange& range, int axis) {
+      const unsigned count = axis < outer ? range.count : range.needed - (axis == outer) * range.count;
+      const int index = axis == 0 ? rest : rest % count;
+      if (axis > 0) rest /= count;
+      return axis < outer ? range.first + index : axis == outer ? range.outside(index) : index;
+    };
+    const int column = take(columns, 2), row = take(rows, 1), layer = take(layers, 0);
+    const Key bits = op.input.bits_anywhere(
+        {corner.volume, {corner.at[0] + layer, corner.at[1] + row, corner.at[2] + column}});
+    tile[(layer * sides[1] + row) * sides[2] + column] = convert(op.codec.key(bits));
   }
 }
 

@@ -1,7 +1,6 @@
 #include <array>
 
-#include "collective/cuda/look_back.cuh"
-#include "collective/cuda/team.cuh"
+#include "collective/cuda/grid_sums.cuh"
 #include "ops/label/borders.h"
 #include "ops/label/label.h"
 #include "runtime/cuda/answer_each.cuh"
@@ -15,22 +14,6 @@ using namespace cuda;
 // For each thread.
 constexpr int kWords = 4;
 constexpr int kNodes = 8;
-
-// Sums of a count for each thread of the grid.
-struct Sums {
-  int64_t before_block;
-  uint32_t before_thread;
-  uint32_t of_block;
-
-  __device__ Sums(uint32_t own, LookBack::Word* progress)
-      : before_thread(Team<Seating::kBlock>(kThreads).sum_before(own)) {
-    __shared__ uint32_t total;
-    if (threadIdx.x == kThreads - 1) total = before_thread + own;
-    __syncthreads();
-    of_block = total;
-    before_block = LookBack(progress, blockIdx.x).sum_before(of_block);
-  }
-};
 
 template <class Id>
 __global__ void __launch_bounds__(kThreads)
@@ -47,7 +30,7 @@ __global__ void __launch_bounds__(kThreads)
     starts[i] = first + i < stretches.words ? stretches.pack(first + i, read) : 0;
     count += __popc(starts[i]);
   }
-  const Sums sums(count, progress);
+  const GridSums sums(count, LookBack(progress, blockIdx.x));
   Id before = sums.before_block + sums.before_thread;
 #pragma unroll
   for (int i = 0; i < kWords; ++i) {
@@ -87,7 +70,7 @@ __global__ void __launch_bounds__(kThreads)
     roots[i] = __ballot_sync(kWholeWarp, parents[i] == first + i * kWarp);
     of_warp += __popc(roots[i]);
   }
-  const Sums sums(lane_index() == kWarp - 1 ? of_warp : 0, progress);
+  const GridSums sums(lane_index() == kWarp - 1 ? of_warp : 0, LookBack(progress, blockIdx.x));
   Id number = sums.before_block + sums.before_thread;
 #pragma unroll
   for (int i = 0; i < kNodes; ++i) {

@@ -1,0 +1,92 @@
+"""For ops that reach a bounded way along one axis: a shard with its halos, and taking from nearby."""
+
+import functools
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jax_gpuops._core.arguments import unsigned
+from jax_gpuops._core.call import Call
+from jax_gpuops._core.signature import Operand, Result, Signature
+from jax_gpuops._ops.segment.stages import reduce_rows
+from jax_gpuops._primitives.op import Arrays, Op
+from jax_gpuops._sharding.halo import Reach, halos
+from jax_gpuops._sharding.shard import Shard
+
+PARAMETERS = {"axes": tuple, "before": int, "after": int}
+
+
+class Line:
+    """A shard's part of the call's one axis."""
+
+    def __init__(self, shard: Shard, before: int, after: int) -> None:
+        self._shard, (self._axis,) = shard, shard.call.axes
+        self._whole = shard.call.loop[self._axis]
+        self._reach = Reach(min(before, self._whole), min(after, self._whole))
+
+    def extended(self, array: jax.Array, fill: Any) -> jax.Array:
+        """With its halos, and with `fill` beyond the ends of the axis."""
+        axis, before, bits = self._axis, self._reach.before, array.view(unsigned(array.dtype))
+        if any(self._reach):
+            (halo,) = halos(self._shard, bits, {axis: self._reach})
+            first, second = jnp.split(halo, [before], axis)
+            bits = jnp.concatenate([first, bits, second], axis)
+        index = jax.lax.broadcasted_iota(np.int64, bits.shape, axis) + self._shard.offset(axis)
+        is_inside = (index >= before) & (index < before + self._whole)
+        return jnp.where(is_inside, bits, np.array(fill, array.dtype).view(bits.dtype)).view(array.dtype)
+
+    def own_part(self, array: jax.Array) -> jax.Array:
+        start, axis = self._reach.before, self._axis
+        return jax.lax.slice_in_dim(array, start, start + self._shard.shape[axis], axis=axis)
+
+
+def _take(shard: Shard | None, moves: Any, offsets: Any, axes: Any, **reach: int) -> Arrays:
+    axis = moves.ndim + axes[0]
+    sources = jax.lax.broadcasted_iota(np.int32, offsets.shape, axis) + offsets
+    if shard:
+        moves = Line(shard, **reach).extended(moves, 0)
+        sources += min(reach["before"], shard.call.loop[axis])
+    return {"taken": jnp.take_along_axis(moves[..., None], sources, axis, mode="clip")}
+
+
+def _give(shard: Shard | None, taken: Any, offsets: Any, axes: Any, **reach: int) -> Arrays:
+    """Each device adds up what lands in its own part, so nothing goes back."""
+    *shape, _ = taken.shape
+    axis, skipped = len(shape) + axes[0], 0
+    if shard:
+        line = Line(shard, reach["after"], reach["before"])
+        taken, offsets = line.extended(taken, 0), line.extended(offsets, 0)
+        skipped = min(reach["after"], shard.call.loop[axis])
+    *indices, _ = jnp.indices(taken.shape, np.int32, sparse=True)
+    indices[axis] = indices[axis] + offsets - skipped
+    flat = functools.reduce(lambda at, i: at * shape[i] + indices[i], range(len(shape)), 0)
+    ids = jnp.where((indices[axis] >= 0) & (indices[axis] < shape[axis]), flat, -1)
+    options = {"counts": None, "reduction": "sum", "dtype": taken.dtype}
+    sums = reduce_rows(taken.reshape(-1, 1), ids.ravel(), math.prod(shape), None, **options)
+    return {"moves": sums.reshape(shape)}
+
+
+def _op(name: str, operand: Operand, result: Result, program: Any) -> Op:
+    def checked(call: Call) -> Any:
+        if isinstance(size := math.prod(call.loop), int) and size >= 2**30:
+            raise ValueError(f"a derivative takes fewer than 2^30 elements on a device, not {size}")
+        return functools.partial(program, None)
+
+    operands = [operand, Operand("offsets", np.int32, (2,))]
+    op = Op(name, Signature(operands, [result], PARAMETERS, broadcasts=False), program)
+    op.define_program(checked)
+    return op
+
+
+_taking = _op("take_nearby", Operand("moves", "T"), Result("taken", "T", (2,)), _take)
+_giving = _op("give_nearby", Operand("taken", "T", (2,)), Result("moves", "T"), _give)
+_taking.define_linear(_giving)
+_giving.define_linear(_taking)
+
+
+def taken(moves: jax.Array, offsets: jax.Array, **reach: Any) -> Any:
+    """For each place, the elements that lie its two offsets further along the axis."""
+    return _taking(moves=jnp.broadcast_to(moves, offsets.shape[:-1]), offsets=offsets, **reach)["taken"]

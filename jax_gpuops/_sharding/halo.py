@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jax_gpuops._core.arguments import unsigned
 from jax_gpuops._sharding.shard import Shard
@@ -43,6 +44,33 @@ def halos(shard: Shard, array: jax.Array, reaches: Mapping[int, Reach]) -> list[
         sides = [ring.side(n, way) for n, way in ((before, 1), (after, -1)) if n]
         found[axis] = jnp.concatenate(sides, axis)
     return [jax.lax.bitcast_convert_type(each, array.dtype) for each in found.values()]
+
+
+def padded(
+    shard: Shard, array: jax.Array, axis: int, widths: tuple[int, int], mode: str, fill: Any = 0
+) -> jax.Array:
+    """The shard with so many elements before it and after it, as if the whole had been padded."""
+    whole, length, start = shard.call.loop[axis], shard.shape[axis], shard.offset(axis)
+    before, after = (min(own, whole) for own in widths)
+    bits = jax.lax.bitcast_convert_type(array, unsigned(array.dtype))
+    if before or after:
+        (halo,) = halos(shard, bits, {axis: Reach(before, after, mode == "wrap")})
+        first, second = jnp.split(halo, [before], axis)
+        bits = jnp.concatenate([first, bits, second], axis)
+    index = start + jnp.arange(-widths[0], length + widths[1])
+    if mode == "constant":
+        sides = [(widths[0] - before, widths[1] - after) if i == axis else (0, 0) for i in range(bits.ndim)]
+        is_inside = jnp.expand_dims((index >= 0) & (index < whole), range(1, bits.ndim - axis))
+        bits = jnp.where(is_inside, jnp.pad(bits, sides), np.array(fill, array.dtype).view(bits.dtype))
+    else:
+        if mode != "wrap":
+            period = max(2 * whole - 2 * (mode == "mirror"), 1)
+            index = jnp.minimum(index % period, period - (mode == "reflect") - index % period)
+        own, valid = index - start, shard.valid_extent(axis)
+        beyond = jnp.where(own < 0, -1 - (-1 - own) % whole, length + (own - valid) % whole)
+        places = before + jnp.where((own >= 0) & (own < valid), own, beyond)
+        bits = jnp.take(bits, places, axis, mode="clip")
+    return jax.lax.bitcast_convert_type(bits, array.dtype)
 
 
 class _Ring:

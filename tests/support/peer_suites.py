@@ -23,7 +23,6 @@ DIFFERENCES = {
     "integers of 8 or 16 bits": r"^test_linear_interpolation\[.*-[bBhH]-.*float32",
     "weights whose sum overflows": r"^test_inf_zeroes_err\[\w+-weights3\]",
     "functions as `cenfunc`": r"(cenfunc|stdfunc) must be one of",
-    "`grow`": r"grow is not supported",
     "nothing is left": r"^test_sigma_clippped_stats_all_masked",
 }
 QUANTILES = "quantile", "percentile", "nanquantile", "nanpercentile"
@@ -75,11 +74,9 @@ def clip_like_astropys(self, data, axis=None, masked=True, return_bounds=False, 
     """Stands in for `SigmaClip.__call__`, which `sigma_clip` and `SigmaClippedStats` use too."""
     from astropy.utils.exceptions import AstropyUserWarning
 
-    if self.grow:
-        ops.sigma_clipped_stats(data, grow=self.grow)
     options = {name: getattr(self, name) for name in ("sigma_lower", "sigma_upper", "maxiters")}
     functions = {name: named(getattr(self, name)) for name in ("cenfunc", "stdfunc")}
-    clip = ops.sigma_clip(data, axis=axis, **options, **functions)
+    clip = ops.sigma_clip(data, axis=axis, grow=self.grow, **options, **functions)
     data, mask = np.asanyarray(data), np.array(clip.mask)
     if not np.isfinite(data).all():
         warnings.warn("Input data contains invalid values", AstropyUserWarning, stacklevel=1)
@@ -89,10 +86,10 @@ def clip_like_astropys(self, data, axis=None, masked=True, return_bounds=False, 
         plain = data.data if np.ma.isMaskedArray(data) else data
         result = (
             plain[~mask]
-            if axis is None
+            if axis is None and not self.grow
             else plain.astype("f4" if plain.dtype.kind == "i" else plain.dtype)
         )
-        if axis is not None:
+        if axis is not None or self.grow:
             result[mask] = np.nan
     return (result, np.array(clip.lower), np.array(clip.upper)) if return_bounds else result
 

@@ -53,8 +53,15 @@ Points::Points(const Call& call, const Buffer& image, const Shape& extents)
           "only a cubic spline with no margin can be cropped, in the constant mode");
   require(how.order == 0 || how.order == 1 || how.order == 3, "the order must be 0, 1 or 3");
   require(image.core.size() == kMostImageAxes, "an image must be given three dimensions");
+  for (const Buffer& starts : call.operands("starts")) {
+    require(starts.size() == how.rank && std::ssize(call.parameters().integers("sides")) == how.rank,
+            "a part needs a start and the whole side of each axis");
+    how.part.starts = static_cast<const int32_t*>(starts.data);
+  }
   for (int axis = 0; axis < how.rank; ++axis) {
-    const int64_t side = image.core[kMostImageAxes - how.rank + axis];
+    const int64_t own = image.core[kMostImageAxes - how.rank + axis];
+    const int64_t side = how.part.is_whole() ? own : call.parameters().integers("sides")[axis];
+    how.part.sides[axis] = static_cast<int>(own);
     require(side - int64_t{2} * how.margin <= kLongestSide && (side > 0 || count == 0),
             "an image's side is out of range");
     require(derivatives[axis] >= 0, "a derivative's order is negative");

@@ -13,7 +13,7 @@ void add_to(Registry& registry) {
   registry.add_op<Prefilter>("spline_prefilter");
   registry.add_choices("mode", kModes);
   registry.constants["longest_image_side"] = Points::kLongestSide;
-  registry.constants["prefilter_margin"] = int64_t{Prefilter::kMargin};
+  registry.constants["prefilter_reach_per_byte"] = int64_t{Prefilter::kReachPerByte};
   registry.constants["tallest_texture"] = SampleTexture::kTallest;
   registry.constants["widest_texture"] = SampleTexture::kWidest;
   registry.constants["texture_alignment"] = SampleTexture::kAlignment;

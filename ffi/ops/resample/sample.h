@@ -57,7 +57,8 @@ struct Sample {
     });
   }
 
-  // A tap with no weight adds nothing, even if it is not finite. The slope towards it is then 0.
+  // A tap with no weight adds nothing, even if it is not finite. The slope towards it is then 0, which
+  // a part of an image gives as -0.
   template <class Real>
   GPUOPS_OUTLINED void sample_anywhere(const Sampler<Real>& sampler, int64_t index) const {
     const Operand& images = points.images;
@@ -65,10 +66,12 @@ struct Sample {
     Number pixel{};
     Real sum = 0;
     bool has_slope = true;
+    const bool is_first = sampler.part.is_first(sampler.rank);
     const bool is_somewhere = sampler.for_each_tap(
         [&](int axis) { return points.coordinates[axis].number(index); },
         [&](Tap<Real> tap) {
-          if (tap.weight == 0) return;
+          if (tap.weight == 0 || tap.offset == kElsewhere) return;
+          if (tap.offset == kBeyond && !is_first) return;
           pixel = tap.offset == kBeyond ? fill.number(index)
                                         : Number::at(images.data, images.type, image + tap.offset);
           Real value = 0;
@@ -81,10 +84,10 @@ struct Sample {
             sum += tap.weight * value;
           }
         });
-    if (is_somewhere && sampler.order == 0) return copy(index, pixel);
+    if (is_somewhere ? sampler.order == 0 : !is_first) return copy(index, pixel);
     write<Real>(index, !is_somewhere ? std::numeric_limits<Real>::quiet_NaN()
                        : has_slope   ? sum
-                                     : 0);
+                       : sampler.part.is_whole() ? Real{0} : -Real{0});
   }
 
   void run(const ThreadPool& pool) const;
@@ -101,6 +104,15 @@ struct Sample {
     const Number own = fill.number(index);
     result_type == fill.type ? copy(index, own) : write<Real>(index, own.to_double());
   }
+};
+
+// Sample, on a part of each image.
+template <class Real>
+struct SamplePart {
+  Sample op;
+  Sampler<Real> sampler;
+
+  GPUOPS_KERNEL void answer(int64_t index) const { op.sample_anywhere(sampler, index); }
 };
 
 // Sample, with 2-D float32 images filtered by a GPU's texture units.

@@ -17,6 +17,32 @@ inline constexpr int kMostTaps = 4;
 // An int holds the taps of a coordinate up to this.
 inline constexpr float kFarthest = 1 << 30;
 
+// Stands for the offset of a pixel that another device has.
+inline constexpr int kElsewhere = -2;
+
+// What a device has of an image.
+struct Part {
+  // None if that is all of it.
+  const int32_t* starts = nullptr;
+  int sides[kMostImageAxes] = {};
+
+  GPUOPS_HOST_DEVICE bool is_whole() const { return starts == nullptr; }
+
+  // The fill value counts on one device.
+  GPUOPS_HOST_DEVICE bool is_first(int rank) const {
+    for (int axis = 0; !is_whole() && axis < rank; ++axis) {
+      if (starts[axis] != 0) return false;
+    }
+    return true;
+  }
+
+  GPUOPS_HOST_DEVICE int own_index(int axis, int index) const {
+    if (is_whole() || index == kBeyond) return index;
+    index -= starts[axis];
+    return index >= 0 && index < sides[axis] ? index : kElsewhere;
+  }
+};
+
 struct Interpolation {
   int rank = 0;
   int order = 0;
@@ -27,6 +53,7 @@ struct Interpolation {
   // sees a mirrored image.
   bool is_cropped = false;
   int sides[kMostImageAxes] = {};
+  Part part;
   // How often the interpolant is differentiated along each axis.
   int derivatives[kMostImageAxes] = {};
 };
@@ -59,7 +86,7 @@ class SplineAxis {
         far_low_(how.is_cropped ? 0 : low_ - kMostTaps),
         far_high_(std::nextafter(static_cast<Real>(how.is_cropped ? side - 1 : side + 1 - shift_),
                                  Real{INFINITY})) {
-    for (int later = axis + 1; later < how.rank; ++later) stride *= how.sides[later];
+    for (int later = axis + 1; later < how.rank; ++later) stride *= how.part.sides[later];
     // Each tap's B-spline weight, as a polynomial in the fraction from the constant term up.
     constexpr double kLinear[kMostTaps][kMostTaps] = {{1, -1}, {0, 1}};
     constexpr double kSixfoldCubic[kMostTaps][kMostTaps] = {
@@ -142,7 +169,7 @@ using Point = Real[kMostImageAxes];
 
 template <class Real>
 struct Tap {
-  int64_t offset;  // Or kBeyond.
+  int64_t offset;  // Or kBeyond, or kElsewhere.
   Real weight;
   // Whether the point lies exactly where the tap's weight vanishes, though its slope may not.
   bool is_spent;
@@ -155,6 +182,7 @@ struct Sampler {
   Mode mode;
   bool is_cropped;
   bool is_derivative;
+  Part part;
   SplineAxis<Real> axes[kMostImageAxes];
 
   explicit Sampler(const Interpolation& how)
@@ -162,7 +190,8 @@ struct Sampler {
         order(how.order),
         mode(how.mode),
         is_cropped(how.is_cropped),
-        is_derivative(std::ranges::max(how.derivatives) > 0) {
+        is_derivative(std::ranges::max(how.derivatives) > 0),
+        part(how.part) {
     for (int axis = 0; axis < rank; ++axis) axes[axis] = {how, axis};
   }
 
@@ -199,9 +228,10 @@ struct Sampler {
       const auto [first, fraction] = own.start(near, order);
       GPUOPS_ROLLED
       for (int tap = 0; tap <= order; ++tap) {
-        const int index = fold(first + tap, own.side, is_cropped ? Mode::kMirror : mode);
+        const int index =
+            part.own_index(axis, fold(first + tap, own.side, is_cropped ? Mode::kMirror : mode));
         taps[missing + axis][tap] = {
-            index == kBeyond ? kBeyond : index * own.stride, own.weight(tap, fraction, order),
+            index < 0 ? index : index * own.stride, own.weight(tap, fraction, order),
             order > 0 && ((tap == 0 && fraction == 1) || (tap == order && fraction == 0))};
       }
     }
@@ -210,7 +240,8 @@ struct Sampler {
       return true;
     }
     const auto both = [](const Tap<Real>& a, const Tap<Real>& b) -> Tap<Real> {
-      return {(a.offset | b.offset) < 0 ? kBeyond : a.offset + b.offset, a.weight * b.weight,
+      const int lacking = a.offset == kBeyond || b.offset == kBeyond ? kBeyond : kElsewhere;
+      return {(a.offset | b.offset) < 0 ? lacking : a.offset + b.offset, a.weight * b.weight,
               a.is_spent || b.is_spent};
     };
     GPUOPS_ROLLED

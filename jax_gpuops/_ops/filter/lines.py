@@ -8,12 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_gpuops._core.arguments import unsigned
 from jax_gpuops._core.call import Call
 from jax_gpuops._core.signature import Operand, Result, Signature
 from jax_gpuops._ops.segment.stages import reduce_rows
 from jax_gpuops._primitives.op import Arrays, Op
-from jax_gpuops._sharding.halo import Reach, halos
+from jax_gpuops._sharding import halo
 from jax_gpuops._sharding.shard import Shard
 
 PARAMETERS = {"axes": tuple, "before": int, "after": int}
@@ -24,22 +23,14 @@ class Line:
 
     def __init__(self, shard: Shard, before: int, after: int) -> None:
         self._shard, (self._axis,) = shard, shard.call.axes
-        self._whole = shard.call.loop[self._axis]
-        self._reach = Reach(min(before, self._whole), min(after, self._whole))
+        self._widths = tuple(min(own, shard.call.loop[self._axis]) for own in (before, after))
 
     def extended(self, array: jax.Array, fill: Any) -> jax.Array:
         """With its halos, and with `fill` beyond the ends of the axis."""
-        axis, before, bits = self._axis, self._reach.before, array.view(unsigned(array.dtype))
-        if any(self._reach):
-            (halo,) = halos(self._shard, bits, {axis: self._reach})
-            first, second = jnp.split(halo, [before], axis)
-            bits = jnp.concatenate([first, bits, second], axis)
-        index = jax.lax.broadcasted_iota(np.int64, bits.shape, axis) + self._shard.offset(axis)
-        is_inside = (index >= before) & (index < before + self._whole)
-        return jnp.where(is_inside, bits, np.array(fill, array.dtype).view(bits.dtype)).view(array.dtype)
+        return halo.padded(self._shard, array, self._axis, self._widths, "constant", fill)
 
     def own_part(self, array: jax.Array) -> jax.Array:
-        start, axis = self._reach.before, self._axis
+        start, axis = self._widths[0], self._axis
         return jax.lax.slice_in_dim(array, start, start + self._shard.shape[axis], axis=axis)
 
 

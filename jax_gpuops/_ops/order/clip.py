@@ -5,18 +5,20 @@ import math
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
 from jax_gpuops import _native
 from jax_gpuops._core.arguments import Array, as_axes, as_choice, as_flag, as_integer, check_scalar
 from jax_gpuops._core.call import Call
-from jax_gpuops._core.inputs import as_data, with_rank
+from jax_gpuops._core.inputs import as_data, both, with_rank
 from jax_gpuops._core.scalars import Floats, as_floats, floats_operand, packed_floats
 from jax_gpuops._core.signature import Operand, Result, Signature
 from jax_gpuops._core.widths import count_dtype, real_dtype
 from jax_gpuops._ops.order import in_rows
 from jax_gpuops._ops.order.distributed import Effort, Steps, statistic_op
+from jax_gpuops._ops.order.grow import as_radius, with_growth
 from jax_gpuops._ops.order.statistics import DATA, Axis, workspace_bytes
 from jax_gpuops._primitives import dispatch
 from jax_gpuops._primitives.op import Arrays
@@ -90,15 +92,26 @@ class _Rule(NamedTuple):
     with_mask: bool = True
 
 
-@dispatch.jit(3, 4)
-def clipped(x: jax.Array, where: Any, sigmas: list[Floats], rule: _Rule, keepdims: bool) -> Arrays:
-    results = _clip(
-        x=x,
-        where=with_rank(where, x.ndim),
-        sigma_lower=floats_operand(sigmas[0], x.ndim),
-        sigma_upper=floats_operand(sigmas[1], x.ndim),
-        **rule._asdict(),
-    )
+@dispatch.jit(3, 4, 5)
+def clipped(
+    x: jax.Array, where: Any, sigmas: list[Floats], rule: _Rule, keepdims: bool, radius: float
+) -> Arrays:
+    def clip(where: Any, sigmas: list[Floats], **changes: Any) -> Arrays:
+        lower, upper = (floats_operand(own, x.ndim) for own in sigmas)
+        options = rule._asdict() | changes
+        return _clip(x=x, where=where, sigma_lower=lower, sigma_upper=upper, **options)
+
+    where = with_rank(where, x.ndim)
+    if not radius:
+        results = clip(where, sigmas)
+    else:
+        one_round = functools.partial(clip, sigmas=sigmas, most_rounds=1, with_mask=True)
+        kept = both(where, jnp.isfinite(x))
+        last = with_growth(one_round, kept, rule.axes, radius, rule.most_rounds)
+        results = one_round(last["kept"], sigmas=[packed_floats(np.asarray(np.inf))] * 2)
+        results |= {"lower": last["lower"], "upper": last["upper"], "mask": ~last["kept"]}
+        if not rule.with_mask:
+            del results["mask"]
     return {
         name: each if keepdims or name == "mask" else each.squeeze(rule.axes)
         for name, each in results.items()
@@ -156,6 +169,7 @@ def sigma_clip(
     where: ArrayLike | None = None,
     std_ddof: int = 0,
     keepdims: bool = False,
+    grow: bool | float | None = False,
 ) -> SigmaClip:
     """Rejects what lies more than `sigma` deviations from the center, over and over.
 
@@ -176,6 +190,8 @@ def sigma_clip(
       std_ddof: the result's `std` divides by the count less this. As in astropy, the bounds do not
         depend on it.
       keepdims: whether the reduced dimensions stay with extent 1, so that fields broadcast to x.
+      grow: a radius in pixels. Each round also rejects whatever lies that near an outlier, along
+        `axis`. It is known while tracing.
 
     Example:
       >>> clip = jax_gpuops.sigma_clip([1, 2, 3, 2, 50], sigma=2)
@@ -185,4 +201,5 @@ def sigma_clip(
     x, where, _ = as_data("x", x, where)
     sigmas = [*map(packed_floats, as_sigmas(sigma, sigma_lower, sigma_upper))]
     rule = as_rule(x, axis, maxiters, cenfunc, stdfunc, std_ddof)
-    return SigmaClip(**clipped(x, where, sigmas, rule, as_flag("keepdims", keepdims)))
+    options = as_flag("keepdims", keepdims), as_radius(grow)
+    return SigmaClip(**clipped(x, where, sigmas, rule, *options))

@@ -11,6 +11,7 @@ from jax_gpuops._core.arguments import Array, check_scalar
 from jax_gpuops._core.inputs import as_array, as_data, as_flags, both
 from jax_gpuops._core.scalars import as_floats, packed_floats
 from jax_gpuops._ops.order.clip import as_rule, as_sigmas, clipped
+from jax_gpuops._ops.order.grow import as_radius
 from jax_gpuops._ops.order.statistics import Axis
 from jax_gpuops._ops.outliers.mask import notnear_center
 from jax_gpuops._primitives import dispatch
@@ -78,7 +79,6 @@ def sigma_clipped_stats(
         to it once it is rounded to their dtype, as `numpy.ma.masked_values` does.
       sigma_lower: replaces sigma below the center, unless it is 0.
       sigma_upper: likewise above.
-      grow: not supported. It is here so that astropy's default can be passed.
 
     The other arguments are those of `sigma_clip`.
 
@@ -86,8 +86,6 @@ def sigma_clipped_stats(
       >>> print(*jax_gpuops.sigma_clipped_stats([1, 3, -999], mask_value=-999))
       2.0 2.0 1.0
     """
-    if grow:
-        raise NotImplementedError("grow is not supported; dilate the mask of sigma_clip instead")
     data, where, unit = as_data("data", data)
     if mask is not None:
         where = both(where, as_flags("mask", mask, "data", data, leaves_out=True))
@@ -98,5 +96,5 @@ def sigma_clipped_stats(
     rule = as_rule(data, axis, maxiters, cenfunc, stdfunc, std_ddof)
     # Without an axis, astropy describes the survivors, and so no rejected value returns.
     rule = rule._replace(readmits=axis is not None, with_mask=False)
-    results = clipped(data, where, sigmas, rule, False)
+    results = clipped(data, where, sigmas, rule, False, as_radius(grow))
     return results["mean"], results["median"], results["std"]

@@ -1,83 +1,134 @@
 """The op that samples images at points, and its transpose. Each is the other's derivative rule.
 
-After any mapped dimensions, their loop has one for the coordinates, and then those of the points.
-The coordinates are one array that spans it, or several that do not. Every image has three core
-dimensions, of which the first may be 1. `derivatives` has a number for each of the others.
+After any mapped dimensions, their loop has one for the coordinates, then those of the points, and
+then the image's. The coordinates are one array that spans the first, or several that do not.
+`derivatives` has a number for each of the image's axes.
+
+A *ruler* has the indices along one of those, and shards as the image does. So a gradient does too,
+and knows its part. They are called `fixed_rulers` where the image must stay where it is.
 """
 
 import functools
-import math
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_gpuops import _native
-from jax_gpuops._core.arguments import wide_float
-from jax_gpuops._core.boundary import MODES
+from jax_gpuops._core.arguments import INTEGER_DTYPES, saturated, unsigned, wide_float
 from jax_gpuops._core.call import Call
 from jax_gpuops._core.signature import Operand, Result, Signature
+from jax_gpuops._ops.resample import local
+from jax_gpuops._ops.resample.local import SPLINE
 from jax_gpuops._primitives.op import Arrays, Op, tangent_or_zeros
+from jax_gpuops._sharding import exchange
 from jax_gpuops._sharding.shard import Shard
 
-SIDES = "depth", "height", "width"
-_COORDINATES = Operand("coordinates", variadic=True)
-_SPLINE = {
-    "coordinate_axis": int,
-    "order": int,
-    "mode": list(MODES),
-    "is_cropped": bool,
-    "margin": int,
-    "derivatives": tuple,
-}
+_PLACES = (
+    Operand("coordinates", variadic=True),
+    Operand("rulers", np.int32, optional=True, variadic=True),
+    Operand("fixed_rulers", np.int32, optional=True, variadic=True, stays=True),
+)
 
 
-def _aligned_copy_bytes(call: Call) -> Any:
-    (images,), line = call.buffers("image"), _native.constants["texture_alignment"]
-    return math.prod(images.loop) * (call["height"] * -(-4 * call["width"] // line) + 1) * line
+def _places(arrays: Arrays) -> Arrays:
+    """The operands that both ops have."""
+    return {own.name: arrays[own.name] for own in _PLACES if arrays.get(own.name)}
 
 
-def _spread_on_shard(
-    shard: Shard, coordinates: list[Any], values: Any, **parameters: Any
-) -> Arrays:
-    axis = len(shard.shape) + parameters["coordinate_axis"]
+def _rulers(arrays: Arrays) -> Any:
+    return arrays.get("rulers") or arrays["fixed_rulers"]
+
+
+def _spline(parameters: Any) -> Arrays:
+    return {name: parameters[name] for name in SPLINE}
+
+
+def _whole_points(shard: Shard, coordinates: list[Any]) -> tuple[list[Any], list[int]]:
+    """Each point with all its coordinates, and the other axes that are split."""
+    axis = len(shard.shape) + shard.call["coordinate_axis"]
     if axis in shard.ways:
         pieces = jnp.concatenate(list(shard.along([axis]).gather(coordinates[0])), axis)
         coordinates = [jax.lax.slice_in_dim(pieces, 0, shard.call.loop[axis], axis=axis)]
+    return coordinates, [each for each in shard.ways if each != axis]
+
+
+def _sample_on_device(coordinates: Any, image: Any, fill: Any, **others: Any) -> Arrays:
+    options = others["dtype"], others["filtered"]
+    return {"samples": local.sample(coordinates, image, fill, None, *options, **_spline(others))}
+
+
+def _sample_on_shard(shard: Shard, **arguments: Any) -> Arrays:
+    """Each device adds up the taps that it has, and then the devices add their shares."""
+    if not arguments.get("fixed_rulers"):
+        return exchange.on_whole_slices(shard, _sample, **arguments)
+    coordinates, split = _whole_points(shard, arguments["coordinates"])
+    if not split:
+        return _sample_on_device(**arguments | {"coordinates": coordinates})
+    image, dtype, group = arguments["image"], arguments["dtype"], shard.along(split)
+    starts = [*map(shard.offset, shard.call.axes[1:])]
+
+    def share(dtype: Any) -> Any:
+        given = coordinates, image, arguments["fill"], starts, dtype, False
+        return local.sample(*given, **_spline(arguments))
+
+    if arguments["order"] == 0:
+        return {"samples": exchange.as_bits(group.sum, share(dtype))}
+    is_long = image.dtype in INTEGER_DTYPES and image.dtype.itemsize == 4
+    floats = (each.dtype for each in coordinates if each.dtype.kind == "f")
+    own = share(np.dtype(np.float64) if is_long else wide_float(dtype, image.dtype, *floats))
+    total = group.sum(own)
+    if any(arguments["derivatives"]):
+        is_flat = own.view(unsigned(own.dtype)) == own.dtype.type(-0.0).view(unsigned(own.dtype))
+        total = jnp.where(group.max(is_flat.astype(np.uint8)) == 0, total, 0)
+    if dtype in INTEGER_DTYPES:
+        return {"samples": saturated(jax.lax.round(total), dtype)}
+    return {"samples": total.astype(dtype)}
+
+
+def _spread_on_device(coordinates: Any, values: Any, axes: Any, **others: Any) -> Arrays:
+    shape = tuple(own.size for own in _rulers(others))
+    is_part = others["sides"] and shape != others["sides"]
+    starts = [own.ravel()[0] for own in _rulers(others)] if is_part else None
+    return {"image": local.spread(coordinates, values, starts, shape, axes, **_spline(others))}
+
+
+def _spread_on_shard(shard: Shard, coordinates: list[Any], values: Any, **others: Any) -> Arrays:
+    coordinates, split = _whole_points(shard, coordinates)
     values = shard.without_padding(values, "values")
-    image = _spread(coordinates=coordinates, values=values, **parameters)["image"]
-    others = [each for each in shard.ways if each != axis]
-    return {"image": shard.along(others).sum(image) if others else image}
+    image = _spread_on_device(coordinates, values, **others)["image"]
+    return {"image": shard.along(split).sum(image) if split else image}
 
 
-_SAMPLE = functools.partial(
-    Signature,
-    [_COORDINATES, Operand("image", "T", SIDES), Operand("fill", "T")],
-    [Result("samples", "dtype", reduced=True)],
-    {"axes": tuple, "dtype": np.dtype, **_SPLINE},
+_sample = Op(
+    "sample_points",
+    Signature(
+        [*_PLACES, Operand("image", "T"), Operand("fill", "T")],
+        [Result("samples", "dtype", reduced=True)],
+        {"axes": tuple, "dtype": np.dtype, "filtered": bool, **SPLINE},
+    ),
+    _sample_on_shard,
 )
-_exact = Op("map_coordinates", _SAMPLE())
-_filtered = Op("map_coordinates_texture", _SAMPLE(_aligned_copy_bytes))
+_sample.define_program(lambda call: _sample_on_device)
 # The points along its `axes` share an image.
 _spread = Op(
-    "spread_samples",
+    "spread_points",
     Signature(
-        [_COORDINATES, Operand("values", "R")],
-        [Result("image", "R", SIDES, reduced=True)],
-        {"axes": tuple, **dict.fromkeys(SIDES, int), **_SPLINE},
+        [*_PLACES, Operand("values", "R")],
+        [Result("image", "R", reduced=True)],
+        {"axes": tuple, **SPLINE},
     ),
     _spread_on_shard,
 )
+_spread.define_program(lambda call: _spread_on_device)
 
 
-def sample(coordinates: Any, image: Any, fill: Any, filtered: bool = False, **others: Any) -> Any:
-    """`others` are the result's dtype and the spline's parameters."""
-    arguments = {"coordinates": coordinates, "image": image, "fill": fill, **others}
-    op = _filtered if filtered else _exact
-    return op(axes=[others["coordinate_axis"]], **arguments)["samples"]
+def sample(image: Any, fill: Any, filtered: bool = False, **others: Any) -> Any:
+    """`others` are the coordinates, the rulers, the result's dtype and the spline's parameters."""
+    axes = [others["coordinate_axis"], *range(-len(others["derivatives"]), 0)]
+    return _sample(image=image, fill=fill, axes=axes, filtered=filtered, **others)["samples"]
 
 
 def _steeper(spline: Arrays) -> Iterator[Arrays | None]:
@@ -106,59 +157,49 @@ def _sum(terms: Sequence[Any]) -> Any:
     return functools.reduce(operator.add, terms) if terms else None
 
 
-def _sample_jvp(op: Op) -> Callable[..., tuple[Arrays, Arrays]]:
-    def jvp(primals: Arrays, tangents: Arrays, **parameters: Any) -> tuple[Arrays, Arrays]:
-        coordinates, dtype = primals["coordinates"], parameters["dtype"]
-        floats = (each.dtype for each in coordinates if each.dtype.kind == "f")
-        real = wide_float(dtype, primals["image"].dtype, *floats)
-        spline = {name: parameters[name] for name in _SPLINE}
-        terms = [
-            move.astype(real) * sample(**primals, dtype=real, **steeper)
-            for move, steeper in _each_move(tangents["coordinates"], spline)
-        ]
-        if tangents["image"] is not None or tangents["fill"] is not None:
-            image, fill = (
-                tangent_or_zeros(primals[name], tangents[name], real) for name in ("image", "fill")
-            )
-            terms.append(sample(coordinates, image, fill, dtype=real, **spline))
-        tangent = {"samples": _sum(terms).astype(dtype)} if terms else {}
-        return op(**primals, **parameters), tangent
-
-    return jvp
+def _sample_jvp(primals: Arrays, tangents: Arrays, **parameters: Any) -> tuple[Arrays, Arrays]:
+    dtype, spline = parameters["dtype"], _spline(parameters)
+    floats = (each.dtype for each in primals["coordinates"] if each.dtype.kind == "f")
+    real = wide_float(dtype, primals["image"].dtype, *floats)
+    terms = [
+        move.astype(real) * sample(**primals, dtype=real, **steeper)
+        for move, steeper in _each_move(tangents["coordinates"], spline)
+    ]
+    if tangents["image"] is not None or tangents["fill"] is not None:
+        moved = (tangent_or_zeros(primals[n], tangents[n], real) for n in ("image", "fill"))
+        terms.append(sample(*moved, **_places(primals), dtype=real, **spline))
+    tangent = {"samples": _sum(terms).astype(dtype)} if terms else {}
+    return _sample(**primals, **parameters), tangent
 
 
-def _sample_transposed(call: Call, samples: Any, coordinates: Any, **others: Any) -> Arrays:
-    (image,), (fill,) = call.buffers("image"), call.buffers("fill")
-    spline, rank = {name: call[name] for name in _SPLINE}, len(call.loop)
-    shared = [axis - rank for axis in range(rank) if not image.spans(axis)]
-    sides = dict(zip(SIDES, image.core, strict=True))
-    pulled = _spread(coordinates=coordinates, values=samples, axes=shared, **sides, **spline)
+def _sample_transposed(call: Call, samples: Any, **others: Any) -> Arrays:
+    (image,), (fill,), rank = call.buffers("image"), call.buffers("fill"), len(call.loop)
+    points = range(rank - len(call["derivatives"]))
+    shared, arguments = [a - rank for a in points if not image.spans(a)], _places(others) | _spline(call)
+    pulled = _spread(values=samples, axes=shared, **arguments)
     if call["mode"] != "constant":
         return pulled
-    blank = jnp.zeros((1,) * rank + image.core, image.dtype), jnp.ones((1,) * rank, fill.dtype)
-    return pulled | {"fill": samples * sample(coordinates, *blank, dtype=fill.dtype, **spline)}
+    blank = jnp.zeros_like(_sum(_rulers(others)), image.dtype), jnp.ones((1,) * rank, fill.dtype)
+    return pulled | {"fill": samples * sample(*blank, dtype=fill.dtype, **arguments)}
 
 
 def _spread_jvp(primals: Arrays, tangents: Arrays, **parameters: Any) -> tuple[Arrays, Arrays]:
-    coordinates, values = primals["coordinates"], primals["values"]
     moved = [
-        (values * move.astype(values.dtype), steeper)
+        (primals["values"] * move.astype(primals["values"].dtype), steeper)
         for move, steeper in _each_move(tangents["coordinates"], parameters)
     ]
     if tangents["values"] is not None:
         moved.append((tangents["values"], parameters))
-    terms = [_spread(coordinates=coordinates, values=own, **each)["image"] for own, each in moved]
+    terms = [_spread(**_places(primals), values=own, **each)["image"] for own, each in moved]
     return _spread(**primals, **parameters), {"image": _sum(terms)}
 
 
-def _spread_transposed(call: Call, image: Any, coordinates: Any, **others: Any) -> Arrays:
+def _spread_transposed(call: Call, image: Any, **others: Any) -> Arrays:
     fill = jnp.zeros((1,) * len(call.loop), image.dtype)
-    spline = {name: call[name] for name in _SPLINE}
-    return {"values": sample(coordinates, image, fill, dtype=image.dtype, **spline)}
+    return {"values": sample(image, fill, dtype=image.dtype, **_places(others), **_spline(call))}
 
 
-_exact.define_jvp(_sample_jvp(_exact))
-_filtered.define_jvp(_sample_jvp(_filtered))
-_exact.define_transpose(_sample_transposed)
+_sample.define_jvp(_sample_jvp)
+_sample.define_transpose(_sample_transposed)
 _spread.define_jvp(_spread_jvp)
 _spread.define_transpose(_spread_transposed)

@@ -1,5 +1,7 @@
 """Samples images at arbitrary coordinates."""
 
+import functools
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -15,7 +17,9 @@ from jax_gpuops._core.widths import has_x64, real_dtype
 from jax_gpuops._ops.resample.arguments import as_coordinates, check_image, check_texture
 from jax_gpuops._ops.resample.points import sample
 from jax_gpuops._ops.resample.prefilter import coefficients, margin
+from jax_gpuops._ops.segment.ops import numbers
 from jax_gpuops._primitives import dispatch
+from jax_gpuops._sharding.explicit import entries_of
 
 
 class _Options(NamedTuple):
@@ -28,10 +32,38 @@ class _Options(NamedTuple):
     hardware_filter: bool
     # The float dtype of the coordinates and of a spline's coefficients.
     real: Any
+    # Whether a sharded image stays where it is.
+    in_place: bool
 
 
 def _is_long_integer(array: jax.Array) -> bool:
     return jnp.issubdtype(array.dtype, jnp.integer) and array.dtype.itemsize >= 4
+
+
+def _sampled(fill: jax.Array, image: jax.Array, coordinates: Any, options: _Options) -> Any:
+    """The coordinates have one rank, and their own axis first."""
+    rank, dtype, mode = coordinates[0].ndim, image.dtype, options.mode
+    spline_mode, fill = "mirror" if options.is_cropped else mode, saturated(fill, dtype)
+    if options.prefilter:
+        image = coefficients(image, fill, spline_mode, options.real)
+    pixels = jax.lax.expand_dims(image, range(rank))
+    rulers = [numbers(n, rank + i, pixels) for i, n in enumerate(image.shape)]
+    own_axes = tuple(range(rank, pixels.ndim))
+    return sample(
+        pixels,
+        jax.lax.expand_dims(fill.astype(pixels.dtype), range(pixels.ndim)),
+        options.hardware_filter,
+        coordinates=[jax.lax.expand_dims(each, own_axes) for each in coordinates],
+        **{"fixed_rulers" if options.in_place else "rulers": rulers},
+        dtype=dtype,
+        coordinate_axis=-pixels.ndim,
+        order=options.order,
+        mode=mode,
+        is_cropped=options.is_cropped,
+        margin=margin(spline_mode) * options.prefilter,
+        derivatives=[0] * image.ndim,
+        sides=image.shape if isinstance(image.size, int) else (),
+    ).squeeze((0, *own_axes))
 
 
 @dispatch.jit(3)
@@ -43,29 +75,25 @@ def _map_coordinates(fill: jax.Array, image: jax.Array, coordinates: Any, option
         coordinates = [
             jax.lax.expand_dims(each, range(1 + rank - each.ndim)) for each in coordinates
         ]
-    real = options.real
     # The kernel reads these as they are, since a float might not hold them.
-    coordinates = [each if _is_long_integer(each) else each.astype(real) for each in coordinates]
+    coordinates = [a if _is_long_integer(a) else a.astype(options.real) for a in coordinates]
+    sharding = jax.typeof(image).sharding
+    if not any(sharding.spec):
+        return _sampled(fill, image, coordinates, options)
+    # XLA lays out what Explicit axes cannot: a margin, and points that share an axis with the image.
+    columns = zip(*(entries_of(jax.typeof(each))[1:] for each in coordinates), strict=True)
+    spec = jax.P(*(next(filter(None, own), None) for own in columns))
+    with jax.sharding.use_abstract_mesh(sharding.mesh):
+        function = functools.partial(_sampled, options=options)
+        axes = sharding.mesh.explicit_axes
+        return jax.sharding.auto_axes(function, axes=axes, out_sharding=spec)(fill, image, coordinates)
 
-    pixels = jax.lax.expand_dims(image, range(3 - image.ndim))
-    fill = saturated(fill, image.dtype)
-    spline_mode = "mirror" if options.is_cropped else options.mode
-    if options.prefilter:
-        pixels = coefficients(pixels, fill, image.ndim, spline_mode, real)
-    rank = coordinates[0].ndim
-    return sample(
-        coordinates,
-        jax.lax.expand_dims(pixels, range(rank)),
-        jax.lax.expand_dims(fill.astype(pixels.dtype), range(rank)),
-        options.hardware_filter,
-        dtype=image.dtype,
-        coordinate_axis=-rank,
-        order=options.order,
-        mode=options.mode,
-        is_cropped=options.is_cropped,
-        margin=margin(spline_mode) if options.prefilter else 0,
-        derivatives=[0] * image.ndim,
-    ).squeeze(0)
+
+def _are_fewer(coordinates: Any, image: Any) -> bool:
+    """Whether there are fewer points than pixels."""
+    shapes = [a.shape for a in coordinates] if isinstance(coordinates, list) else [coordinates.shape[1:]]
+    excess = math.prod(jnp.broadcast_shapes(*shapes)) - image.size
+    return isinstance(excess, int) and isinstance(image.size, int) and excess < 0
 
 
 def _real(image: Any, coordinates: Any) -> np.dtype[Any]:
@@ -79,7 +107,7 @@ def _real(image: Any, coordinates: Any) -> np.dtype[Any]:
 def map_coordinates(
     input: ArrayLike,
     coordinates: ArrayLike | Sequence[ArrayLike],
-    order: int,
+    order: int = 3,
     mode: str = "constant",
     cval: ArrayLike = 0.0,
     *,
@@ -88,8 +116,8 @@ def map_coordinates(
 ) -> jax.Array:
     """`jax.scipy.ndimage.map_coordinates`, with SciPy's cubic spline too. Use `vmap` for a stack.
 
-    Each device needs the whole of any image that it samples. The result is differentiable in the
-    image, the coordinates and `cval`.
+    A sharded image stays where it is if the points are fewer than its pixels. The result is
+    differentiable in the image, the coordinates and `cval`.
 
     Args:
       input: an image of 1 to 3 dimensions.
@@ -124,6 +152,7 @@ def map_coordinates(
     fill = as_fill(cval, image.dtype, data.unit, is_used=mode == "constant")
     prefilter = as_flag("prefilter", prefilter) and order == 3
     is_cropped, real = order == 3 and named == "constant", _real(image, coordinates)
-    options = _Options(order, mode, is_cropped, prefilter, hardware_filter and order == 1, real)
+    filtered, in_place = hardware_filter and order == 1, _are_fewer(coordinates, image)
+    options = _Options(order, mode, is_cropped, prefilter, filtered, real, in_place)
     result: jax.Array = _map_coordinates(fill, image, coordinates, options)
     return result

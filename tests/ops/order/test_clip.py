@@ -311,8 +311,8 @@ def test_bad_arguments(options, error, message):
 
 
 def test_bad_arguments_of_the_stats():
-    with pytest.raises(NotImplementedError, match="grow is not supported"):
-        sigma_clipped_stats(np.ones(3), grow=1.5)
+    with pytest.raises(ValueError, match="grow must be a finite radius"):
+        sigma_clipped_stats(np.ones(3), grow=-1)
     with pytest.raises(ValueError, match="mask must broadcast to data's shape"):
         sigma_clipped_stats(np.ones(3), np.ones(2, bool))
     with pytest.raises(ValueError, match="mask_value must be a scalar"):

@@ -17,9 +17,9 @@ class PrefilterTiles {
   explicit PrefilterTiles(const Prefilter& op)
       : op_(op),
         lines_(static_cast<int>(std::min<int64_t>(op.inner.value(), kMostLines))),
-        length_(std::min(kOutputs / lines_, op.output_length)),
+        length_(std::min(kOutputs / lines_, op.length)),
         across_(ceil_div<int64_t>(op.inner.value(), lines_)),
-        along_(ceil_div(op.output_length, length_)) {}
+        along_(ceil_div(op.length, length_)) {}
 
   int64_t count() const { return op_.line_count / op_.inner.value() * across_ * along_; }
   int64_t per_task() const { return ceil_div(8 * kOutputs, lines_ * length_); }
@@ -30,13 +30,13 @@ class PrefilterTiles {
     for (int64_t tile = begin; tile < end; ++tile) {
       const int64_t first_line = tile % across_ * lines_;
       const auto first = static_cast<int>(tile / across_ % along_) * length_;
-      const Prefilter::Line line = op_.line(tile / across_ / along_, first_line);
+      const int64_t line = op_.line(tile / across_ / along_, first_line);
       const auto lines =
           static_cast<int>(std::min<int64_t>(lines_, op_.inner.value() - first_line));
-      const int length = std::min(length_, op_.output_length - first);
-      load(line, lines, first + op_.shift() - kReach, length + 2 * kReach, inputs.data());
+      const int length = std::min(length_, op_.length - first);
+      load(line, lines, first - kReach, length + 2 * kReach, inputs.data());
       vectorized([&] { convolve(inputs.data(), lines, lines * length, outputs.data()); });
-      Real* result = static_cast<Real*>(op_.result) + line.output + first * op_.inner.value();
+      Real* result = static_cast<Real*>(op_.result) + line + first * op_.inner.value();
       for_each_run(lines, 0, length, [&](int64_t offset, int position, int count) {
         std::copy_n(outputs.data() + position, count, result + offset);
       });
@@ -70,11 +70,11 @@ class PrefilterTiles {
     for (int i = begin; i < end; i += step) body(i * op_.inner.value(), i * lines, step * lines);
   }
 
-  void load(const Prefilter::Line& line, int lines, int first, int length, Real* to) const {
+  void load(int64_t line, int lines, int first, int length, Real* to) const {
     const int begin = std::clamp(-first, 0, length);
-    const int end = std::clamp(op_.input_length - first, begin, length);
-    with_pixel_format<Real>(op_.images.type, [&]<class Bits>(Format<Bits> format) {
-      const Bits* pixels = op_.images.template elements<Bits>() + line.input;
+    const int end = std::clamp(op_.length - first, begin, length);
+    with_pixel_format<Real>(op_.type, [&]<class Bits>(Format<Bits> format) {
+      const Bits* pixels = static_cast<const Bits*>(op_.pixels) + line;
       for_each_run(lines, begin, end, [&](int64_t offset, int position, int count) {
         const Bits* from = pixels + (first * op_.inner.value() + offset);
         for (int i = 0; i < count; ++i) to[position + i] = pixel_value<Real>(format, from[i]);
@@ -82,7 +82,7 @@ class PrefilterTiles {
     });
     for (int i = 0; i < length; ++i) {
       for (int j = 0; (i < begin || i >= end) && j < lines; ++j) {
-        to[i * lines + j] = op_.input_at<Real>({line.image, line.input + j, 0}, first + i);
+        to[i * lines + j] = op_.input_at<Real>(line + j, first + i);
       }
     }
   }
@@ -99,11 +99,6 @@ void prefilter(const Prefilter& op, const ThreadPool& pool) {
   const PrefilterTiles<Real> tiles(op);
   parallel_for(pool, tiles.count(), tiles.per_task(),
                [&](int64_t begin, int64_t end) { tiles.filter(begin, end); });
-  constexpr int64_t kLinesPerTask = 64;
-  parallel_for(pool, op.is_transposed ? op.line_count : 0, kLinesPerTask,
-               [&](int64_t begin, int64_t end) {
-                 for (int64_t line = begin; line < end; ++line) op.fold_ends<Real>(line);
-               });
 }
 
 }  // namespace

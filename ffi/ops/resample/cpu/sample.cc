@@ -6,7 +6,7 @@
 #include <cmath>
 
 #include "ops/resample/cpu/point_batch.h"
-#include "runtime/cpu/parallel.h"
+#include "runtime/cpu/answer_each.h"
 #include "runtime/cpu/vectorize.h"
 
 namespace gpuops {
@@ -167,6 +167,9 @@ void sample_batch(const Sample& op, const Sampler<Real>& sampler, const PointBat
 
 void Sample::run(const ThreadPool& pool) const {
   with_sampler([&]<class Real>(const Sampler<Real>& sampler) {
+    if (!sampler.part.is_whole()) {
+      return cpu::answer_each(SamplePart<Real>{*this, sampler}, points.count, pool, 200);
+    }
     cpu::parallel_for(pool, points.count, cpu::kSamplesPerTask, [&](int64_t begin, int64_t end) {
       for (int64_t first = begin; first < end; first += cpu::PointBatch<Real>::kCapacity) {
         cpu::sample_batch(*this, sampler, cpu::PointBatch<Real>(points, first, end));

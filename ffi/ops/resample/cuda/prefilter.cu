@@ -55,19 +55,19 @@ __global__ void __launch_bounds__(kThreads)
   const bool exists = index < op.line_count * segments_per_line.value();
   const int64_t inner_index = op.inner.peel(index);
   const int first_output = static_cast<int>(segments_per_line.peel(index)) * Own::kOutputs;
-  const int first = first_output + op.shift() - Own::kReach;
-  const Prefilter::Line line = op.line(index, inner_index);
-  const Own own{line.input + first * stride, line.output + first_output * stride, max(-first, 0),
-                exists ? min(op.input_length - first, Own::kInputs) : 0,
-                exists ? min(op.output_length - first_output, Own::kOutputs) : 0};
+  const int first = first_output - Own::kReach;
+  const int64_t line = op.line(index, inner_index);
+  const Own own{line + first * stride, line + first_output * stride, max(-first, 0),
+                exists ? min(op.length - first, Own::kInputs) : 0,
+                exists ? min(op.length - first_output, Own::kOutputs) : 0};
   if (warp == 0) segments[lane_index()] = own;
   __syncthreads();
 
-  with_pixel_format<Real>(op.images.type, [&]<class Bits>(Format<Bits> format) {
+  with_pixel_format<Real>(op.type, [&]<class Bits>(Format<Bits> format) {
     Bits bits[Own::kInputs / kWarps];
     for_each_element<Own::kInputs, kAlongLines>([&](int i, int segment, int position) {
       const Own& from = kAlongLines ? segments[segment] : own;
-      const Bits* pixel = op.images.elements<Bits>() + from.input + position * stride;
+      const Bits* pixel = static_cast<const Bits*>(op.pixels) + from.input + position * stride;
       bits[i] = position >= from.begin && position < from.end ? __ldg(pixel) : 0;
     });
     for_each_element<Own::kInputs, kAlongLines>([&](int i, int segment, int position) {
@@ -109,20 +109,11 @@ __global__ void __launch_bounds__(kThreads)
 }
 
 template <class Real>
-__global__ void __launch_bounds__(kWarp) fold_ends(const __grid_constant__ Prefilter op) {
-  const int64_t line = int64_t{blockIdx.x} * kWarp + threadIdx.x;
-  if (line < op.line_count) op.fold_ends<Real>(line);
-}
-
-template <class Real>
 void launch_prefilter(const Prefilter& op, CudaStream stream) {
-  const Divisor per_line(ceil_div(op.output_length, Segment<Real>::kOutputs));
+  const Divisor per_line(ceil_div(op.length, Segment<Real>::kOutputs));
   launch(op.inner.value() == 1 ? prefilter<Real, true> : prefilter<Real, false>,
          {ceil_div<int64_t>(op.line_count * per_line.value(), kWarp), kThreads}, stream, op,
          per_line);
-  if (op.is_transposed) {
-    launch(fold_ends<Real>, {ceil_div<int64_t>(op.line_count, kWarp), kWarp}, stream, op);
-  }
 }
 
 }  // namespace

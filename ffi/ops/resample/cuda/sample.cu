@@ -4,7 +4,7 @@
 #include "ops/resample/cuda/squares.cuh"
 #include "ops/resample/cuda/textures.h"
 #include "ops/resample/sample.h"
-#include "runtime/cuda/launch.cuh"
+#include "runtime/cuda/answer_each.cuh"
 #include "slices/cuda/pack.cuh"
 
 namespace gpuops {
@@ -252,6 +252,9 @@ TextureTable bind_textures(const SampleTexture& op, Textures& textures, CudaStre
 void Sample::run(CudaStream stream) const {
   const cuda::Squares squares(points);
   with_sampler([&]<class Real>(const Sampler<Real>& sampler) {
+    if (!sampler.part.is_whole()) {
+      return cuda::answer_each(SamplePart<Real>{*this, sampler}, points.count, stream);
+    }
     cuda::launch(sampler.order == 3 ? cuda::sample<Real, 3> : cuda::sample<Real, 1, 0>,
                  {squares.count, squares.kThreads}, stream, *this, sampler, squares);
   });

@@ -2,9 +2,10 @@
 // up its points in shared memory, if their taps lie close together.
 #include <cstdint>
 
+#include "ops/resample/cuda/fixed_sums.cuh"
 #include "ops/resample/cuda/squares.cuh"
 #include "ops/resample/spread.h"
-#include "runtime/cuda/launch.cuh"
+#include "runtime/cuda/answer_each.cuh"
 
 namespace gpuops {
 namespace cuda {
@@ -32,12 +33,11 @@ struct ValuedPoints : ThreadPoints<Real> {
   }
 };
 
-template <class Real>
 struct SharedSums {
   // Holds the taps of a square that is turned by any angle.
-  static constexpr int kCapacity = 4 * Squares::kSide * Squares::kSide;
+  static constexpr int kCapacity = 3 * Squares::kSide * Squares::kSide;
 
-  alignas(16) Real sums[kCapacity];
+  alignas(16) uint64_t sums[kCapacity];
   // The offset of the first point's image, and the box around the taps in it.
   int64_t image;
   int begin[kMostImageAxes];
@@ -59,7 +59,7 @@ struct SharedSums {
 template <class Real, int kRank>
 class Tile {
  public:
-  __device__ explicit Tile(SharedSums<Real>& shared) : shared_(shared) {
+  __device__ Tile(SharedSums& shared, const FixedSums<Real>& all) : shared_(shared), all_(all) {
     int64_t size = shared.end[0] > 0;
 #pragma unroll
     for (int axis = 0; axis < kRank; ++axis) {
@@ -77,8 +77,10 @@ class Tile {
     Patch<Real, kRank, kOrder> patch;
     patch.place_interior(sampler, point);
     int first = 0;
+    int64_t corner = shared_.image;
 #pragma unroll
     for (int axis = 0; axis < kRank; ++axis) {
+      corner += patch.first_tap(axis) * sampler.axes[axis].stride;
       first = first * sides_[axis] + (patch.first_tap(axis) - shared_.begin[axis]);
     }
     first += (lane_index() & (copies_ - 1)) * pitch();
@@ -89,32 +91,35 @@ class Tile {
         const int row = (kRank > 2 ? slab * sides_[kRank / 2] : 0) + tap / patch.kWidth;
         const int index = first + row * sides_[kRank - 1] + tap % patch.kWidth;
         const Real weight = patch.weight(sampler, slab, tap);
-        if (weight != 0) atomicAdd(shared_.sums + index, weight * value);
+        const int64_t offset = corner + (kRank > 2 ? slab * sampler.axes[0].stride : 0) +
+                               tap / patch.kWidth * sampler.axes[kRank - 1].side + tap % patch.kWidth;
+        if (weight != 0) all_.add_in_shared(shared_.sums + index, all_.cell(offset, weight * value));
       }
     }
   }
 
-  __device__ void add_to_image(const Sampler<Real>& sampler, Real* images) const {
-    Real* corner = images + shared_.image;
+  __device__ void add_to_image(const Sampler<Real>& sampler) const {
+    int64_t corner = shared_.image;
 #pragma unroll
     for (int axis = 0; axis < kRank; ++axis) {
       corner += shared_.begin[axis] * sampler.axes[axis].stride;
     }
 #pragma unroll 1
     for (int index = threadIdx.x; index < size_; index += Squares::kThreads) {
-      Real sum = shared_.sums[index];
+      uint64_t sum = shared_.sums[index];
 #pragma unroll 1
-      for (int copy = 1; copy < copies_; ++copy) sum += shared_.sums[copy * pitch() + index];
-      if (sum != 0) atomicAdd(corner + offset_in_image(sampler, index), sum);
+      for (int copy = 1; copy < copies_; ++copy) sum = all_.combined(sum, shared_.sums[copy * pitch() + index]);
+      if (sum != 0) all_.add(corner + offset_in_image(sampler, index), sum);
     }
   }
 
  private:
   // With more sums than this, the lanes seldom meet.
   static constexpr int kEnoughSums = Squares::kSide * Squares::kSide;
-  static_assert(2 * kEnoughSums <= SharedSums<Real>::kCapacity);
+  static_assert(2 * kEnoughSums <= SharedSums::kCapacity);
 
-  SharedSums<Real>& shared_;
+  SharedSums& shared_;
+  const FixedSums<Real>& all_;
   int sides_[kRank];
   int size_;
   int copies_ = 1;
@@ -139,7 +144,7 @@ class Tile {
 // each point that is left.
 template <int kRank, int kOrder, class Real>
 __device__ uint32_t spread_through_tile(const Spread& op, const Sampler<Real>& sampler,
-                                        ValuedPoints<Real>& points, SharedSums<Real>& shared) {
+                                        ValuedPoints<Real>& points, SharedSums& shared, const FixedSums<Real>& all) {
   constexpr int kAll = ThreadPoints<Real>::kMost;
   int64_t images[kAll] = {};
   if (!op.points.images.indexer.is_constant()) points.offsets(op.points.images, images);
@@ -149,7 +154,7 @@ __device__ uint32_t spread_through_tile(const Spread& op, const Sampler<Real>& s
   for (int i = 0; i < kAll; ++i) {
     if (points.values[i] == 0) continue;  // As is that of a point that does not exist.
     if (Patch<Real, kRank, kOrder>::is_interior(sampler, points.coordinates[i]) &&
-        images[i] == shared.image) {
+        images[i] == shared.image && sampler.part.is_whole()) {
       tiled |= 1 << i;
     } else if (!sampler.sees_only_fill(points.coordinates[i])) {
       left |= 1 << i;
@@ -172,30 +177,30 @@ __device__ uint32_t spread_through_tile(const Spread& op, const Sampler<Real>& s
   }
   __syncthreads();
 
-  const Tile<Real, kRank> tile(shared);
+  const Tile<Real, kRank> tile(shared, all);
   if (!tile.exists()) return left | tiled;
   points.consume(
       tiled, [&] { tile.template add<kOrder>(sampler, points.coordinates[0], points.values[0]); });
   __syncthreads();
-  tile.add_to_image(sampler, static_cast<Real*>(op.result));
+  tile.add_to_image(sampler);
   return left;
 }
 
 // Out of line, and with its own loads, or the tile's path would spill what this needs.
 template <class Real>
 __device__ __noinline__ void spread_directly(const Spread& op, const Sampler<Real>& sampler,
-                                             const Squares& squares, uint32_t chosen) {
+                                             const Squares& squares, const FixedSums<Real>& all, uint32_t chosen) {
   ValuedPoints<Real> points(op, squares);
   points.consume(chosen, [&] {
-    op.spread(sampler, points.index(0), points.coordinates[0], points.values[0]);
+    op.spread(sampler, points.index(0), points.coordinates[0], points.values[0], all);
   });
 }
 
 template <class Real>
 __global__ void __launch_bounds__(Squares::kThreads, sizeof(Real) == 8 ? 3 : 4)
     spread(const __grid_constant__ Spread op, const __grid_constant__ Sampler<Real> sampler,
-           const __grid_constant__ Squares squares) {
-  __shared__ SharedSums<Real> shared;
+           const __grid_constant__ Squares squares, const __grid_constant__ FixedSums<Real> all) {
+  __shared__ SharedSums shared;
   ValuedPoints<Real> points(op, squares);
   shared.clear(op.points, points.index(0));
   __syncthreads();
@@ -203,10 +208,10 @@ __global__ void __launch_bounds__(Squares::kThreads, sizeof(Real) == 8 ? 3 : 4)
   with_constant<2, 3, 1>(sampler.rank, [&](auto rank) {
     with_constant<1, 3, 0>(sampler.order, [&](auto order) {
       left = spread_through_tile<decltype(rank)::value, decltype(order)::value>(op, sampler, points,
-                                                                                shared);
+                                                                                shared, all);
     });
   });
-  if (left != 0) spread_directly(op, sampler, squares, left);
+  if (left != 0) spread_directly(op, sampler, squares, all, left);
 }
 
 }  // namespace
@@ -214,10 +219,13 @@ __global__ void __launch_bounds__(Squares::kThreads, sizeof(Real) == 8 ? 3 : 4)
 
 void Spread::run(CudaStream stream) const {
   const cuda::Squares squares(points);
-  cuda::clear(result, pixel_count * values.type.bytes, stream);
   with_sampler([&]<class Real>(const Sampler<Real>& sampler) {
-    cuda::launch(cuda::spread<Real>, {squares.count, squares.kThreads}, stream, *this, sampler,
-                 squares);
+    cuda::FixedSums<Real> sums(*this, stream);
+    for (; sums.digit < sums.kDigits; ++sums.digit) {
+      cuda::launch(cuda::spread<Real>, {squares.count, squares.kThreads}, stream, *this, sampler,
+                   squares, sums);
+    }
+    cuda::answer_each(sums, pixel_count, stream);
   });
 }
 

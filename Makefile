@@ -33,7 +33,7 @@ unexport PYTHONDONTWRITEBYTECODE
 NATIVE := $(shell find ffi -type f)
 EXAMPLES := $(shell find examples jax_gpuops tests -name '*.cc' -o -name '*.cu' -o -name '*.h')
 
-.PHONY: demo test benchmark sweep sharding-cost one-sided wheels lint format
+.PHONY: demo test docs benchmark sweep sharding-cost one-sided wheels lint format
 
 demo: $(VENV)/installed
 	JAX_NUM_CPU_DEVICES=4 $(BIN)/python examples/bright_sources.py
@@ -41,6 +41,9 @@ demo: $(VENV)/installed
 # Some tests mostly wait, so three workers suit two cores. ARGS may name another number.
 test: $(VENV)/installed
 	$(BIN)/python -m pytest -n 3 --dist worksteal $(ARGS)
+
+docs: $(VENV)/installed $(VENV)/site-builder
+	$(BIN)/sphinx-build --fail-on-warning --quiet docs build/site
 
 benchmark: $(VENV)/installed
 	$(BIN)/python benchmarks/run.py $(ARGS)
@@ -77,8 +80,9 @@ $(VENV)/installed: pyproject.toml CMakeLists.txt $(wildcard cmake/*) $(NATIVE) |
 	touch $@
 
 $(VENV)/linters: GROUP := lint
+$(VENV)/site-builder: GROUP := docs
 $(VENV)/packagers: GROUP := wheels
-$(VENV)/linters $(VENV)/packagers: pyproject.toml | $(BIN)/python
+$(VENV)/linters $(VENV)/site-builder $(VENV)/packagers: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install 'pip>=25.1'
 	$(BIN)/python -m pip install --group $(GROUP) $(PINS)
 	touch $@

@@ -10,7 +10,17 @@ import jax.numpy as jnp
 import numpy as np
 
 import jax_gpuops
-from harness import OURS, Job, jitted, ndimage_peers, normal, optional, scaled, size_label, with_numpy
+from harness import (
+    OURS,
+    Job,
+    jitted,
+    ndimage_peers,
+    normal,
+    optional,
+    scaled,
+    size_label,
+    with_numpy,
+)
 
 Shape = tuple[int, ...]
 Jobs = Iterator[tuple[str, Callable[[], Job]]]
@@ -46,7 +56,12 @@ def gradient(shape: Shape, size: int) -> Job:
 
 
 def named(
-    prefix: str, shape: Shape, size: Shape, dtype: str = "float32", percentile: float = 50, is_round: bool = False
+    prefix: str,
+    shape: Shape,
+    size: Shape,
+    dtype: str = "float32",
+    percentile: float = 50,
+    is_round: bool = False,
 ) -> Any:
     kind = "median" if percentile == 50 else f"percentile {percentile}"
     window = f"radius {size[0] // 2}" if is_round else f"window {size_label(*size)}"

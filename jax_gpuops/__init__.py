@@ -5,7 +5,12 @@ import sys as _sys
 from jax_gpuops import distributed, host, kernels, nvshmem, placement, testing
 from jax_gpuops._core.extension import export_disabled_checks
 from jax_gpuops._ops.add import add_vectors
-from jax_gpuops._ops.filter.rank_filter import mad_filter, median_filter, percentile_filter, rank_filter
+from jax_gpuops._ops.filter.rank_filter import (
+    mad_filter,
+    median_filter,
+    percentile_filter,
+    rank_filter,
+)
 from jax_gpuops._ops.filter.rolling import rolling_median, rolling_quantile
 from jax_gpuops._ops.histogram.counts import bincount, histogram
 from jax_gpuops._ops.histogram.joint import histogram2d, histogramdd

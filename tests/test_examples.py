@@ -26,8 +26,9 @@ def as_four_ranks(example):
 def test_bright_sources(tmp_path):
     picture = tmp_path / "sources.png"
     output = ranks.run_python(ROOT / "examples/bright_sources.py", "--output", picture).stdout
-    assert output.count("as NumPy finds") == 2
-    assert all(output.count(f"on {device} ") == 2 for device in jax.devices())
+    count = int(re.search(r"(\d+) objects, as SciPy finds", output)[1])
+    assert len(picture.with_suffix(".csv").read_text().splitlines()) == count + 1 > 500
+    assert all(f"on {device} " in output for device in jax.devices())
     assert picture.read_bytes().startswith(b"\x89PNG")
 
 

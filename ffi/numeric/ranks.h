@@ -36,6 +36,21 @@ GPUOPS_HOST_DEVICE Index partition_point(Index count, IsBefore is_before) {
   return first;
 }
 
+// The same, in a time that follows the answer's distance from a guess.
+template <class IsBefore>
+GPUOPS_HOST_DEVICE int partition_point_around(int guess, int count, IsBefore is_before) {
+  int first = 0;
+  GPUOPS_ROLLED
+  for (int step = 1; first < count; step *= 2) {
+    const bool is_within = guess >= first && guess < count;
+    const int probe = is_within ? guess : first + (count - first) / 2;
+    const bool rises = is_before(probe);
+    first = rises ? probe + 1 : first, count = rises ? count : probe;
+    guess = !is_within ? -1 : rises ? probe + step : probe - step;
+  }
+  return first;
+}
+
 // The same in [first, end), in a time that follows the answer's distance from `first`.
 template <class IsBefore>
 GPUOPS_HOST_DEVICE int near_partition_point(int first, int end, IsBefore is_before) {

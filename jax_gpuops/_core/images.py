@@ -21,8 +21,8 @@ def as_given_axes(axes: Any, rank: int) -> tuple[int, ...]:
 def as_image_axes(axes: Any, rank: int) -> tuple[int, ...]:
     if len(given := as_given_axes(axes, rank)) > MOST_AXES:
         raise ValueError(
-            f"an image may have up to {MOST_AXES} axes, not {len(given)}; name its own in axes, and "
-            "the others are a stack"
+            f"an image may have up to {MOST_AXES} axes, not {len(given)}; name its own in axes, "
+            "and the others are a stack"
         )
     return given
 

@@ -4,7 +4,7 @@ An axis counts as a ring, so the halos are the same in every mode. The kernel fo
 them (ffi/ops/filter/volumes.h).
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -30,7 +30,8 @@ def halos(shard: Shard, array: jax.Array, reaches: Mapping[int, Reach]) -> list[
     A halo spans the earlier ones too, and so has the corners.
     """
     # XLA's own ops may flush subnormals and change NaNs.
-    bits, found = jax.lax.bitcast_convert_type(array, unsigned(array.dtype)), {}
+    bits = jax.lax.bitcast_convert_type(array, unsigned(array.dtype))
+    found: dict[int, jax.Array] = {}
 
     def strip(axis: int, first: Any, count: int) -> jax.Array:
         joined = jax.lax.dynamic_slice_in_dim(bits, first, count, axis)
@@ -47,7 +48,7 @@ def halos(shard: Shard, array: jax.Array, reaches: Mapping[int, Reach]) -> list[
 
 
 def padded(
-    shard: Shard, array: jax.Array, axis: int, widths: tuple[int, int], mode: str, fill: Any = 0
+    shard: Shard, array: jax.Array, axis: int, widths: Sequence[int], mode: str, fill: Any = 0
 ) -> jax.Array:
     """The shard with so many elements before it and after it, as if the whole had been padded."""
     whole, length, start = shard.call.loop[axis], shard.shape[axis], shard.offset(axis)
@@ -59,9 +60,14 @@ def padded(
         bits = jnp.concatenate([first, bits, second], axis)
     index = start + jnp.arange(-widths[0], length + widths[1])
     if mode == "constant":
-        sides = [(widths[0] - before, widths[1] - after) if i == axis else (0, 0) for i in range(bits.ndim)]
+        sides = [
+            (widths[0] - before, widths[1] - after) if i == axis else (0, 0)
+            for i in range(bits.ndim)
+        ]
         is_inside = jnp.expand_dims((index >= 0) & (index < whole), range(1, bits.ndim - axis))
-        bits = jnp.where(is_inside, jnp.pad(bits, sides), np.array(fill, array.dtype).view(bits.dtype))
+        bits = jnp.where(
+            is_inside, jnp.pad(bits, sides), np.array(fill, array.dtype).view(bits.dtype)
+        )
     else:
         if mode != "wrap":
             period = max(2 * whole - 2 * (mode == "mirror"), 1)

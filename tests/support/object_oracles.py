@@ -37,7 +37,9 @@ def measure(labels, count, image=None, axes=None):
     rank, real = len(axes), jax.dtypes.canonicalize_dtype(float)
     rows, whole = (*labels.shape[: labels.ndim - rank], count), jax.dtypes.canonicalize_dtype(int)
     found = Measurements(
-        np.zeros(rows, whole), np.zeros((*rows, rank, 2), whole), np.full((*rows, rank), np.nan, real)
+        np.zeros(rows, whole),
+        np.zeros((*rows, rank, 2), whole),
+        np.full((*rows, rank), np.nan, real),
     )
     if image is not None:
         image = _as_stack(np.asarray(image), axes)[0]
@@ -59,5 +61,8 @@ def measure(labels, count, image=None, axes=None):
             exact = values.astype(object if is_whole else float)
             is_finite = not is_whole and np.isfinite(exact).all()
             found.sum[row] = math.fsum(exact) if is_finite else sum(exact.tolist())
-            found.peak[row], found.peak_position[row] = values[exact.argmax()], pixels[exact.argmax()]
+            found.peak[row], found.peak_position[row] = (
+                values[exact.argmax()],
+                pixels[exact.argmax()],
+            )
     return found

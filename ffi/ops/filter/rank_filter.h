@@ -25,8 +25,8 @@ struct RankFilter {
                                                       {"lower_deviant", Statistic::kLowerDeviant},
                                                       {"upper_deviant", Statistic::kUpperDeviant}};
 
-  // Up to so many cells, a tile always fits a GPU's shared memory. Beyond them there is a workspace,
-  // with room for kWorkspaceTiles tiles of kTileToWindow times the window's cells.
+  // Up to so many cells, a tile always fits a GPU's shared memory. Beyond them there is a
+  // workspace, with room for kWorkspaceTiles tiles of kTileToWindow times the window's cells.
   static constexpr int64_t kLargestSharedWindow = 2048;
   static constexpr int64_t kWorkspaceTiles = 256;
   static constexpr int64_t kTileToWindow = 2;
@@ -76,19 +76,21 @@ struct RankFilter {
     return ignores_nan && nans < taps() ? percentile_rank(percentile, taps() - nans) : taps() - 1;
   }
 
-  // The key of a window's result. `key_of(rank)` gives those of its elements.
+  // The key of a window's result. `key_of(rank, near)` gives those of its elements, and `hint` is
+  // kept from one window to the next.
   template <class Key, class KeyOf>
-  GPUOPS_KERNEL Key finish(int nans, KeyOf key_of) const {
+  GPUOPS_KERNEL Key finish(int nans, KeyOf key_of, int& hint) const {
     const int count = taps() - nans;
     const auto nan = static_cast<Key>(codec.last_key());
     if (count < quantile.least_count || (nans > 0 && !ignores_nan)) return nan;
-    if (statistic == Statistic::kElement) return key_of(rank_beside(nans));
+    if (statistic == Statistic::kElement) return key_of(rank_beside(nans), Near::kMiddle);
     if (statistic == Statistic::kQuantile) {
       const auto [lower, weight] = quantile.among(count);
-      const Key key = key_of(lower);
-      return weight == 0 ? key : static_cast<Key>(between(key, key_of(lower + 1), weight));
+      const Key key = key_of(lower, Near::kMiddle);
+      return weight == 0 ? key
+                         : static_cast<Key>(between(key, key_of(lower + 1, Near::kMiddle), weight));
     }
-    const Deviants<Key> own(codec, count, key_of);
+    const Deviants<Key> own(codec, count, key_of, hint);
     if (!is_finite(own.median)) return nan;
     if (statistic != Statistic::kMadStd) {
       return statistic == Statistic::kLowerDeviant ? own.lower : own.upper;

@@ -71,8 +71,8 @@ struct RollingQuantile {
     return (bits & Format<Bits>::kLowBits) <= Format<Bits>(type).largest();
   }
 
-  // Writes a block's result of this index. Its window has `count` numbers, and `find(skipped)` gives
-  // the rank in the block of the one that has so many before it.
+  // Writes a block's result of this index. Its window has `count` numbers, and `find(skipped)`
+  // gives the rank in the block of the one that has so many before it.
   template <class Bits, class Find>
   GPUOPS_KERNEL void write(int64_t block, int index, int64_t offset, int count, Find find) const {
     const Format<Bits> format(type);

@@ -49,6 +49,9 @@ struct WindowQuantile {
   }
 };
 
+// A window's keys are looked up in three places, for each of which a caller may keep a cursor.
+enum class Near : uint8_t { kMiddle, kLower, kUpper };
+
 // The two numbers whose distances from the median are the middle ones. Of an odd count, they are
 // one.
 template <class Key>
@@ -56,25 +59,26 @@ struct Deviants {
   Key lower, upper;
   double median;
 
-  // The nearer half of the numbers have consecutive ranks, so this bisects for the first of those.
+  // The nearer half of the numbers have consecutive ranks. This looks for the `first` of those,
+  // from where that was in the last window.
   template <class KeyOf>
-  GPUOPS_KERNEL Deviants(const KeyCodec& codec, int count, KeyOf key_of) {
+  GPUOPS_KERNEL Deviants(const KeyCodec& codec, int count, KeyOf key_of, int& first) {
     const int middle = (count - 1) / 2;
-    lower = key_of(middle), upper = count % 2 == 0 ? key_of(middle + 1) : lower;
+    lower = key_of(middle, Near::kMiddle);
+    upper = count % 2 == 0 ? key_of(middle + 1, Near::kMiddle) : lower;
     median = interpolate(codec.value(lower), codec.value(upper), 0.5);
     const auto is_left_farther = [&](int left, int right) {
-      lower = key_of(left), upper = key_of(right);
+      lower = key_of(left, Near::kLower), upper = key_of(right, Near::kUpper);
       return median - codec.value(lower) > codec.value(upper) - median;
     };
-    const int first =
-        partition_point(count - middle - 1, [&](int i) { return is_left_farther(i, i + middle + 1); });
+    first = partition_point_around(first, count - middle - 1,
+                                   [&](int i) { return is_left_farther(i, i + middle + 1); });
     const Key farthest = is_left_farther(first, first + middle) ? lower : upper;
+    upper = farthest;
     if (count % 2 == 0) {
       const int left = first - 1, right = first + middle + 1;
-      const bool takes_right = is_left_farther(left < 0 ? right : left, right < count ? right : left);
-      upper = takes_right ? upper : lower;
-    } else {
-      upper = farthest;
+      const bool is_right_nearer = is_left_farther(std::max(left, 0), std::min(right, count - 1));
+      upper = left < 0 || (right < count && is_right_nearer) ? upper : lower;
     }
     lower = farthest;
   }

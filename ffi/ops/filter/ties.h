@@ -79,9 +79,9 @@ struct WindowTies {
       const int margin = axis.reach() + (axis.size > 1);
       is_inside &= axis.holds(place.at[i] - margin, place.at[i] + margin);
     }
-    static_cast<Real*>(result)[offset] = !is_inside               ? near_edge<Real>(place, equals)
+    static_cast<Real*>(result)[offset] = !is_inside              ? near_edge<Real>(place, equals)
                                          : sum == Sum::kFillTies ? 0
-                                                                  : inside<Real>(offset, equals);
+                                                                 : inside<Real>(offset, equals);
   }
 
   void run(const ThreadPool& pool) const;
@@ -92,7 +92,7 @@ struct WindowTies {
   template <class Real, class Bits>
   GPUOPS_HOST_DEVICE Real inside(int64_t center, Equals<Bits> equals) const {
     const Volumes& volumes = input.volumes;
-    const int direction = sum == Sum::kTransposed ? -1 : 1;
+    const int64_t direction = sum == Sum::kTransposed ? -1 : 1;
     const auto step = [&](int axis, int index) {
       return direction * (index - volumes.axes[axis].before) * volumes.axes[axis].stride;
     };
@@ -105,7 +105,8 @@ struct WindowTies {
         for (int j = 0; j < volumes.rows().size; ++j) {
           int64_t offset = center + step(0, i) + step(1, j) + step(2, 0);
           for (int k = 0; k < volumes.columns().size; ++k, offset += across) {
-            visit(offset, equals(input.own<Bits>()[offset]) & has(cell++));
+            const bool is_tap = has(cell++);
+            visit(offset, equals(input.own<Bits>()[offset]) && is_tap);
           }
         }
       }
@@ -142,11 +143,16 @@ struct WindowTies {
         total += sum == Sum::kTies || !found;
       } else if (const int times = flips && found ? taps_on(place, distances) : 1; times != 0) {
         using Word = std::conditional_t<sizeof(Real) == 8, uint64_t, uint32_t>;
-        total += static_cast<Real>(times) * std::bit_cast<Real>(static_cast<Word>(found.value_or(0)));
+        total +=
+            static_cast<Real>(times) * std::bit_cast<Real>(static_cast<Word>(found.value_or(0)));
       }
     };
-    const auto first = [&](int i) { return -(flips ? volumes.axes[i].reach() : volumes.axes[i].before); };
-    const auto last = [&](int i) { return flips ? volumes.axes[i].reach() : volumes.axes[i].after; };
+    const auto first = [&](int i) {
+      return -(flips ? volumes.axes[i].reach() : volumes.axes[i].before);
+    };
+    const auto last = [&](int i) {
+      return flips ? volumes.axes[i].reach() : volumes.axes[i].after;
+    };
     int cell = 0;
     GPUOPS_ROLLED
     for (int i = first(0); i <= last(0); ++i) {
@@ -179,8 +185,8 @@ struct WindowTies {
   }
 
   // The same along one axis, among `count` cells from the window's `first`.
-  GPUOPS_OUTLINED static int cells_on(const WindowAxis& axis, int64_t index, int distance, int first,
-                                      int count) {
+  GPUOPS_OUTLINED static int cells_on(const WindowAxis& axis, int64_t index, int distance,
+                                      int first, int count) {
     const int from = distance - axis.before + first, to = from + count - 1;
     if (axis.mode == Mode::kWrap) return from <= 0 && to >= 0;
     const int64_t element = axis.start() + index;

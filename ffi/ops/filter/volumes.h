@@ -17,8 +17,8 @@
 
 namespace gpuops {
 
-// One of a volume's axes. If devices share it, each has a *halo*: the elements that precede its part
-// and then those that follow it, as if the axis were a ring (_sharding/halo.py).
+// One of a volume's axes. If devices share it, each has a *halo*: the elements that precede its
+// part and then those that follow it, as if the axis were a ring (_sharding/halo.py).
 struct WindowAxis {
   int64_t length = 1;  // On this device, with any padding.
   int64_t whole_length = 1;

@@ -88,8 +88,8 @@ struct Relabel {
   Lists labels;
   // The labels up to each of `ends` become provisional by adding its shift.
   Lists ends, shifts;
-  // For each place in ConnectLabels' list, its final label, and how many labels up to it have merged
-  // into lesser ones.
+  // For each place in ConnectLabels' list, its final label, and how many labels up to it have
+  // merged into lesser ones.
   Lists nodes, finals, merged;
   Lists table;
   IndexArray result;

@@ -1,8 +1,8 @@
 // Numbers the connected objects of each image in a stack, in the order of their first pixels.
 //
-// A *stretch* is the pixels that are set and joined along one row. The stretches are numbered in the
-// order of memory, and are the nodes of a union-find. So a root is its object's first stretch, and a
-// scan over the roots numbers the objects.
+// A *stretch* is the pixels that are set and joined along one row. The stretches are numbered in
+// the order of memory, and are the nodes of a union-find. So a root is its object's first stretch,
+// and a scan over the roots numbers the objects.
 #pragma once
 
 #include <cstdint>
@@ -121,7 +121,7 @@ struct Stretches {
     uint32_t edges[2 * Neighbors::kMostAxes] = {};
     GPUOPS_UNROLLED
     for (int i = 0; i < Neighbors::kMostAxes; ++i) {
-      if (i < neighbors.rank) neighbors.axes[i].find_edges(first, edges + 2 * i);
+      if (i < neighbors.rank) neighbors.axes[i].find_edges(first, edges + size_t{2} * i);
     }
     uint32_t straight = 0;
     GPUOPS_ROLLED
@@ -160,7 +160,7 @@ struct Stretches {
     const Starts own = starts[word];
     GPUOPS_UNROLLED
     for (int i = 0; i < kCount; ++i) {
-      if (bits >> i & 1) labels[i] = static_cast<Index>(forest.number(at(own, shift + i)) + 1);
+      if (bits >> i & 1) labels[i] = static_cast<Index>(forest.number(at(own, shift + i))) + 1;
     }
     if (op.images == 1) return;
     const int64_t image = op.image_size.quotient(first);

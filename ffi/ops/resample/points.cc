@@ -54,8 +54,9 @@ Points::Points(const Call& call, const Buffer& image, const Shape& extents)
   require(how.order == 0 || how.order == 1 || how.order == 3, "the order must be 0, 1 or 3");
   require(image.core.size() == kMostImageAxes, "an image must be given three dimensions");
   for (const Buffer& starts : call.operands("starts")) {
-    require(starts.size() == how.rank && std::ssize(call.parameters().integers("sides")) == how.rank,
-            "a part needs a start and the whole side of each axis");
+    require(
+        starts.size() == how.rank && std::ssize(call.parameters().integers("sides")) == how.rank,
+        "a part needs a start and the whole side of each axis");
     how.part.starts = static_cast<const int32_t*>(starts.data);
   }
   for (int axis = 0; axis < how.rank; ++axis) {

@@ -57,8 +57,8 @@ struct Sample {
     });
   }
 
-  // A tap with no weight adds nothing, even if it is not finite. The slope towards it is then 0, which
-  // a part of an image gives as -0.
+  // A tap with no weight adds nothing, even if it is not finite. The slope towards it is then 0,
+  // which a part of an image gives as -0.
   template <class Real>
   GPUOPS_OUTLINED void sample_anywhere(const Sampler<Real>& sampler, int64_t index) const {
     const Operand& images = points.images;
@@ -85,9 +85,10 @@ struct Sample {
           }
         });
     if (is_somewhere ? sampler.order == 0 : !is_first) return copy(index, pixel);
-    write<Real>(index, !is_somewhere ? std::numeric_limits<Real>::quiet_NaN()
-                       : has_slope   ? sum
-                       : sampler.part.is_whole() ? Real{0} : -Real{0});
+    write<Real>(index, !is_somewhere             ? std::numeric_limits<Real>::quiet_NaN()
+                       : has_slope               ? sum
+                       : sampler.part.is_whole() ? Real{0}
+                                                 : -Real{0});
   }
 
   void run(const ThreadPool& pool) const;

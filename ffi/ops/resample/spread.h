@@ -83,7 +83,8 @@ struct Spread {
     const int64_t image = points.image_offset(index);
     sampler.for_each_tap([&](int axis) { return points.coordinates[axis].number(index); },
                          [&](Tap<Real> tap) {
-                           if (tap.offset >= 0 && tap.weight != 0) add(image + tap.offset, tap.weight * value);
+                           if (tap.offset >= 0 && tap.weight != 0)
+                             add(image + tap.offset, tap.weight * value);
                          });
   }
 };

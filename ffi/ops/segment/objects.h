@@ -29,9 +29,9 @@ struct LabelledImages {
     const size_t rank = call.parameters().integers("axes").size();
     require(rank <= kMostAxes && count * objects < UINT32_MAX, "there are too many axes or labels");
     std::ranges::copy(call.loop().last(rank), extents + kMostAxes - rank);
-    require(count * product(extents) == call.operand("labels").size() &&
-                product(extents) <= UINT32_MAX,
-            "an image's axes must come last, and have fewer than 2^32 pixels");
+    require(
+        count * product(extents) == call.operand("labels").size() && product(extents) <= UINT32_MAX,
+        "an image's axes must come last, and have fewer than 2^32 pixels");
     for (const Buffer& image : call.operands("image")) values = image.data, type = image.type;
   }
 
@@ -80,7 +80,8 @@ class Pixels {
       for (uint32_t i = 0; i < kPiecePixels; ++i) to[i] = first[uint64_t{step_} * i];
     } else {
       GPUOPS_UNROLLED
-      for (uint32_t i = 0; i < kPiecePixels; ++i) to[i] = mask >> i & 1 ? first[uint64_t{step_} * i] : 0;
+      for (uint32_t i = 0; i < kPiecePixels; ++i)
+        to[i] = mask >> i & 1 ? first[uint64_t{step_} * i] : 0;
     }
   }
 
@@ -196,7 +197,7 @@ struct FinishObjects {
     uint32_t flat = flux == nullptr || own[0] == 0 ? 0 : ~first_peak.load(place);
     GPUOPS_ROLLED
     for (int i = 0; i < rank; ++i) {
-      const int axis = sum_count - 1 - rank + i;
+      const int64_t axis = sum_count - 1 - rank + i;
       const int64_t slot = place * rank + i;
       box.store(2 * slot, own[0] == 0 ? 0 : static_cast<uint32_t>(~ends.load(2 * axis)));
       box.store(2 * slot + 1, ends.load(2 * axis + 1));

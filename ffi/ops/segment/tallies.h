@@ -53,7 +53,7 @@ struct Outline {
   }
 
   GPUOPS_KERNEL OfTile tally(uint32_t, Piece piece, uint32_t mask,
-                            const Word (&keys)[kPiecePixels]) const {
+                             const Word (&keys)[kPiecePixels]) const {
     const uint32_t area = count_bits(mask);
     const uint32_t steps = count_bits(mask & 0xaaaa) + 2 * count_bits(mask & 0xcccc) +
                            4 * count_bits(mask & 0xf0f0) + 8 * count_bits(mask & 0xff00);
@@ -71,7 +71,8 @@ struct Outline {
       Word ends[2] = {~Word{0}, 0};
       GPUOPS_UNROLLED
       for (int i = 0; i < kPiecePixels; ++i) {
-        if (mask >> i & 1) ends[0] = std::min(ends[0], keys[i]), ends[1] = std::max(ends[1], keys[i]);
+        if (mask >> i & 1)
+          ends[0] = std::min(ends[0], keys[i]), ends[1] = std::max(ends[1], keys[i]);
       }
       own.maxima.cells[2 * kRank + 1] = ends[1];
       change_each(ends, [&](Word key) { return bits_of(codec, key); });
@@ -103,7 +104,8 @@ struct Outline {
 };
 
 // The second pass, which knows the scales and the peaks. Its sums are a FloatSum's cells, or for
-// integers those of each half of their keys. Its maximum is the complement of the peak's first place.
+// integers those of each half of their keys. Its maximum is the complement of the peak's first
+// place.
 template <class WordType, bool kIsFloat>
 struct Flux {
   using Word = WordType;
@@ -128,7 +130,7 @@ struct Flux {
   }
 
   GPUOPS_KERNEL OfTile tally(uint32_t place, Piece piece, uint32_t mask,
-                            const Word (&values)[kPiecePixels]) const {
+                             const Word (&values)[kPiecePixels]) const {
     const Word* known = maxima + (place + int64_t{1}) * pitch - 2;
     const Word scale = known[0];
     Word peak[1] = {known[1]};
@@ -164,7 +166,8 @@ struct Flux {
       own.sums.cells[2 * i] = total.cells[i] & low_bits(kLowPart);
       own.sums.cells[2 * i + 1] = static_cast<uint32_t>(total.cells[i] >> kLowPart);
     }
-    if ((peaks &= mask) != 0) {
+    peaks &= mask;
+    if (peaks != 0) {
       own.maxima.cells[0] = ~(flat(piece.corner) + lowest_bit(peaks) * strides[piece.axis]);
     }
     return own;

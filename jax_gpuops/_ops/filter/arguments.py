@@ -45,13 +45,13 @@ def _as_footprint(size: Any, footprint: Any, count: int) -> Any:
             )
     if (cells := math.prod(shape)) > LARGEST_WINDOW:
         raise ValueError(
-            f"a window may span up to {LARGEST_WINDOW} elements, such as 181 × 181 or 32 × 32 × 32, "
+            f"a window may span up to {LARGEST_WINDOW} elements, such as 181 × 181 or 32³, "
             f"but {shape} has {cells}. Along one axis, rolling_quantile takes any length."
         )
     return np.ones(shape, bool) if footprint is None else footprint
 
 
-def as_window(size: Any, footprint: Any, origin: Any, mode: Any, axes: Any, rank: int) -> Window:
+def as_window(rank: int, size: Any, footprint: Any, origin: Any, mode: Any, axes: Any) -> Window:
     """It leaves out the axes along which the window has one element."""
     given = as_given_axes(axes, rank)
     taps, order = _as_footprint(size, footprint, len(given)), np.argsort(given)

@@ -1,4 +1,4 @@
-"""For ops that reach a bounded way along one axis: a shard with its halos, and taking from nearby."""
+"""For ops that reach some way along one axis: a shard with its halos, and taking from nearby."""
 
 import functools
 import math
@@ -80,4 +80,6 @@ _giving.define_linear(_taking)
 
 def taken(moves: jax.Array, offsets: jax.Array, **reach: Any) -> Any:
     """For each place, the elements that lie its two offsets further along the axis."""
-    return _taking(moves=jnp.broadcast_to(moves, offsets.shape[:-1]), offsets=offsets, **reach)["taken"]
+    return _taking(moves=jnp.broadcast_to(moves, offsets.shape[:-1]), offsets=offsets, **reach)[
+        "taken"
+    ]

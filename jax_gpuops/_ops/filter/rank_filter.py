@@ -39,7 +39,7 @@ def _filtered(
 ) -> jax.Array:
     """`shape` has the arguments of `as_window`."""
     x, where, unit = as_data("input", input, where, WITH_BOOL)
-    window, is_float = as_window(*shape, x.ndim), x.dtype in FLOAT_DTYPES
+    window, is_float = as_window(x.ndim, *shape), x.dtype in FLOAT_DTYPES
     if "rank" in options:
         rank, taps = as_integer("rank", options["rank"]), window.taps
         if not -taps <= rank < taps:
@@ -91,7 +91,8 @@ def median_filter(
       >>> print(jax_gpuops.median_filter([1, 9, 2, 8, 3], 3))
       [1 2 8 3 3]
     """
-    options = {"statistic": "quantile", "ignore_nan": True} if as_flag("ignore_nan", ignore_nan) else {}
+    averaging: dict[str, Any] = {"statistic": "quantile", "ignore_nan": True}
+    options = averaging if as_flag("ignore_nan", ignore_nan) else {}
     return _filtered(input, where, cval, size, footprint, origin, mode, axes, **options)
 
 
@@ -145,7 +146,18 @@ def percentile_filter(
     if not -100 <= known <= 100:
         raise ValueError(f"percentile must lie between -100 and 100, not {percentile}")
     percentile, ignore_nan = float(known + 100 * (known < 0)), as_flag("ignore_nan", ignore_nan)
-    return _filtered(input, where, cval, size, footprint, origin, mode, axes, percentile=percentile, ignore_nan=ignore_nan)
+    return _filtered(
+        input,
+        where,
+        cval,
+        size,
+        footprint,
+        origin,
+        mode,
+        axes,
+        percentile=percentile,
+        ignore_nan=ignore_nan,
+    )
 
 
 def mad_filter(
@@ -169,5 +181,8 @@ def mad_filter(
       >>> print(jax_gpuops.mad_filter(np.float32([1, 2, 500, 4, 5]), 5, mode="wrap")[2])
       2.9652045
     """
-    options = {"statistic": "mad_std", "ignore_nan": as_flag("ignore_nan", ignore_nan)}
+    options: dict[str, Any] = {
+        "statistic": "mad_std",
+        "ignore_nan": as_flag("ignore_nan", ignore_nan),
+    }
     return _filtered(input, where, cval, size, footprint, origin, mode, axes, **options)

@@ -9,7 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jax_gpuops._core.arguments import WITH_BOOL, as_axes, as_choice, as_flag, as_integer, wide_float
+from jax_gpuops._core.arguments import (
+    WITH_BOOL,
+    as_axes,
+    as_choice,
+    as_flag,
+    as_integer,
+    wide_float,
+)
 from jax_gpuops._core.boundary import MODES
 from jax_gpuops._core.call import Call
 from jax_gpuops._core.inputs import as_data, with_rank
@@ -71,7 +78,9 @@ def _of_rows(rows: jax.Array, before: int, after: int, **quantile: Any) -> Array
         step, skipped = -(-length // count) if isinstance(length, int) else step, 0
 
         def cut(bits: jax.Array) -> jax.Array:
-            ends = [(0, 0, 0)] * (bits.ndim - 1) + [(before, (count + 1) * step - before - length, 0)]
+            ends = [(0, 0, 0)] * (bits.ndim - 1) + [
+                (before, (count + 1) * step - before - length, 0)
+            ]
             parts = jax.lax.pad(bits, _nan(rows.dtype).view(bits.dtype), ends)
             parts = parts.reshape(*bits.shape[:-1], count + 1, step)
             return jnp.concatenate([parts[..., :-1, :], parts[..., 1:, : window - 1]], -1)
@@ -138,7 +147,9 @@ _rolling.define_jvp(_jvp)
 @dispatch.jit(2, 3)
 def _rolled(x: jax.Array, where: Any, dtype: Any, parameters: tuple[tuple[str, Any], ...]) -> Any:
     where = with_rank(where, x.ndim)
-    return _rolling(x=x.astype(dtype), where=where, with_sources=False, **dict(parameters))["rolled"]
+    return _rolling(x=x.astype(dtype), where=where, with_sources=False, **dict(parameters))[
+        "rolled"
+    ]
 
 
 def rolling_quantile(
@@ -167,8 +178,8 @@ def rolling_quantile(
       where: bools or integers that broadcast to x, and are true for the elements that count.
 
     Returns:
-      An array with x's shape and sharding, and the dtype of `median(x)`. Each result's gradient goes
-      to the one or two elements that it was made of.
+      An array with x's shape and sharding, and the dtype of `median(x)`. Each result's gradient
+      goes to the one or two elements that it was made of.
 
     Example:
       >>> print(jax_gpuops.rolling_quantile(np.float32([1, 9, 2, 8]), 3, 0.25, min_periods=1))

@@ -58,7 +58,9 @@ def _jvp(primals: Arrays, tangents: Arrays, **parameters: Any) -> tuple[Arrays, 
 
     def element(**changes: Any) -> tuple[jax.Array, jax.Array]:
         own = _filter(**primals, **parameters | changes)["filtered"] if changes else filtered
-        moved = filtered_tangent(primals, tangents, own, **{name: parameters[name] for name in window})
+        moved = filtered_tangent(
+            primals, tangents, own, **{name: parameters[name] for name in window}
+        )
         return own.astype(real), moved
 
     if parameters["statistic"] not in ("quantile", "mad_std"):
@@ -85,8 +87,13 @@ def filtered(
     if not window.axes and where is None and choice.statistic != "mad_std":
         return x
     if not window.axes:
-        single, flags = windows.Window((-1,), (1,), (0,), (0,)), None if where is None else where[..., None]
+        single, flags = (
+            windows.Window((-1,), (1,), (0,), (0,)),
+            None if where is None else where[..., None],
+        )
         return filtered(x[..., None], fill, single, choice, flags).squeeze(-1)
     arrays = {"input": x, "where": where, "fill": jax.lax.expand_dims(fill, range(x.ndim))}
-    result: jax.Array = _filter(**arrays, **window.arguments(x.ndim), **choice._asdict())["filtered"]
+    result: jax.Array = _filter(**arrays, **window.arguments(x.ndim), **choice._asdict())[
+        "filtered"
+    ]
     return result

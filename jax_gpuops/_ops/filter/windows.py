@@ -41,7 +41,9 @@ class Window(NamedTuple):
     def arguments(self, rank: int) -> dict[str, Any]:
         """For a window op on arrays of this rank."""
         flags = np.array([digit == "1" for digit in self.footprint], bool).reshape(*[1] * rank, -1)
-        return self._asdict() | dict.fromkeys(_SPLITS, ()) | {"flags": flags if flags.size else None}
+        return (
+            self._asdict() | dict.fromkeys(_SPLITS, ()) | {"flags": flags if flags.size else None}
+        )
 
 
 # On a shard: for each axis, its whole length if devices share it and else 0, and its halo's sides.

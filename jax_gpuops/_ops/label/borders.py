@@ -11,7 +11,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from numpy.typing import NDArray
 
 from jax_gpuops._core.signature import Operand, Result, Signature
@@ -37,10 +36,13 @@ _relabel = Op(
     Signature(
         [
             *_lists("pixels", "labels"),
-            *_lists("piece_count", "ends", "shifts"),
+            *_lists("part_count", "ends", "shifts"),
             *_lists("node_count", "nodes", "finals", "merged"),
         ],
-        [Result("relabelled", "T", ("pixels",), updates="labels"), Result("table", "T", ("pixels",))],
+        [
+            Result("relabelled", "T", ("pixels",), updates="labels"),
+            Result("table", "T", ("pixels",)),
+        ],
     ),
 )
 
@@ -58,7 +60,8 @@ def merged(shard: Shard, labels: jax.Array, structure: NDArray[Any]) -> Arrays:
         moved = flat(own) + local.take(shifts, local.search(ends, flat(own)))
         return jnp.where(own == 0, 0, moved.reshape(own.shape))
 
-    sides, pairs = [], []
+    sides: list[jax.Array] = []
+    pairs: list[tuple[jax.Array, jax.Array]] = []
     for axis in shard.ways:
         firsts, lasts = (
             _cross_sections(shard, provisional(jax.lax.index_in_dim(labels, end, axis)))
@@ -83,7 +86,7 @@ def merged(shard: Shard, labels: jax.Array, structure: NDArray[Any]) -> Arrays:
 def _provisional_numbering(shard: Shard, labels: jax.Array, first_axis: int) -> tuple[Any, ...]:
     """Numbers all devices' objects in the order of their first pixels.
 
-    A *piece* is a part of the flat image that one device holds. For each, this gives the last own
+    A device holds several *parts* of the flat image. For each, this gives the last own
     label that starts in it or before it, and what to add to those that start in it. Then the total.
     """
     last, dtype = max(shard.ways), labels.dtype
@@ -116,4 +119,7 @@ def _touching(
     for step in itertools.product([-1, 0, 1], repeat=structure.ndim):
         if step[axis] == 1 and structure[tuple(own + 1 for own in step)]:
             aside = [0 if i == axis else own for i, own in enumerate(step, -len(step))]
-            yield before[..., *(part[own] for own in aside)], after[..., *(part[-own] for own in aside)]
+            yield (
+                before[..., *(part[own] for own in aside)],
+                after[..., *(part[-own] for own in aside)],
+            )

@@ -75,7 +75,7 @@ def _as_structure(value: Any, axes: Sequence[int]) -> NDArray[Any]:
         )
     if (structure != np.flip(structure)).any():
         raise ValueError("structure must be symmetric about its center")
-    return structure.transpose(np.argsort(axes))
+    return structure.transpose(np.argsort(axes).tolist())
 
 
 @dispatch.jit(2, 3, 4)

@@ -34,7 +34,7 @@ def _dilated(flags: jax.Array, axes: tuple[int, ...], squared_radius: int) -> ja
     reaches = [max(own, 0) if isinstance(own, int) else radius for own in reaches]
 
     def greatest(flags: jax.Array, axes: tuple[int, ...], footprint: Any) -> jax.Array:
-        window = as_window(None, footprint, 0, "constant", axes, flags.ndim)
+        window = as_window(flags.ndim, None, footprint, 0, "constant", axes)
         return filtered(flags, zero, window, Choice(rank=window.taps - 1))
 
     fits = len(axes) <= MOST_AXES and math.prod(2 * n + 1 for n in reaches) <= LARGEST_WINDOW

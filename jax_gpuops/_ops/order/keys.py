@@ -68,7 +68,8 @@ def is_nan(x: jax.Array) -> jax.Array:
 def is_nonzero(x: jax.Array) -> jax.Array:
     if not jnp.issubdtype(x.dtype, jnp.floating):
         return x.astype(bool)
-    return (x.view(unsigned(x.dtype)) & (last_key(x.dtype) >> 1)).astype(bool)
+    magnitudes: jax.Array = x.view(unsigned(x.dtype)) & (last_key(x.dtype) >> 1)
+    return magnitudes.astype(bool)
 
 
 def bits_of_keys(keys: jax.Array, dtype: Any) -> jax.Array:

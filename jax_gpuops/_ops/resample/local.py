@@ -64,7 +64,9 @@ def _without_sides(arrays: Any, rank: int) -> Any:
     return jax.tree.map(lambda own: own.reshape(own.shape[:-rank]), arrays)
 
 
-def _shared(coordinates: Any, starts: Sequence[Any] | None, spline: dict[str, Any]) -> dict[str, Any]:
+def _shared(
+    coordinates: Any, starts: Sequence[Any] | None, spline: dict[str, Any]
+) -> dict[str, Any]:
     rank = len(spline["derivatives"])
     own = {"coordinates": _without_sides(coordinates, rank)}
     if starts is not None:

@@ -166,8 +166,8 @@ def _sample_jvp(primals: Arrays, tangents: Arrays, **parameters: Any) -> tuple[A
         for move, steeper in _each_move(tangents["coordinates"], spline)
     ]
     if tangents["image"] is not None or tangents["fill"] is not None:
-        moved = (tangent_or_zeros(primals[n], tangents[n], real) for n in ("image", "fill"))
-        terms.append(sample(*moved, **_places(primals), dtype=real, **spline))
+        image, fill = (tangent_or_zeros(primals[n], tangents[n], real) for n in ("image", "fill"))
+        terms.append(sample(image, fill, **_places(primals), dtype=real, **spline))
     tangent = {"samples": _sum(terms).astype(dtype)} if terms else {}
     return _sample(**primals, **parameters), tangent
 
@@ -175,7 +175,10 @@ def _sample_jvp(primals: Arrays, tangents: Arrays, **parameters: Any) -> tuple[A
 def _sample_transposed(call: Call, samples: Any, **others: Any) -> Arrays:
     (image,), (fill,), rank = call.buffers("image"), call.buffers("fill"), len(call.loop)
     points = range(rank - len(call["derivatives"]))
-    shared, arguments = [a - rank for a in points if not image.spans(a)], _places(others) | _spline(call)
+    shared, arguments = (
+        [a - rank for a in points if not image.spans(a)],
+        _places(others) | _spline(call),
+    )
     pulled = _spread(values=samples, axes=shared, **arguments)
     if call["mode"] != "constant":
         return pulled

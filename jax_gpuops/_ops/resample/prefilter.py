@@ -46,9 +46,13 @@ def _transposed(call: Call, filtered: jax.Array, **others: Any) -> Arrays:
     """The filter is symmetric, but that a mirror holds the ends half as often as other pixels."""
     weight: Any = 1
     for axis in call.axes if call["mode"] == "mirror" else ():
-        index = jax.lax.broadcasted_iota(np.int32, [n if i == axis else 1 for i, n in enumerate(call.loop)], axis)
+        index = jax.lax.broadcasted_iota(
+            np.int32, [n if i == axis else 1 for i, n in enumerate(call.loop)], axis
+        )
         weight *= 1 + ((index == 0) | (index == call.loop[axis] - 1)).astype(filtered.dtype)
-    return {"image": _prefilter(image=filtered * weight, **dict(call.parameters))["filtered"] / weight}
+    return {
+        "image": _prefilter(image=filtered * weight, **dict(call.parameters))["filtered"] / weight
+    }
 
 
 _prefilter.define_jvp(_jvp)

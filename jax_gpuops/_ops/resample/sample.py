@@ -80,18 +80,22 @@ def _map_coordinates(fill: jax.Array, image: jax.Array, coordinates: Any, option
     sharding = jax.typeof(image).sharding
     if not any(sharding.spec):
         return _sampled(fill, image, coordinates, options)
-    # XLA lays out what Explicit axes cannot: a margin, and points that share an axis with the image.
+    # XLA lays out what Explicit axes cannot: a margin, and points on an axis of the image.
     columns = zip(*(entries_of(jax.typeof(each))[1:] for each in coordinates), strict=True)
     spec = jax.P(*(next(filter(None, own), None) for own in columns))
     with jax.sharding.use_abstract_mesh(sharding.mesh):
         function = functools.partial(_sampled, options=options)
         axes = sharding.mesh.explicit_axes
-        return jax.sharding.auto_axes(function, axes=axes, out_sharding=spec)(fill, image, coordinates)
+        return jax.sharding.auto_axes(function, axes=axes, out_sharding=spec)(
+            fill, image, coordinates
+        )
 
 
 def _are_fewer(coordinates: Any, image: Any) -> bool:
     """Whether there are fewer points than pixels."""
-    shapes = [a.shape for a in coordinates] if isinstance(coordinates, list) else [coordinates.shape[1:]]
+    shapes = (
+        [a.shape for a in coordinates] if isinstance(coordinates, list) else [coordinates.shape[1:]]
+    )
     excess = math.prod(jnp.broadcast_shapes(*shapes)) - image.size
     return isinstance(excess, int) and isinstance(image.size, int) and excess < 0
 

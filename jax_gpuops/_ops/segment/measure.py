@@ -99,7 +99,13 @@ _tally = Op(
 _finish = Op(
     "finish_objects",
     Signature(
-        [_table("sums"), _table("maxima"), _table("flux", True), _table("first_peak", True), _STRIDES],
+        [
+            _table("sums"),
+            _table("maxima"),
+            _table("flux", True),
+            _table("first_peak", True),
+            _STRIDES,
+        ],
         _RESULTS,
         _PARAMETERS,
     ),
@@ -180,6 +186,15 @@ def _measured(
     return found if found.peak is None else found._replace(peak=found.peak.astype(image.dtype))
 
 
+def _as_count(value: Any) -> Any:
+    if jax.export.is_symbolic_dim(value):
+        return value
+    count = as_integer("num_labels", value, "a count or a bound on it")
+    if not 0 <= count <= MOST_SEGMENTS:
+        raise ValueError(f"num_labels must be from 0 to {MOST_SEGMENTS}, but is {count}")
+    return count
+
+
 def measure(
     labels: ArrayLike,
     num_labels: int,
@@ -192,8 +207,8 @@ def measure(
     Only the tables cross between devices, and the results have the same bits on any of them.
 
     Args:
-      labels: integers, as from `label`. Pixels outside 1 to `num_labels`, or that are masked here or
-        in the image, belong to no object.
+      labels: integers, as from `label`. Pixels outside 1 to `num_labels`, or that are masked here
+        or in the image, belong to no object.
       num_labels: the number of rows. Under `jit`, give a bound on the count.
       image: values of the labels' shape. The sums are those of `segment_sum`, in float32 or wider.
         The sum and the peak are differentiable in it.
@@ -211,9 +226,6 @@ def measure(
     """
     ids, where, _ = read("labels", labels, WHOLE_DTYPES)
     given, values, real = as_image_axes(axes, ids.ndim), None, jax.dtypes.canonicalize_dtype(float)
-    if not jax.export.is_symbolic_dim(num_labels):
-        if not 0 <= (num_labels := as_integer("num_labels", num_labels, "a count or a bound on it")) <= MOST_SEGMENTS:
-            raise ValueError(f"num_labels must be from 0 to {MOST_SEGMENTS}, but is {num_labels}")
     pixels = math.prod(ids.shape[axis] for axis in given)
     if isinstance(pixels, int) and pixels > MOST_ROWS:
         raise ValueError(f"an image may have up to {MOST_ROWS} pixels, but has {pixels}")
@@ -226,5 +238,5 @@ def measure(
         is_whole = values.dtype in WHOLE_DTYPES
         summed = np.promote_types(real_dtype(values), real if is_whole else np.float32)
     dtypes = count_dtype("labels", pixels), np.dtype(real), summed
-    found: Measurements = _measured(ids, values, where, given, num_labels, dtypes)
+    found: Measurements = _measured(ids, values, where, given, _as_count(num_labels), dtypes)
     return found

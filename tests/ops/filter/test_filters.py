@@ -159,7 +159,10 @@ def test_small_arrays_and_windows_larger_than_them(data, dtype, mode, ignore_nan
     x = data.draw(samples.arrays(dtype, data.draw(samples.shapes(1))))
     axes = sorted(data.draw(st.sets(st.integers(0, x.ndim - 1), max_size=3)))
     longest = 23 if len(axes) < 3 else 7
-    size, percentile = [data.draw(st.integers(1, longest)) for _ in axes], data.draw(st.floats(0, 100))
+    size, percentile = (
+        [data.draw(st.integers(1, longest)) for _ in axes],
+        data.draw(st.floats(0, 100)),
+    )
     options = {"mode": mode, "cval": 2, "axes": axes, "ignore_nan": ignore_nan}
     assert_matches(*both("percentile_filter", x, percentile, size, **options))
 

@@ -29,7 +29,9 @@ def with_gaps(length, dtype=float):
 
 
 def test_known_results():
-    np.testing.assert_array_equal(rolling_median([1, NAN, 5, 3], 3, min_periods=2), [NAN, NAN, 3, 4])
+    np.testing.assert_array_equal(
+        rolling_median([1, NAN, 5, 3], 3, min_periods=2), [NAN, NAN, 3, 4]
+    )
     masked = np.ma.array(np.int16([1, 99, 5, 3]), mask=[0, 1, 0, 0])
     assert_matches(rolling_median(masked, 3, min_periods=2), np.float32([NAN, NAN, 3, 4]))
     assert rolling_median(np.zeros((2, 0)), 50).shape == (2, 0)
@@ -40,7 +42,13 @@ def test_known_results():
 @pytest.mark.parametrize("window", [1, 2, 5, 32, 33, 200])
 def test_pandas_agrees_on_every_option(window, interpolation):
     x = with_gaps(1500)
-    options = [(0.25, None, False), (0.5, 0, True), (0, 1, True), (1, 1, False), (0.9, window // 2, True)]
+    options = [
+        (0.25, None, False),
+        (0.5, 0, True),
+        (0, 1, True),
+        (1, 1, False),
+        (0.9, window // 2, True),
+    ]
     for q, least, center in options:
         expected = pd.Series(x).rolling(window, least, center).quantile(q, interpolation)
         found = rolling_quantile(
@@ -51,7 +59,15 @@ def test_pandas_agrees_on_every_option(window, interpolation):
 
 @pytest.mark.parametrize(
     ("length", "window"),
-    [(1, 40), (40, 40), (50, 10**6), (4096, 3000), (4097, 3000), (30_000, 1025), (700_000, 100_001)],
+    [
+        (1, 40),
+        (40, 40),
+        (50, 10**6),
+        (4096, 3000),
+        (4097, 3000),
+        (30_000, 1025),
+        (700_000, 100_001),
+    ],
 )
 def test_long_windows(length, window):
     for x, center in itertools.product((with_gaps(length), samples.normal(length, float)), (0, 1)):
@@ -69,7 +85,9 @@ def test_hard_data(name):
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.float16, jnp.bfloat16, np.float32], ids=str)
-@pytest.mark.parametrize(("shape", "axis"), [((70, 90), 1), ((600, 3), 0), ((2, 45, 5), -2)], ids=str)
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((70, 90), 1), ((600, 3), 0), ((2, 45, 5), -2)], ids=str
+)
 def test_any_axis_and_dtype(shape, axis, dtype):
     x = abs(samples.normal(shape, scale=50)).astype(dtype)
     for window in 4, 41:
@@ -121,7 +139,9 @@ def test_values_and_gradients_on_uneven_shards(length, window, center):
         return result, *pull(x)
 
     def cut_and_call(x):
-        return with_gradient(jax.lax.with_sharding_constraint(x[:length], NamedSharding(mesh, P("a"))))
+        return with_gradient(
+            jax.lax.with_sharding_constraint(x[:length], NamedSharding(mesh, P("a")))
+        )
 
     found = jax.jit(cut_and_call, out_shardings=NamedSharding(mesh, P()))(put(data, mesh, P("a")))
     assert_close(found, jax.jit(with_gradient)(data[:length]))

@@ -98,7 +98,11 @@ def test_volumes_in_any_layout(shape, axes):
 
 @pytest.mark.parametrize("dtype", [np.dtype(bool), *samples.DTYPES], ids=str)
 def test_masks_keep_every_value(dtype):
-    x = samples.tricky((30, 40), np.uint8) > 99 if dtype == bool else samples.tricky((30, 40), dtype)
+    x = (
+        samples.tricky((30, 40), np.uint8) > 99
+        if dtype.kind == "b"
+        else samples.tricky((30, 40), dtype)
+    )
     where = samples.normal(x.shape, seed=1) > np.linspace(-2, 2, 40)
     for size, mode in (1, "wrap"), (3, "constant"), (6, "mirror"):
         assert_oracle_agrees("median_filter", x, size, mode=mode, cval=1, where=where)
@@ -112,7 +116,9 @@ def test_a_masked_frame_of_integers():
     assert_matches(median_filter(frame, 3, cval=5), np.uint16([7, 9, 65535, 9, 5, 5]))
 
 
-@pytest.mark.parametrize("dtype", [np.int16, np.int32, jnp.bfloat16, np.float32, np.float64], ids=str)
+@pytest.mark.parametrize(
+    "dtype", [np.int16, np.int32, jnp.bfloat16, np.float32, np.float64], ids=str
+)
 @pytest.mark.parametrize("size", [1, (1, 2), 2, 3, 4, (4, 8), 6, 9], ids=str)
 def test_mad_filter_is_each_windows_mad_std(size, dtype, x64):
     x = samples.normal((12, 37), dtype, scale=4)

@@ -11,7 +11,6 @@ from jax.sharding import PartitionSpec as P
 from scipy import ndimage
 
 import oracles
-import samples
 from cases import DEVICES
 from checks import assert_matches, collective_count, temporary_bytes
 from jax_gpuops import label
@@ -101,7 +100,9 @@ def test_ids_of_64_bits(x64):
     x = noise((3, 200, 301), 0.55)
     found = _labelled(x, np.ones((3, 3)), np.int64)
     labels, counts = oracles.label(x, np.ones((3, 3)), (1, 2))
-    assert_matches([found["labels"], found["count"].ravel()], [labels.astype(int), counts.astype(int)])
+    assert_matches(
+        [found["labels"], found["count"].ravel()], [labels.astype(int), counts.astype(int)]
+    )
 
 
 @pytest.mark.large

@@ -45,7 +45,11 @@ def test_known_results():
 )
 @pytest.mark.parametrize(
     "options",
-    [{}, {"maxiters": 1}, {"maxiters": None, "sigma": 2.8, "cenfunc": "mean", "stdfunc": "mad_std"}],
+    [
+        {},
+        {"maxiters": 1},
+        {"maxiters": None, "sigma": 2.8, "cenfunc": "mean", "stdfunc": "mad_std"},
+    ],
     ids=str,
 )
 def test_astropy_agrees(shape, axis, grow, options):
@@ -88,6 +92,11 @@ def test_a_sharded_image_is_not_gathered(kind):
 def test_each_shard_of_a_shard_map_grows_its_own():
     data, mesh = with_outliers((DEVICES, 500)).astype(np.float32), plane("explicit")
     mapped = jax.shard_map(
-        lambda x: sigma_clip(x, grow=2).mask, mesh=mesh, in_specs=P(("a", "b")), out_specs=P(("a", "b"))
+        lambda x: sigma_clip(x, grow=2).mask,
+        mesh=mesh,
+        in_specs=P(("a", "b")),
+        out_specs=P(("a", "b")),
     )
-    assert_clips_alike(mapped(put(data, mesh, P(("a", "b")))), sigma_clip(data, axis=1, grow=2).mask)
+    assert_clips_alike(
+        mapped(put(data, mesh, P(("a", "b")))), sigma_clip(data, axis=1, grow=2).mask
+    )

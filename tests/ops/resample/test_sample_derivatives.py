@@ -204,8 +204,13 @@ def test_the_padding_of_uneven_shards_adds_nothing_to_the_gradient():
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("order", [1, 3])
 def test_the_images_gradient_has_the_same_bits_on_every_run(order, dtype):
-    points, values = samples.normal((2, 300, 300), dtype, scale=9), samples.normal((300, 300), dtype)
-    gradient = jax.jit(jax.grad(lambda i: (map_coordinates(i, points, order, "wrap") * values).sum()))
+    points, values = (
+        samples.normal((2, 300, 300), dtype, scale=9),
+        samples.normal((300, 300), dtype),
+    )
+    gradient = jax.jit(
+        jax.grad(lambda i: (map_coordinates(i, points, order, "wrap") * values).sum())
+    )
     runs = {np.asarray(gradient(np.zeros((20, 30), dtype))).tobytes() for _ in range(5)}
     assert len(runs) == 1
 
@@ -217,6 +222,8 @@ def test_each_pixels_gradient_has_its_own_scale(dtype):
     terms = [[info.max / 4, 1], [4 * info.tiny, info.tiny], [1, info.eps], [0, 0]]
     terms = np.array([*terms, [inf, 1], [-inf, -inf], [inf, -inf], [np.nan, inf]], dtype)
     pixels = np.repeat(np.arange(len(terms), dtype=dtype), 2)
-    _, pull = jax.vjp(lambda image: map_coordinates(image, [pixels], 1), np.zeros(len(terms), dtype))
+    _, pull = jax.vjp(
+        lambda image: map_coordinates(image, [pixels], 1), np.zeros(len(terms), dtype)
+    )
     with np.errstate(invalid="ignore"):
         assert_matches(pull(terms.ravel())[0], terms.sum(1))

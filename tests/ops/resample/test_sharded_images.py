@@ -20,7 +20,9 @@ pytestmark = pytest.mark.sharded
 
 
 def with_gradients(image, points, cval, **options):
-    result, pull = jax.vjp(lambda *a: map_coordinates(*a[:2], cval=a[2], **options), image, points, cval)
+    result, pull = jax.vjp(
+        lambda *a: map_coordinates(*a[:2], cval=a[2], **options), image, points, cval
+    )
     return result, *pull(result + 1)
 
 
@@ -73,7 +75,10 @@ def test_every_mode_on_uneven_shards(shape, spec, count, mode):
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int32, np.float16, np.float32], ids=str)
 def test_the_shares_are_rounded_once(dtype):
-    image, points = abs(samples.normal((9, 21), scale=60)).round().astype(dtype), scattered((9, 21), 99) / 2
+    image, points = (
+        abs(samples.normal((9, 21), scale=60)).round().astype(dtype),
+        scattered((9, 21), 99) / 2,
+    )
     points[0, :3] = np.nan, np.inf, 1e20
     if image.dtype.kind == "f":
         image[::4, ::5], points[:, 3:9] = np.nan, [[3], [5]]

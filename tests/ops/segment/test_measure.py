@@ -39,7 +39,9 @@ def test_scipy_agrees(shape, x64):
     np.testing.assert_array_equal(found.centroid, ndimage.center_of_mass(labels > 0, labels, each))
     np.testing.assert_allclose(found.sum, ndimage.sum_labels(image, labels, each), 1e-12)
     np.testing.assert_array_equal(found.peak, ndimage.maximum(image, labels, each))
-    np.testing.assert_array_equal(found.peak_position, ndimage.maximum_position(image, labels, each))
+    np.testing.assert_array_equal(
+        found.peak_position, ndimage.maximum_position(image, labels, each)
+    )
 
 
 @pytest.mark.vectorized
@@ -84,7 +86,10 @@ def test_sums_and_peaks_are_those_of_the_segment_ops(dtype, x64):
     image = np.ldexp(samples.normal(labels.shape).clip(-1, 1).astype(float), powers).astype(dtype)
     for own, specials in enumerate([[np.inf], [-np.inf], [np.inf, -np.inf], [np.nan, np.inf]], 1):
         image.flat[np.flatnonzero(labels == own)[3 : 3 + len(specials)]] = specials
-    found, real = measure(labels, 9, image), np.promote_types(np.float32, f"f{max(info.bits // 8, 2)}")
+    found, real = (
+        measure(labels, 9, image),
+        np.promote_types(np.float32, f"f{max(info.bits // 8, 2)}"),
+    )
     assert_same_bits(found.sum, np.asarray(segment_sum(image, labels - 1, 9, dtype=real)))
     assert_same_bits(found.peak, np.asarray(segment_max(image, labels - 1, 9)))
     assert_matches(found.peak_position, oracles.measure(labels, 9, image).peak_position)

@@ -134,7 +134,7 @@ void size_tiles(Tiling& tiling, const VectorNetwork& network) {
   tiling.resize(1, band == 1 ? 1 : 4 * band);
   const int64_t outputs = has_network ? kNetworkOutputs : kFewestSorted;
   const int64_t width = std::max<int64_t>(
-      {int64_t{4} * columns.size, outputs / (tiling.sides[0] * tiling.sides[1]), 16});
+      {int64_t{4} * columns.size, outputs / tiling.sides[0] / tiling.sides[1], 16});
   tiling.resize(2, has_network ? round_up<int64_t>(width, kLanes) : width);
   // Several short rows make one tile.
   if (rows.size == 1) tiling.resize(1, ceil_div<int64_t>(outputs, tiling.sides[2]));
@@ -169,7 +169,8 @@ void RankFilter::run(const ThreadPool& pool) const {
   cpu::VectorNetwork network(*this, tiling);
   size_tiles(tiling, network);
   network.find_taps(footprint(), tiling);
-  const int64_t grain = ceil_div(cpu::kOutputsPerTask, int64_t{tiling.sides[0]} * tiling.sides[1] * tiling.sides[2]);
+  const int64_t grain =
+      ceil_div(cpu::kOutputsPerTask, int64_t{tiling.sides[0]} * tiling.sides[1] * tiling.sides[2]);
   with_width(codec.type(), [&]<class Bits>(Bits) {
     cpu::parallel_for(pool, input.volumes.count * tiling.per_volume(), grain,
                       [&](int64_t begin, int64_t end) {

@@ -1,5 +1,5 @@
-// A cursor follows the quantile through the ranks that are in the window, of which it passes at most
-// two at each step. Any number of others may lie between those, so the set can skip its gaps.
+// A cursor follows the quantile through the ranks that are in the window, of which it passes at
+// most two at each step. Any number of others may lie between those, so the set can skip its gaps.
 #include "ops/filter/rolling.h"
 
 #include <vector>
@@ -49,7 +49,8 @@ class SkippingSet {
 
 // Ranks count from 1 here. The set always has 0, where the cursor starts, and one after the last.
 template <class Bits>
-void roll(const RollingQuantile& op, int64_t block, std::vector<uint32_t>& ranks, SkippingSet& set) {
+void roll(const RollingQuantile& op, int64_t block, std::vector<uint32_t>& ranks,
+          SkippingSet& set) {
   const int32_t* order = op.order + block * op.block_length;
   const uint32_t numbers =
       partition_point(op.block_length, [&](int rank) { return op.is_number<Bits>(block, rank); });

@@ -21,8 +21,12 @@ class SlidingRanks {
     sort(tile.keys.data(), tile.key_count());
     if (ways_[0].lines.empty()) find_ways();
     for (Way& way : ways_) way.outputs = tile.sides[tiling_.in_tile(way.axis)];
-    words_.resize(RankSet::word_count(tile.key_count()));
-    vectorized([&] { slide(tile.key_count(), tile.outputs.data()); });
+    words_.resize(rank_word_count(tile.key_count()));
+    vectorized([&] {
+      op_.statistic < RankFilter::Statistic::kMadStd
+          ? slide<1>(tile.key_count(), tile.outputs.data())
+          : slide<3>(tile.key_count(), tile.outputs.data());
+    });
   }
 
  private:
@@ -60,8 +64,9 @@ class SlidingRanks {
     for (numbers_ = count; numbers_ > 0 && op_.is_nan(sorted_[numbers_ - 1].first);) --numbers_;
   }
 
+  template <int kCursors>
   void slide(int count, Bits* outputs) {
-    RankSet members(words_.data(), 1, count, numbers_);
+    RankSet<kCursors> members(words_.data(), 1, count, numbers_);
     const uint32_t* ranks = ranks_.data();
     const auto& [along, across, down] = ways_;
     for (const TapLine line : along.lines) {
@@ -76,7 +81,10 @@ class SlidingRanks {
       }
       corner += direction * way.step;
     };
-    const auto key_of = [&](int rank) -> Key { return sorted_[members.find(rank)].first; };
+    const auto key_of = [&](int rank, Near near) -> Key {
+      return sorted_[members.find(rank, static_cast<int>(near))].first;
+    };
+    int hint = op_.taps() / 4;
     for (int line = 0; line < across.outputs * down.outputs; ++line) {
       if (line % across.outputs != 0) {
         move(across, line / across.outputs % 2 == 0 ? 1 : -1);
@@ -85,7 +93,7 @@ class SlidingRanks {
       }
       for (int i = 0; i < along.outputs; ++i) {
         if (i > 0) move(along, line % 2 == 0 ? 1 : -1);
-        outputs[corner] = op_.finish<Key>(members.nans(), key_of);
+        outputs[corner] = op_.finish<Key>(members.nans(), key_of, hint);
       }
     }
   }

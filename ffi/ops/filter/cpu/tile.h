@@ -42,8 +42,9 @@ struct Tiling {
   int64_t per_volume() const { return tiles(0) * tiles(1) * tiles(2); }
 };
 
-// The keys that a box of outputs needs, and room for the outputs' own. Both have the tiling's steps,
-// and slack for vectors and networks that run past their end. Keys that no output needs are 0.
+// The keys that a box of outputs needs, and room for the outputs' own. Both have the tiling's
+// steps, and slack for vectors and networks that run past their end. Keys that no output needs are
+// 0.
 template <class Bits>
 class Tile {
  public:
@@ -55,7 +56,8 @@ class Tile {
   std::vector<Bits> outputs;
   bool has_nan = false;
 
-  Tile(const RankFilter& op, const Tiling& tiling) : steps(tiling.steps()), op_(op), tiling_(tiling) {
+  Tile(const RankFilter& op, const Tiling& tiling)
+      : steps(tiling.steps()), op_(op), tiling_(tiling) {
     const int slack = (tiling.axes[1].size > 1) * kSlackRows * steps[1] + Tiling::kLanes;
     keys.resize(size_t{1} * tiling.keys(0) * steps[0] + slack);
     outputs.resize(keys.size());
@@ -114,7 +116,8 @@ class Tile {
     const int count = needed(2);
     const Indices stored = {layers.locate(at[0], layers.mode), rows.locate(at[1], rows.mode), 0};
     int64_t begin = 0, end = 0;
-    if (std::min(stored[0], stored[1]) >= 0 && stored[0] < layers.length && stored[1] < rows.length) {
+    if (std::min(stored[0], stored[1]) >= 0 && stored[0] < layers.length &&
+        stored[1] < rows.length) {
       const Bits* from = op_.input.own<Bits>() + op_.input.volumes.offset(place(stored));
       begin = std::clamp<int64_t>(-first, 0, count);
       end = std::clamp<int64_t>(columns.valid_length() - first, begin, count);

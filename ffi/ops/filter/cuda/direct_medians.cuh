@@ -27,8 +27,8 @@ struct Bands {
     explicit Axis(const WindowAxis& own)
         : length(own.length), stride(own.stride), before(own.before), mode(own.mode) {}
 
-    // The offsets of so many elements from the start of a window, less that of its output, `origin`.
-    // Returns a bit for each that is the fill value.
+    // The offsets of so many elements from the start of a window, less that of its output,
+    // `origin`. Returns a bit for each that is the fill value.
     template <int kCount>
     __device__ uint32_t locate(int origin, int (&offsets)[kCount]) const {
       const int first = origin - before;

@@ -36,7 +36,9 @@ struct TileShape {
   GPUOPS_HOST_DEVICE int side(int axis) const { return 1 << bits[axis]; }
   GPUOPS_HOST_DEVICE Sides sides() const { return {side(0), side(1), side(2)}; }
   GPUOPS_HOST_DEVICE Sides key_sides() const { return key_counts; }
-  GPUOPS_HOST_DEVICE Sides steps() const { return {key_counts[1] * key_counts[2], key_counts[2], 1}; }
+  GPUOPS_HOST_DEVICE Sides steps() const {
+    return {key_counts[1] * key_counts[2], key_counts[2], 1};
+  }
   GPUOPS_HOST_DEVICE int threads() const { return thread_count; }
   GPUOPS_HOST_DEVICE int keys() const { return key_counts[0] * steps()[0]; }
   GPUOPS_HOST_DEVICE int outputs() const { return 1 << (bits[0] + bits[1] + bits[2]); }
@@ -164,7 +166,8 @@ TilePlan plan_tiles(const RankFilter& op, const Method& method) {
         shape.threads() * std::min({1.0 * room, 32.0, blocks / multiprocessors});
     const double instructions = method.instructions(op, shape) + shape.threads() * 300.0 +
                                 shape.keys() * (25 + 300.0 / keys[2]);
-    const double cost = instructions * tiles * (1 + 400 / std::min(resident, 1024.0)) * (fits ? 1 : 2);
+    const double cost =
+        instructions * tiles * (1 + 400 / std::min(resident, 1024.0)) * (fits ? 1 : 2);
     if (cost < least) best = {shape, blocks, fits};
     least = std::min(least, cost);
   };

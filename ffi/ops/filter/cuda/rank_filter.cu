@@ -12,7 +12,8 @@ void RankFilter::run(CudaStream stream) const {
   if (input.volumes.elements() == 0 || filter_by_network(*this, stream)) return;
   const bool is_element = statistic == Statistic::kElement;
   with_key_type(codec.type(), [&]<class Key>(Key) {
-    if (is_extreme_of_box() && taps() > 8) return filter_planned_tiles<Doubling<Key>>(*this, stream);
+    if (is_extreme_of_box() && taps() > 8)
+      return filter_planned_tiles<Doubling<Key>>(*this, stream);
     if (taps() <= kLargestSmallWindow && footprint().cells() <= kLargestSharedWindow) {
       return is_element ? filter_planned_tiles<SmallWindows<Key, true>>(*this, stream)
                         : filter_planned_tiles<SmallWindows<Key, false>>(*this, stream);

@@ -1,8 +1,8 @@
 // A wavelet tree of each block finds a rank in any window, in one step for each bit of a rank.
 //
-// A *node* of level b has the 2^b ranks that share their higher bits, in the order of their positions.
-// It lies where those ranks would in sorted order, and keeps just their next bits. A window is a
-// range of a node, and the ones before its ends say where it lies in each half.
+// A *node* of level b has the 2^b ranks that share their higher bits, in the order of their
+// positions. It lies where those ranks would in sorted order, and keeps just their next bits. A
+// window is a range of a node, and the ones before its ends say where it lies in each half.
 #include <bit>
 
 #include "collective/cuda/grid_sums.cuh"
@@ -60,9 +60,9 @@ __device__ int place_in_tile(int i) {
   return (threadIdx.x / kWarp * kEach + i) * kWarp + lane_index();
 }
 
-// Keeps the bits of a tile's ranks at this level, and calls `move(rank, how far)` to put them in the
-// order of the next. `ones_before(count)` turns each thread's count into the ones before it in its
-// block, and the tile starts at `start` in that block.
+// Keeps the bits of a tile's ranks at this level, and calls `move(rank, how far)` to put them in
+// the order of the next. `ones_before(count)` turns each thread's count into the ones before it in
+// its block, and the tile starts at `start` in that block.
 template <class OnesBefore, class Move>
 __device__ void split(const Trees& trees, int level, const uint32_t (&ranks)[kEach], uint32_t start,
                       OnesBefore ones_before, Move move) {
@@ -70,7 +70,8 @@ __device__ void split(const Trees& trees, int level, const uint32_t (&ranks)[kEa
   uint32_t words[kEach];
   uint32_t count = 0;
 #pragma unroll
-  for (int i = 0; i < kEach; ++i) count += __popc(words[i] = __ballot_sync(kWholeWarp, ranks[i] & half));
+  for (int i = 0; i < kEach; ++i)
+    count += __popc(words[i] = __ballot_sync(kWholeWarp, ranks[i] & half));
   uint32_t before = ones_before(lane_index() == kWarp - 1 ? count : 0);
   // Short blocks share a tile. Half of every whole node's bits are ones.
   const uint32_t in_block = trees.pitch.value() < kTile ? trees.pitch.value() - 1 : ~0u;
@@ -111,7 +112,8 @@ __global__ void __launch_bounds__(kThreads)
         [&](uint32_t rank, int distance) { to[first + distance] = rank; });
 }
 
-__global__ void __launch_bounds__(kThreads) split_small_nodes(const Trees trees, const uint32_t* from) {
+__global__ void __launch_bounds__(kThreads)
+    split_small_nodes(const Trees trees, const uint32_t* from) {
   __shared__ uint16_t tile[kTile];
   uint32_t ranks[kEach];
   load_ranks(from, ranks);
@@ -159,8 +161,8 @@ struct FindQuantiles {
     });
   }
 
-  // Follows a window from the root, and returns the rank that it reaches, unless the window runs out.
-  // `rises(the upper half's first rank, the window's count in the lower)` chooses each half.
+  // Follows a window from the root, and returns the rank that it reaches, unless the window runs
+  // out. `rises(the upper half's first rank, the window's count in the lower)` chooses each half.
   template <class Rises>
   __device__ uint32_t descend(int64_t block, int first, int last, Rises rises) const {
     const Bits32* words = trees.of_level(trees.levels) + block * (trees.pitch.value() / kWarp);

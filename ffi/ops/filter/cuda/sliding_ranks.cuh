@@ -50,7 +50,7 @@ class SlidingRanks {
       if (t != shape.threads() || Sides{a, b, c} != shape.bits) bias = 1000;
     }
     return bias * (sorting_instructions(shape.keys(), shape.threads(), op.codec.type().bytes) +
-           shape.outputs() * each * shape.threads() / sliders);
+                   shape.outputs() * each * shape.threads() / sliders);
   }
 
   void fit_to(const RankFilter&, const TileShape& shape) {
@@ -58,7 +58,10 @@ class SlidingRanks {
     length_bits_ = length_bits(shape, sliders_);
     step_ = shape.steps()[axis_];
     for (int axis = axis_ + 1; axis < kWindowAxes; ++axis) output_step_ *= shape.side(axis);
-    if (getenv("SHOW")) printf("[%d,%d,%d,%d s%d]", shape.threads(), shape.bits[0], shape.bits[1], shape.bits[2], sliders_), unsetenv("SHOW");
+    if (getenv("SHOW"))
+      printf("[%d,%d,%d,%d s%d]", shape.threads(), shape.bits[0], shape.bits[1], shape.bits[2],
+             sliders_),
+          unsetenv("SHOW");
   }
 
   __device__ void filter(const RankFilter& op, const Tile<Key>& tile) const {
@@ -91,7 +94,7 @@ class SlidingRanks {
 
  private:
   static int set_bytes(const TileShape& shape) {
-    return RankSet::word_count(shape.keys()) * sizeof(uint32_t);
+    return rank_word_count(shape.keys()) * sizeof(uint32_t);
   }
   static int slider_count(const TileShape& shape, int room) {
     const unsigned fitting = std::max(room / set_bytes(shape), 1);
@@ -111,26 +114,31 @@ class SlidingRanks {
       const int aside = path & (output_step_ - 1);
       int output = ((path - aside) << length_bits_) + aside;
       const uint16_t* window = ranks + shape.position_of(shape.indices_of_output(output));
-      RankSet members(dynamic_shared<uint32_t>() + threadIdx.x, sliders_, shape.keys(), numbers);
+      RankSet<kIsPlain ? 1 : 3, !kIsPlain> members(dynamic_shared<uint32_t>() + threadIdx.x,
+                                                   sliders_, shape.keys(), numbers);
 #pragma unroll 1
       for (int i = 0; i < lines_; ++i) {
         const ushort2 line = lines[i];
 #pragma unroll 4
-        for (int j = line.x; j <= line.y; j += step_) members.toggle<!kIsPlain>(window[j], 1);
+        for (int j = line.x; j <= line.y; j += step_) members.toggle(window[j], 1);
       }
-      const auto key_of = [&](int rank) { return tile.keys[order[members.find(rank)]]; };
+      const auto key_of = [&](int rank, Near near) {
+        return tile.keys[order[members.find(rank, static_cast<int>(near))]];
+      };
+      int hint = op.taps() / 4;
 #pragma unroll 1
       for (int left = 1 << length_bits_;; output += output_step_, window += step_) {
         tile.write(output, [&](int) {
-          return kIsPlain ? key_of(op.rank) : op.finish<Key>(members.nans(), key_of);
+          return kIsPlain ? key_of(op.rank, Near::kMiddle)
+                          : op.finish<Key>(members.nans(), key_of, hint);
         });
         if (--left == 0) break;
 #pragma unroll 4
         for (int i = 0; i < lines_; ++i) {
           const ushort2 line = lines[i];
           const uint32_t leaving = window[line.x], entering = window[line.y + step_];
-          members.toggle<!kIsPlain>(leaving, -1);
-          members.toggle<!kIsPlain>(entering, 1);
+          members.toggle(leaving, -1);
+          members.toggle(entering, 1);
         }
       }
     }

@@ -57,7 +57,7 @@ class SmallWindows {
 #pragma unroll
         for (int i = 0; i < kSize; ++i) keys[i] = i < area ? window[taps_[i]] : ~Key{0};
         sort_registers<kSize>(keys);
-        const auto key_of = [&](int wanted) {
+        const auto key_of = [&](int wanted, Near = {}) {
           Key chosen = 0;
 #pragma unroll
           for (int i = 0; i < kSize; ++i) chosen |= i == wanted ? keys[i] : 0;
@@ -66,7 +66,8 @@ class SmallWindows {
         if constexpr (kIsElement) {
           return key_of(has_nan ? op.rank_beside(nans) : op.rank);
         } else {
-          return op.finish<Key>(nans, key_of);
+          int hint = area / 4;
+          return op.finish<Key>(nans, key_of, hint);
         }
       });
     }

@@ -14,7 +14,9 @@ inline constexpr int kRadix = 256;
 // Each warp has its own counters. The extra one keeps those of a digit in different banks.
 inline constexpr int kCountersPerWarp = kRadix + 1;
 
-inline int sorting_bytes(int threads) { return threads / kWarp * kCountersPerWarp * sizeof(uint32_t); }
+inline int sorting_bytes(int threads) {
+  return threads / kWarp * kCountersPerWarp * sizeof(uint32_t);
+}
 
 inline double sorting_instructions(int keys, int threads, double key_bytes) {
   return keys * 60 * key_bytes + threads * (200 + 100 * key_bytes);

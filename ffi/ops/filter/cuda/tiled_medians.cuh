@@ -1,4 +1,5 @@
-// The medians of small squares and cubes in large volumes. A thread has a column of a tile's outputs.
+// The medians of small squares and cubes in large volumes. A thread has a column of a tile's
+// outputs.
 #pragma once
 
 #include <utility>
@@ -63,7 +64,8 @@ __global__ void __launch_bounds__(kThreads)
   const int height = std::min<int64_t>(rows.length - corner.at[1], Shape::kHeight);
   const auto stride = static_cast<unsigned>(rows.stride);
 #pragma unroll 1
-  for (int row = team % kSharing * Shape::kOutputs; row < height; row += kSharing * Shape::kOutputs) {
+  for (int row = team % kSharing * Shape::kOutputs; row < height;
+       row += kSharing * Shape::kOutputs) {
     using Network = Shape::Network;
     const Key* keys = tile + (layer * Shape::kRows + row) * Shape::kPitch + column;
     const auto key_at = [&](int i, int j) { return keys[Shape::position(i, j)]; };

@@ -25,7 +25,8 @@ class TileGrid {
 
   static int64_t count_of(const Volumes& volumes, Sides sides) {
     int64_t count = volumes.count;
-    for (int i = 0; i < kWindowAxes; ++i) count *= ceil_div<int64_t>(volumes.axes[i].length, sides[i]);
+    for (int i = 0; i < kWindowAxes; ++i)
+      count *= ceil_div<int64_t>(volumes.axes[i].length, sides[i]);
     return count;
   }
 
@@ -110,7 +111,8 @@ __device__ void fill_tile(const RankFilter& op, const Shape& shape, Place corner
   if (layers.count * rows.count * columns.count == keys && span <= INT32_MAX) {
     return load(0u, [](Sides) { return true; });
   }
-  load(int64_t{}, [&](Sides at) { return layers.has(at[0]) & rows.has(at[1]) & columns.has(at[2]); });
+  load(int64_t{},
+       [&](Sides at) { return layers.has(at[0]) & rows.has(at[1]) & columns.has(at[2]); });
   __syncthreads();
   // The border: whole layers, whole rows of the other layers, and the ends of the other rows.
   const int in_layers = (layers.needed - layers.count) * rows.needed * columns.needed;
@@ -121,7 +123,8 @@ __device__ void fill_tile(const RankFilter& op, const Shape& shape, Place corner
     const int outer = i < in_layers ? 0 : i < in_rows ? 1 : 2;
     unsigned rest = i - (outer == 0 ? 0 : outer == 1 ? in_layers : in_rows);
     const auto take = [&](const TileRange& range, int axis) {
-      const unsigned count = axis < outer ? range.count : range.needed - (axis == outer) * range.count;
+      const unsigned count =
+          axis < outer ? range.count : range.needed - (axis == outer) * range.count;
       const int index = axis == 0 ? rest : rest % count;
       if (axis > 0) rest /= count;
       return axis < outer ? range.first + index : axis == outer ? range.outside(index) : index;

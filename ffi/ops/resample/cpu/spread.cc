@@ -19,7 +19,8 @@ void spread_points(const Spread& op, const Sampler<Real>& sampler, int64_t begin
     for (int i = 0; i < batch.count; ++i) {
       Point<Real> point = {};
       batch.copy_point(i, sampler.rank, point);
-      op.spread(sampler, first + i, point, values[i], [&](int64_t offset, Real term) { static_cast<Real*>(op.result)[offset] += term; });
+      op.spread(sampler, first + i, point, values[i],
+                [&](int64_t offset, Real term) { static_cast<Real*>(op.result)[offset] += term; });
     }
   }
 }

@@ -1,5 +1,5 @@
-// Each pixel's sum in fixed point, so that the order of the atomics cannot matter. A first pass over
-// the points finds each pixel's greatest term, its *scale*. Then one pass adds each digit.
+// Each pixel's sum in fixed point, so that the order of the atomics cannot matter. A first pass
+// over the points finds each pixel's greatest term, its *scale*. Then one pass adds each digit.
 #pragma once
 
 #include <algorithm>
@@ -42,7 +42,9 @@ class FixedSums {
     return llrint(units);
   }
 
-  __device__ uint64_t combined(uint64_t a, uint64_t b) const { return digit < 0 ? max(a, b) : a + b; }
+  __device__ uint64_t combined(uint64_t a, uint64_t b) const {
+    return digit < 0 ? max(a, b) : a + b;
+  }
 
   // Shared memory has quick atomics for 32 bits alone.
   __device__ void add_in_shared(uint64_t* target, uint64_t own) const {
@@ -54,7 +56,8 @@ class FixedSums {
   }
 
   __device__ void add(int64_t offset, uint64_t own) const {
-    if (digit < 0) return static_cast<void>(atomicMax(scales_ + offset, static_cast<uint32_t>(own)));
+    if (digit < 0)
+      return static_cast<void>(atomicMax(scales_ + offset, static_cast<uint32_t>(own)));
     atomicAdd(cells_ + digit * count_ + offset, own);
   }
 
@@ -70,10 +73,10 @@ class FixedSums {
     }
     using Limits = std::numeric_limits<Real>;
     const bool is_nan = scale > kInfinite || (first >= kNegative && first % kNegative != 0);
-    result_[offset] = scale < kInfinite    ? scaled(sum, exponent_of(scale) - digit_bits_)
-                      : is_nan             ? Limits::quiet_NaN()
+    result_[offset] = scale < kInfinite   ? scaled(sum, exponent_of(scale) - digit_bits_)
+                      : is_nan            ? Limits::quiet_NaN()
                       : first < kNegative ? Limits::infinity()
-                                           : -Limits::infinity();
+                                          : -Limits::infinity();
   }
 
  private:

@@ -92,8 +92,10 @@ class Tile {
         const int index = first + row * sides_[kRank - 1] + tap % patch.kWidth;
         const Real weight = patch.weight(sampler, slab, tap);
         const int64_t offset = corner + (kRank > 2 ? slab * sampler.axes[0].stride : 0) +
-                               tap / patch.kWidth * sampler.axes[kRank - 1].side + tap % patch.kWidth;
-        if (weight != 0) all_.add_in_shared(shared_.sums + index, all_.cell(offset, weight * value));
+                               tap / patch.kWidth * sampler.axes[kRank - 1].side +
+                               tap % patch.kWidth;
+        if (weight != 0)
+          all_.add_in_shared(shared_.sums + index, all_.cell(offset, weight * value));
       }
     }
   }
@@ -108,7 +110,8 @@ class Tile {
     for (int index = threadIdx.x; index < size_; index += Squares::kThreads) {
       uint64_t sum = shared_.sums[index];
 #pragma unroll 1
-      for (int copy = 1; copy < copies_; ++copy) sum = all_.combined(sum, shared_.sums[copy * pitch() + index]);
+      for (int copy = 1; copy < copies_; ++copy)
+        sum = all_.combined(sum, shared_.sums[copy * pitch() + index]);
       if (sum != 0) all_.add(corner + offset_in_image(sampler, index), sum);
     }
   }
@@ -144,7 +147,8 @@ class Tile {
 // each point that is left.
 template <int kRank, int kOrder, class Real>
 __device__ uint32_t spread_through_tile(const Spread& op, const Sampler<Real>& sampler,
-                                        ValuedPoints<Real>& points, SharedSums& shared, const FixedSums<Real>& all) {
+                                        ValuedPoints<Real>& points, SharedSums& shared,
+                                        const FixedSums<Real>& all) {
   constexpr int kAll = ThreadPoints<Real>::kMost;
   int64_t images[kAll] = {};
   if (!op.points.images.indexer.is_constant()) points.offsets(op.points.images, images);
@@ -189,7 +193,8 @@ __device__ uint32_t spread_through_tile(const Spread& op, const Sampler<Real>& s
 // Out of line, and with its own loads, or the tile's path would spill what this needs.
 template <class Real>
 __device__ __noinline__ void spread_directly(const Spread& op, const Sampler<Real>& sampler,
-                                             const Squares& squares, const FixedSums<Real>& all, uint32_t chosen) {
+                                             const Squares& squares, const FixedSums<Real>& all,
+                                             uint32_t chosen) {
   ValuedPoints<Real> points(op, squares);
   points.consume(chosen, [&] {
     op.spread(sampler, points.index(0), points.coordinates[0], points.values[0], all);

@@ -65,7 +65,8 @@ void tally_pieces(const LabelledImages& images, const Pass& pass,
   for (int64_t row = begin / per_row; row * per_row < end; ++row) {
     const int64_t first_place = row / (depth * height) * images.objects;
     const int64_t stop = std::min(end - row * per_row, per_row) * kPiecePixels;
-    Indices corner{static_cast<uint32_t>(row / height % depth), static_cast<uint32_t>(row % height)};
+    Indices corner{static_cast<uint32_t>(row / height % depth),
+                   static_cast<uint32_t>(row % height)};
     for (int64_t column = std::max<int64_t>(begin - row * per_row, 0) * kPiecePixels; column < stop;
          column += kPiecePixels) {
       corner[2] = column;
@@ -90,9 +91,10 @@ void TallyObjects::run(const ThreadPool& pool) const {
   with_pass([&](const auto& pass, const auto& tallies) {
     std::fill_n(tallies.sums, tallies.places, std::remove_pointer_t<decltype(tallies.sums)>{});
     std::fill_n(tallies.maxima, tallies.places, std::remove_pointer_t<decltype(tallies.maxima)>{});
-    cpu::parallel_for(pool, pieces, cpu::kTaskBytes / kPiecePixels, [&](int64_t begin, int64_t end) {
-      cpu::vectorized([&] { tally_pieces(images, pass, tallies, begin, end); });
-    });
+    cpu::parallel_for(pool, pieces, cpu::kTaskBytes / kPiecePixels,
+                      [&](int64_t begin, int64_t end) {
+                        cpu::vectorized([&] { tally_pieces(images, pass, tallies, begin, end); });
+                      });
   });
 }
 

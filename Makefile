@@ -38,9 +38,10 @@ EXAMPLES := $(shell find examples jax_gpuops tests -name '*.cc' -o -name '*.cu' 
 demo: $(VENV)/installed
 	JAX_NUM_CPU_DEVICES=4 $(BIN)/python examples/bright_sources.py
 
-# Some tests mostly wait, so three workers suit two cores. ARGS may name another number.
+# Some tests mostly wait, so three workers suit two cores. ARGS may name another number, or
+# other marks.
 test: $(VENV)/installed
-	$(BIN)/python -m pytest -n 3 --dist worksteal $(ARGS)
+	$(BIN)/python -m pytest -n 3 --dist worksteal -m "not exhaustive" $(ARGS)
 
 docs: $(VENV)/installed $(VENV)/site-builder
 	$(BIN)/sphinx-build --fail-on-warning --quiet docs build/site

@@ -179,6 +179,17 @@ def sorting(name: str, dice: Dice) -> Draw:
     )
 
 
+def labels(dice: Dice) -> Draw:
+    dice.draw_array((1, 2, 2, 3), ("float32",))
+    limit = dice.pick(0.1, 0.5, 1, 2)
+    return Draw(
+        f"{dice.name} above {limit}",
+        lambda noise: (dice.x(noise) > limit,),
+        5 * dice.size,
+        ops.label,
+    )
+
+
 def _quartiles(x: Any, axis: int) -> Any:
     return ops.nanquantile(x, [0.25, 0.5, 0.75], axis)
 
@@ -200,6 +211,7 @@ OPS: dict[str, Callable[[Dice], Draw]] = {
     "segment_max": functools.partial(segments, "segment_max"),
     "sort": functools.partial(sorting, "sort"),
     "argsort": functools.partial(sorting, "argsort"),
+    "label": labels,
 }
 
 

@@ -96,6 +96,7 @@ def test_the_gradient_of_sharded_arguments(case, kind):
     assert_exchanges_at_most(compiled, case.exchanged, ["all-gather"])
 
 
+@pytest.mark.exhaustive
 @pytest.mark.sharded
 @each_case
 @pytest.mark.parametrize("mapping", ["vmap", "shard_map"])

@@ -10,6 +10,7 @@ import ranks
 TESTS = pathlib.Path(__file__).parents[1]
 
 
+@pytest.mark.exhaustive
 def test_sharded_tests_pass_as_several_processes():
     # Four devices either way: four ranks on one GPU, or two ranks with two CPU devices each.
     on_gpu = jax.default_backend() == "gpu"

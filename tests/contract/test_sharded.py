@@ -30,6 +30,7 @@ def check(case, function, arguments, expected, batch=1, unavoidable=0):
     return result
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("kind", "spec"), [("auto", P(None, ("b", "a"))), ("explicit", P(None, "a"))], ids=str
 )
@@ -47,6 +48,7 @@ def largest_reduced(expected, x):
     )
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("kind", "middle", "spec"),
     [
@@ -72,6 +74,7 @@ def test_ranks_3_and_4(case, kind, middle, spec):
     )
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(("kind", "dtype"), [("auto", np.float16), ("explicit", np.int16)])
 def test_narrow_dtypes(case, kind, dtype):
     data = [((4 * array).round() / 2).astype(dtype) for array in case.arguments(**SHAPE)]
@@ -79,6 +82,7 @@ def test_narrow_dtypes(case, kind, dtype):
     check(case, case.op, arguments, case.oracle(*data))
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("kind", ["auto", "explicit"])
 def test_eager_on_permuted_devices_with_other_arguments_on_the_host(case, kind):
     x, *others = case.arguments(**SHAPE)
@@ -137,9 +141,9 @@ def test_uneven_shards(case, spec, rows, columns):
     # A result along an axis crosses, once its slices are padded to an equal number for each device.
     reduced = largest_reduced(expected, data[0][:rows, :columns])
     exchanged = max(case.exchanged, reduced + 2 * (DEVICES - 1) * case.trades_slices, 1)
-    assert_never_gathered(
-        compiled, shard_size(arguments[0]), exchanged, case.trades_slices, case.spare
-    )
+    border = case.border * max(rows, columns)
+    limits = max(exchanged, border), case.trades_slices, max(case.spare, border)
+    assert_never_gathered(compiled, shard_size(arguments[0]), *limits)
 
 
 def per_shard(op):
@@ -209,6 +213,7 @@ def test_shard_map_knows_that_the_result_varies(case):
     case.assert_matches(result, expected)
 
 
+@pytest.mark.exhaustive
 def test_vmap_outside_shard_map(case):
     mesh, members = line("auto"), [case.arguments(seed=seed, **SHAPE) for seed in range(3)]
     specs = tuple(spec_for(array, P("a")) for array in members[0])
@@ -218,6 +223,7 @@ def test_vmap_outside_shard_map(case):
     check(case, jax.vmap(mapped), arguments, expected, batch=0)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("kind", ["auto", "explicit"])
 @pytest.mark.parametrize("mapped_argument", [0, -1], ids=["first", "last"])
 def test_vmap_over_a_sharded_axis(case, kind, mapped_argument):

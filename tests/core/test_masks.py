@@ -27,7 +27,7 @@ ARGUMENTS = {
     "sigma": lambda v: ops.sigma_clip(X, v),
     "k": lambda v: ops.top_k_mask(X, v, axis=0),
     "fill_value": lambda v: ops.nonzero(X, size=9, fill_value=v),
-    "input": lambda v: ops.median_filter(v, 3),
+    "input": lambda v: ops.map_coordinates(v, [0] * np.ndim(v), 1),
     "coordinates": lambda v: ops.map_coordinates(X, [[v], 0], 1),
     "cval": lambda v: ops.map_coordinates(X, [0, 0], 1, cval=v),
     "array": lambda v: ops.host.to_device([v]),

@@ -36,6 +36,8 @@ class Case:
     trades_slices: bool = False
     # The room that the messages of a sharded sort have beyond a shard.
     spare: int = 0
+    # How many rows or columns may cross, which on thin shards is more than either of those.
+    border: int = 0
     stops_gradients: bool = False
     # Whether its float results come from sums, whose order depends on the sharding.
     sums_floats: bool = False
@@ -142,8 +144,6 @@ CANDIDATES = DEVICES * LISTED
 HISTOGRAMS = 4100
 # Two columns of the tallest shard in the tests. test_halos.py has the exact sizes.
 HALO = 2 * 2**12
-# A row of each of the widest shards. test_label.py has the exact sizes.
-BORDERS = DEVICES * 2**13
 ROUTED = {"exchanged": HISTOGRAMS, "trades_slices": True}
 EDGES = np.float32([-1, 0, 0, 0.5, 2])
 
@@ -231,14 +231,15 @@ CASES = [
         "rolling_quantile",
         lambda op, x: op(x, 34, 0.25, min_periods=1),
         elementwise=True,
-        exchanged=3 * HALO,
-        spare=9 * 2**12,
+        exchanged=HALO + 2**11,
+        spare=HALO + 2**11,
+        border=9,
     ),
     of_both(
         "label",
         lambda op, x: op(x > 0.25, np.ones((3, 3)), axes=(0, -1)),
-        exchanged=BORDERS,
-        spare=3 * BORDERS,
+        exchanged=HALO,
+        border=2 * DEVICES,
     ),
     of_both(
         "measure",

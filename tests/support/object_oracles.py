@@ -34,7 +34,8 @@ def _least(dtype):
 
 def measure(labels, count, image=None, axes=None):
     labels, axes, _ = _as_stack(np.asarray(labels), axes)
-    rank, real = len(axes), jax.dtypes.canonicalize_dtype(float)
+    is_wide = labels.itemsize == 8 or (image is not None and image.itemsize == 8)
+    rank, real = len(axes), np.float64 if is_wide else jax.dtypes.canonicalize_dtype(float)
     rows, whole = (*labels.shape[: labels.ndim - rank], count), jax.dtypes.canonicalize_dtype(int)
     found = Measurements(
         np.zeros(rows, whole),

@@ -93,20 +93,25 @@ struct WindowTies {
   GPUOPS_HOST_DEVICE Real inside(int64_t center, Equals<Bits> equals) const {
     const Volumes& volumes = input.volumes;
     const int64_t direction = sum == Sum::kTransposed ? -1 : 1;
-    const auto step = [&](int axis, int index) {
-      return direction * (index - volumes.axes[axis].before) * volumes.axes[axis].stride;
-    };
+    Indices steps;
+    int64_t corner = center;
+    GPUOPS_UNROLLED
+    for (int i = 0; i < kWindowAxes; ++i) {
+      steps[i] = direction * volumes.axes[i].stride;
+      corner -= volumes.axes[i].before * steps[i];
+    }
     const auto for_each_element = [&](auto has, auto visit) {
-      const int64_t across = direction * volumes.columns().stride;
+      const auto [depth, height, width] = volumes.footprint.sizes;
       int cell = 0;
       GPUOPS_ROLLED
-      for (int i = 0; i < volumes.layers().size; ++i) {
+      for (int i = 0; i < depth; ++i) {
+        int64_t row = corner + i * steps[0];
         GPUOPS_ROLLED
-        for (int j = 0; j < volumes.rows().size; ++j) {
-          int64_t offset = center + step(0, i) + step(1, j) + step(2, 0);
-          for (int k = 0; k < volumes.columns().size; ++k, offset += across) {
-            const bool is_tap = has(cell++);
-            visit(offset, equals(input.own<Bits>()[offset]) && is_tap);
+        for (int j = 0; j < height; ++j, row += steps[1]) {
+          int64_t offset = row;
+          for (int k = 0; k < width; ++k, offset += steps[2]) {
+            const bool is_equal = equals(input.own<Bits>()[offset]), is_tap = has(cell++);
+            visit(offset, is_equal && is_tap);
           }
         }
       }

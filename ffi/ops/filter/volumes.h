@@ -67,6 +67,11 @@ using Indices = std::array<int64_t, kWindowAxes>;
 struct Place {
   int64_t volume;
   Indices at;
+
+  // For an axis that is not a constant, which would put `at` in memory.
+  GPUOPS_HOST_DEVICE int64_t along(int axis) const {
+    return axis == 0 ? at[0] : axis == 1 ? at[1] : at[2];
+  }
 };
 
 // The array's dimensions are merged into the three axes, those before them, and a *gap* after each.
@@ -88,18 +93,27 @@ struct Volumes {
     return count * axes[0].length * axes[1].length * axes[2].length;
   }
 
-  // In an array whose volumes have these lengths.
-  GPUOPS_HOST_DEVICE int64_t offset(Place place, Indices own) const {
-    int64_t offset = 0, stride = 1;
-    GPUOPS_UNROLLED
-    for (int i = kWindowAxes - 1; i >= 0; --i) {
-      offset += (place.at[i] * gaps_[i].value() + gaps_[i].peel(place.volume)) * stride;
-      stride *= own[i] * gaps_[i].value();
-    }
-    return offset + place.volume * stride;
-  }
+  // Puts an offset together from the last axis to the first, in an array whose volumes may have
+  // other lengths.
+  struct Offset {
+    int64_t volume;
+    int64_t within = 0;
+    int64_t stride = 1;
 
-  GPUOPS_HOST_DEVICE int64_t offset(Place place) const { return offset(place, lengths()); }
+    GPUOPS_HOST_DEVICE void add(const Volumes& volumes, int axis, int64_t index, int64_t length) {
+      const Divisor& gap = volumes.gaps_[axis];
+      within += (index * gap.value() + gap.peel(volume)) * stride;
+      stride *= length * gap.value();
+    }
+    GPUOPS_HOST_DEVICE int64_t total() const { return within + volume * stride; }
+  };
+
+  GPUOPS_HOST_DEVICE int64_t offset(Place place) const {
+    Offset own{place.volume};
+    GPUOPS_UNROLLED
+    for (int i = kWindowAxes - 1; i >= 0; --i) own.add(*this, i, place.at[i], axes[i].length);
+    return own.total();
+  }
 
   GPUOPS_HOST_DEVICE Place place_of(int64_t offset) const {
     Place place{};
@@ -135,21 +149,23 @@ struct Extended {
                                                   bool folds = true) const {
     const void* data = own;
     bool is_in_halo = false;
-    Indices lengths = volumes.lengths();
-    GPUOPS_UNROLLED
+    Volumes::Offset offset{place.volume};
+    // Unrolled, it would take more registers than any of its callers.
+    GPUOPS_ROLLED
     for (int i = kWindowAxes - 1; i >= 0; --i) {
       const WindowAxis& axis = volumes.axes[i];
-      int64_t& index = place.at[i];
-      index = axis.locate(index, folds || axis.mode == Mode::kWrap ? axis.mode : Mode::kConstant);
+      const Mode mode = folds || axis.mode == Mode::kWrap ? axis.mode : Mode::kConstant;
+      int64_t index = axis.locate(place.along(i), mode), length = axis.length;
       if (index == kBeyond) return std::nullopt;
       if (is_in_halo) {
-        lengths[i] += axis.halo_length();
-      } else if (index >= axis.length) {
+        length += axis.halo_length();
+      } else if (index >= length) {
         is_in_halo = true, data = halos[i];
-        index -= axis.length, lengths[i] = axis.halo_length();
+        index -= length, length = axis.halo_length();
       }
+      offset.add(volumes, i, index, length);
     }
-    return Number::at(data, type, volumes.offset(place, lengths)).bits;
+    return Number::at(data, type, offset.total()).bits;
   }
 };
 
@@ -168,11 +184,13 @@ struct FilterInput {
 
   GPUOPS_OUTLINED uint64_t bits_anywhere(Place place) const {
     if (const auto found = array.find(volumes, place)) return *found;
-    GPUOPS_UNROLLED
-    for (int i = 0; i < kWindowAxes; ++i) {
-      place.at[i] = fold(place.at[i], volumes.axes[i].length, Mode::kNearest);
+    Volumes::Offset nearest{place.volume};
+    GPUOPS_ROLLED
+    for (int i = kWindowAxes - 1; i >= 0 && !fill.indexer.is_constant(); --i) {
+      const int64_t length = volumes.axes[i].length;
+      nearest.add(volumes, i, fold(place.along(i), length, Mode::kNearest), length);
     }
-    return Number::at(fill.data, fill.type, fill.indexer.offset(volumes.offset(place))).bits;
+    return Number::at(fill.data, fill.type, fill.indexer.offset(nearest.total())).bits;
   }
 };
 

@@ -16,7 +16,7 @@ from jax_gpuops._core.images import MOST_AXES, as_image_axes
 from jax_gpuops._core.indexing import per_batch_element
 from jax_gpuops._core.inputs import both, read
 from jax_gpuops._core.signature import Operand, Result, Signature
-from jax_gpuops._core.widths import count_dtype, real_dtype
+from jax_gpuops._core.widths import count_dtype, has_x64, is_wide, real_dtype
 from jax_gpuops._ops.segment.ops import MOST_SEGMENTS
 from jax_gpuops._ops.segment.reductions import MOST_ROWS, by_segment
 from jax_gpuops._primitives import dispatch
@@ -225,18 +225,18 @@ def measure(
       [2 2] [1.  1.5] [4. 6.] [0 1]
     """
     ids, where, _ = read("labels", labels, WHOLE_DTYPES)
-    given, values, real = as_image_axes(axes, ids.ndim), None, jax.dtypes.canonicalize_dtype(float)
+    given = as_image_axes(axes, ids.ndim)
     pixels = math.prod(ids.shape[axis] for axis in given)
     if isinstance(pixels, int) and pixels > MOST_ROWS:
         raise ValueError(f"an image may have up to {MOST_ROWS} pixels, but has {pixels}")
-    summed = np.dtype(real)
-    if image is not None:
-        values, known, _ = read("image", image, WITH_BOOL)
+    values, known, _ = (None, None, None) if image is None else read("image", image, WITH_BOOL)
+    summed = real = np.dtype(np.float64 if has_x64() or is_wide(ids) or is_wide(values) else np.float32)
+    if values is not None:
         if values.shape != ids.shape:
             raise ValueError(f"image must have the labels' shape {ids.shape}, not {values.shape}")
         where = where if known is None else both(where, known)
         is_whole = values.dtype in WHOLE_DTYPES
         summed = np.promote_types(real_dtype(values), real if is_whole else np.float32)
-    dtypes = count_dtype("labels", pixels), np.dtype(real), summed
+    dtypes = count_dtype("labels", pixels), real, summed
     found: Measurements = _measured(ids, values, where, given, _as_count(num_labels), dtypes)
     return found

@@ -54,7 +54,6 @@ def test_a_mode_for_each_axis(modes):
     assert_oracle_agrees("median_filter", x, 3, axes=(2, 0), mode=modes[:2], origin=(1, 0))
 
 
-@pytest.mark.vectorized
 @pytest.mark.parametrize("dtype", samples.ONE_PER_WIDTH, ids=str)
 @pytest.mark.parametrize(
     "footprint",

@@ -27,17 +27,26 @@ struct MedianNetwork {
   // `key_at(row, column)` counts from the first window's corner.
   template <class KeyAt, class Key>
   __device__ __forceinline__ static void run(KeyAt key_at, Key (&outputs)[kOutputs]) {
+    Key slots[kSlots];
+    run_from<0>(key_at, slots, outputs);
+  }
+
+  // In parts, since nvcc leaves a loop of many thousand steps rolled.
+  template <int kFirst, class KeyAt, class Key>
+  __device__ __forceinline__ static void run_from(KeyAt key_at, Key (&slots)[kSlots],
+                                                  Key (&outputs)[kOutputs]) {
     using Kind = NetworkStep::Kind;
     static constexpr auto kSteps = kAllSteps;
-    Key slots[kSlots];
+    constexpr int kEnd = std::min<int>(kFirst + 512, kSteps.size());
 #pragma unroll
-    for (size_t i = 0; i < kSteps.size(); ++i) {
+    for (int i = kFirst; i < kEnd; ++i) {
       const auto [kind, slot, a, b] = kSteps[i];
       if (kind == Kind::kLoad) slots[slot] = key_at(a, b);
       if (kind == Kind::kMin) slots[slot] = min(slots[a], slots[b]);
       if (kind == Kind::kMax) slots[slot] = max(slots[a], slots[b]);
       if (kind == Kind::kStore) outputs[b] = slots[a];
     }
+    if constexpr (kEnd < kSteps.size()) run_from<kEnd>(key_at, slots, outputs);
   }
 
   // A bit for each output whose window holds NaN. Unrolled, this would run even for keys that are

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstdlib>
 
 #include "ops/filter/cuda/planned_tiles.cuh"
 #include "ops/filter/cuda/tile_sort.cuh"
@@ -41,16 +40,10 @@ class SlidingRanks {
 
   double instructions(const RankFilter& op, const TileShape& shape) const {
     const int sliders = slider_count(shape, shape.scratch_bytes);
-    const double start = 10.0 * op.taps() + shape.keys() / 8.0;
+    const double start = 7.0 * op.taps() + shape.keys() / 16.0;
     const double each = 100 + 20 * lines_ + start / (1 << length_bits(shape, sliders));
-    double bias = 1;
-    if (const char* want = getenv("SHAPE")) {
-      int t, a, b, c;
-      sscanf(want, "%d,%d,%d,%d", &t, &a, &b, &c);
-      if (t != shape.threads() || Sides{a, b, c} != shape.bits) bias = 1000;
-    }
-    return bias * (sorting_instructions(shape.keys(), shape.threads(), op.codec.type().bytes) +
-                   shape.outputs() * each * shape.threads() / sliders);
+    return sorting_instructions(shape.keys(), shape.threads(), op.codec.type().bytes) +
+           shape.outputs() * each * shape.threads() / sliders;
   }
 
   void fit_to(const RankFilter&, const TileShape& shape) {
@@ -58,10 +51,6 @@ class SlidingRanks {
     length_bits_ = length_bits(shape, sliders_);
     step_ = shape.steps()[axis_];
     for (int axis = axis_ + 1; axis < kWindowAxes; ++axis) output_step_ *= shape.side(axis);
-    if (getenv("SHOW"))
-      printf("[%d,%d,%d,%d s%d]", shape.threads(), shape.bits[0], shape.bits[1], shape.bits[2],
-             sliders_),
-          unsetenv("SHOW");
   }
 
   __device__ void filter(const RankFilter& op, const Tile<Key>& tile) const {

@@ -6,15 +6,16 @@
 
 #include "ops/filter/cuda/network_medians.cuh"
 #include "ops/filter/cuda/tiles.cuh"
-#include "runtime/cuda/tuning.cuh"
 
 namespace gpuops::cuda {
 
 template <int kSide, int kDepth = 1>
 struct TiledMedian {
   static constexpr int kOutputs = kSide * kDepth <= 9 && kSide <= 5 ? 8 : 4;
+  // The largest network takes so many registers that only small blocks overlap their loads.
+  static constexpr int kThreads = kDepth < 5 ? 256 : 128;
   // Of a tile's outputs, and of its keys.
-  static constexpr int kLayers = kDepth == 1 ? 1 : 8;
+  static constexpr int kLayers = kDepth == 1 ? 1 : kThreads / kWarp;
   static constexpr int kHeight = kDepth == 1 ? 64 : 16;
   static constexpr int kWidth = kDepth == 1 ? 64 : 32;
   static constexpr int kRows = kHeight + kSide - 1;
@@ -45,18 +46,18 @@ struct TiledMedian {
 };
 
 template <class Key, class Shape>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(Shape::kThreads)
     tiled_medians(const __grid_constant__ RankFilter op, const __grid_constant__ TileGrid grid) {
   __shared__ Key tile[Shape::kKeys];
   const Place corner = grid.corner(blockIdx.x);
   const auto& [layers, rows, columns] = op.input.volumes.axes;
   int64_t offset = op.input.volumes.offset(corner);
-  constexpr int kLoads = ceil_div(Shape::kKeys, kThreads);
+  constexpr int kLoads = ceil_div(Shape::kKeys, Shape::kThreads);
   const bool has_nan =
       load_tile<ceil_div(kLoads, ceil_div(kLoads, 12))>(op, Shape(), corner, offset, tile);
 
   // A square's threads share out the rows, and a cube's have a layer each.
-  constexpr int kSharing = kThreads / Shape::kWidth / Shape::kLayers;
+  constexpr int kSharing = Shape::kThreads / Shape::kWidth / Shape::kLayers;
   const int column = threadIdx.x % Shape::kWidth, team = threadIdx.x / Shape::kWidth;
   const int layer = team / kSharing;
   if (corner.at[2] + column >= columns.length || corner.at[0] + layer >= layers.length) return;
@@ -91,7 +92,7 @@ bool filter_tiled_medians(const RankFilter& op, CudaStream stream) {
   const auto run = [&]<class Shape>(Shape) {
     if (!Shape::suits(op)) return false;
     const TileGrid grid(op.input.volumes, {Shape::kLayers, Shape::kHeight, Shape::kWidth});
-    launch(tiled_medians<Key, Shape>, {grid.count(), kThreads}, stream, op, grid);
+    launch(tiled_medians<Key, Shape>, {grid.count(), Shape::kThreads}, stream, op, grid);
     return true;
   };
   return (run(Shapes()) || ...);

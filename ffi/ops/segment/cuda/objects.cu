@@ -1,7 +1,7 @@
 // A thread tallies a piece, one object at a time. Its block combines the tallies of each object, so
 // that device memory sees an object once for each tile.
 #include <algorithm>
-#include <cstdlib>
+#include <utility>
 
 #include "numeric/divisor.h"
 #include "ops/segment/cuda/atomics.cuh"
@@ -34,7 +34,6 @@ struct PieceTiles {
   // Along which the pieces lie.
   int axis;
   int64_t count = 1;
-  int widest = getenv("STEPS") ? atoi(getenv("STEPS")) : 32;
 
   explicit PieceTiles(const LabelledImages& images) {
     // Lanes are to read neighbouring pixels, so pieces lie across the rows if there are enough.
@@ -75,9 +74,10 @@ __device__ Total from_later_lane(Total total, int distance) {
   return total;
 }
 
-// Some of the neighbouring lanes with one place get the others' tallies, and return true.
-template <class Tally>
-__device__ bool combine_lanes(uint32_t place, Tally& own, int widest) {
+// Lanes that return true have been given the tallies of others with their place: all of those if
+// the warp has one place, and otherwise of up to kWidest neighbours.
+template <int kWidest, class Tally>
+__device__ bool combine_lanes(uint32_t place, Tally& own) {
   const uint32_t greatest = max_of_lanes(place + 1, kWarp) - 1;
   const uint32_t members = __ballot_sync(kWholeWarp, place == greatest);
   if (__all_sync(kWholeWarp, place == greatest || place == kNoPlace)) {
@@ -87,9 +87,9 @@ __device__ bool combine_lanes(uint32_t place, Tally& own, int widest) {
     for (auto& cell : own.maxima.cells) cell = max_of_lanes(cell, kWarp);
     return greatest != kNoPlace && lane_index() == lowest_bit(members);
   }
-  if (widest == 1) return place != kNoPlace;
+  if (kWidest == 1) return place != kNoPlace;
   const uint32_t previous = __shfl_up_sync(kWholeWarp, place, 1);
-  const bool is_first = (lane_index() & (widest - 1)) == 0 || previous != place;
+  const bool is_first = (lane_index() & (kWidest - 1)) == 0 || previous != place;
   const uint32_t later = __ballot_sync(kWholeWarp, is_first || place == kNoPlace) >> 1;
   const int reach = lowest_bit((later | 1u << (kWarp - 1)) >> lane_index());
 #pragma unroll 1
@@ -154,7 +154,7 @@ __global__ void __launch_bounds__(kThreads)
       place = first_place + object;
       own = pass.tally(place, piece, mask, pixels.values());
     }
-    if (combine_lanes(place, own, tiles.widest)) add_to_tile(place, own);
+    if (combine_lanes<Pass::kHasImage ? 1 : 4>(place, own)) add_to_tile(place, own);
   }
   __syncthreads();
   if (places[threadIdx.x] != kNoPlace) add_to_all(places[threadIdx.x], of_tile[threadIdx.x]);

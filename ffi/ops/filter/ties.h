@@ -79,7 +79,7 @@ struct WindowTies {
       const int margin = axis.reach() + (axis.size > 1);
       is_inside &= axis.holds(place.at[i] - margin, place.at[i] + margin);
     }
-    static_cast<Real*>(result)[offset] = !is_inside              ? near_edge<Real>(place, equals)
+    static_cast<Real*>(result)[offset] = !is_inside ? near_edge<Real>(place, offset, equals)
                                          : sum == Sum::kFillTies ? 0
                                                                  : inside<Real>(offset, equals);
   }
@@ -134,15 +134,21 @@ struct WindowTies {
   }
 
   template <class Real, class Bits>
-  GPUOPS_OUTLINED Real near_edge(Place place, Equals<Bits> equals) const {
+  GPUOPS_OUTLINED Real near_edge(Place place, int64_t center, Equals<Bits> equals) const {
     const Volumes& volumes = input.volumes;
     const bool flips = sum == Sum::kTransposed;
     Real total = 0;
     const auto visit = [&](Sides distances, int cell) {
       if (!flips && !volumes.footprint.has(cell)) return;
       Place other = place;
-      for (int i = 0; i < kWindowAxes; ++i) other.at[i] += distances[i];
-      if (!equals(static_cast<Bits>(input.bits_anywhere(other)))) return;
+      bool is_own = true;
+      for (int i = 0; i < kWindowAxes; ++i) {
+        other.at[i] += distances[i];
+        is_own &= volumes.axes[i].holds(other.at[i], other.at[i]);
+      }
+      const Bits bits = is_own ? input.own<Bits>()[center + volumes.distance(distances)]
+                               : static_cast<Bits>(input.bits_anywhere(other));
+      if (!equals(bits)) return;
       const auto found = (sum >= Sum::kMoves ? moves : input.array).find(volumes, other, !flips);
       if (sum < Sum::kMoves) {
         total += sum == Sum::kTies || !found;

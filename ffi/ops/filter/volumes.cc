@@ -75,6 +75,7 @@ Volumes::Volumes(const Call& call) {
     axes[i].stride = stride * gaps[i];
     stride = axes[i].stride * axes[i].length;
     count *= gaps[i];
+    has_gaps_ |= gaps[i] > 1;
     lengths_[i] = Divisor(axes[i].length), gaps_[i] = Divisor(gaps[i]);
   }
   footprint = footprint_of(call, axes);

@@ -109,10 +109,19 @@ struct Volumes {
   };
 
   GPUOPS_HOST_DEVICE int64_t offset(Place place) const {
-    Offset own{place.volume};
-    GPUOPS_UNROLLED
-    for (int i = kWindowAxes - 1; i >= 0; --i) own.add(*this, i, place.at[i], axes[i].length);
-    return own.total();
+    int64_t start = place.volume * axes[0].stride * axes[0].length;
+    if (has_gaps_) {
+      Offset own{place.volume};
+      GPUOPS_ROLLED
+      for (int i = kWindowAxes - 1; i >= 0; --i) own.add(*this, i, 0, axes[i].length);
+      start = own.total();
+    }
+    return start + distance(place.at);
+  }
+
+  template <class Index>
+  GPUOPS_HOST_DEVICE int64_t distance(std::array<Index, kWindowAxes> steps) const {
+    return steps[0] * axes[0].stride + steps[1] * axes[1].stride + steps[2] * axes[2].stride;
   }
 
   GPUOPS_HOST_DEVICE Place place_of(int64_t offset) const {
@@ -131,6 +140,7 @@ struct Volumes {
  private:
   Divisor lengths_[kWindowAxes];
   Divisor gaps_[kWindowAxes];
+  bool has_gaps_ = false;
 };
 
 // A device's part of an array, with its halos. That of an axis spans those of the earlier ones too.

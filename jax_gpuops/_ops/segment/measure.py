@@ -230,7 +230,9 @@ def measure(
     if isinstance(pixels, int) and pixels > MOST_ROWS:
         raise ValueError(f"an image may have up to {MOST_ROWS} pixels, but has {pixels}")
     values, known, _ = (None, None, None) if image is None else read("image", image, WITH_BOOL)
-    summed = real = np.dtype(np.float64 if has_x64() or is_wide(ids) or is_wide(values) else np.float32)
+    summed = real = np.dtype(
+        np.float64 if has_x64() or is_wide(ids) or is_wide(values) else np.float32
+    )
     if values is not None:
         if values.shape != ids.shape:
             raise ValueError(f"image must have the labels' shape {ids.shape}, not {values.shape}")

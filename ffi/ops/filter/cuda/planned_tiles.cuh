@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
 #include <functional>
 #include <limits>
@@ -102,10 +103,8 @@ class Tile {
 
  private:
   __device__ int64_t offset_of(Sides at) const {
-    const auto along = [&](int i) {
-      return static_cast<uint32_t>(at[i]) * op_.input.volumes.axes[i].stride;
-    };
-    return offset_ + along(0) + along(1) + along(2);
+    return offset_ +
+           op_.input.volumes.distance(std::bit_cast<std::array<uint32_t, kWindowAxes>>(at));
   }
 
   const RankFilter& op_;

@@ -63,6 +63,9 @@ struct TileRange {
         count(std::clamp<int64_t>(axis.valid_length() + axis.before - corner, first, needed) -
               first) {}
 
+  // Of the one layer of a plane.
+  __device__ TileRange() : needed(1), first(0), count(1) {}
+
   __device__ bool has(int index) const { return static_cast<unsigned>(index - first) < count; }
   // The i-th of those that are needed from elsewhere.
   __device__ int outside(int i) const { return i < first ? i : i + count; }
@@ -75,7 +78,7 @@ __device__ void fill_tile(const RankFilter& op, const Shape& shape, Place corner
                           Key* tile, Convert convert) {
   const WindowAxis(&axes)[kWindowAxes] = op.input.volumes.axes;
   const Sides sides = shape.key_sides();
-  const TileRange layers(axes[0], corner.at[0], sides[0]);
+  const TileRange layers = sides[0] == 1 ? TileRange() : TileRange(axes[0], corner.at[0], sides[0]);
   const TileRange rows(axes[1], corner.at[1], sides[1]);
   const TileRange columns(axes[2], corner.at[2], sides[2]);
   const int keys = sides[0] * sides[1] * sides[2];

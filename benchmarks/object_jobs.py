@@ -10,7 +10,17 @@ import jax.numpy as jnp
 import numpy as np
 
 import jax_gpuops
-from harness import OURS, Job, jitted, ndimage_peers, normal, optional, scaled, size_label
+from harness import (
+    OURS,
+    Job,
+    jitted,
+    ndimage_peers,
+    normal,
+    optional,
+    scaled,
+    size_label,
+    with_numpy,
+)
 
 Shape = tuple[int, ...]
 Jobs = Iterator[tuple[str, Callable[[], Job]]]
@@ -50,19 +60,23 @@ def measured(make: Callable[[], jax.Array], with_image: bool) -> Job:
     def ours(labels: jax.Array, *image: jax.Array) -> Any:
         return jax_gpuops.measure(labels, count, *image)
 
-    def sums_alone(library: Any, labels: Any, image: Any = None) -> Any:
-        each = labels.ravel()[:1].repeat(count).clip(1, 1).cumsum()
-        return library.sum_labels(labels if image is None else image, labels, each)
+    def sums_alone(_: Any, labels: Any, image: Any = None) -> Any:
+        each = np.arange(1, count + 1)
+        return optional("scipy.ndimage").sum_labels(
+            labels if image is None else image, labels, each
+        )
 
     def is_right(found: Any) -> Any:
         areas = jax_gpuops.bincount(labels.ravel(), length=count + 1)[1:]
         sums = (jax_gpuops.segment_sum(image, labels - 1, count) for image in images)
         return (found.area == areas).all() and all((found.sum == own).all() for own in sums)
 
-    contenders = {OURS: jitted(ours, labels, *images), **ndimage_peers(sums_alone, labels, *images)}
+    # CuPy takes most of a minute for a million objects.
+    scipys = with_numpy(sums_alone, labels, *images)
+    contenders = {OURS: jitted(ours, labels, *images), "SciPy's sums": scipys}
     written = sum(own.nbytes for own in jax.tree.leaves(ours(labels, *images)))
     moved = labels.nbytes * (1 + with_image) + written
-    return Job(moved, contenders, is_right, remark=f"{count} objects; the peers give sums alone")
+    return Job(moved, contenders, is_right, remark=f"labels: {count}")
 
 
 def jobs() -> Jobs:

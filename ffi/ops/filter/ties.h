@@ -64,6 +64,16 @@ struct WindowTies {
                 call.operand("targets").type == input.array.type &&
                 call.operand("targets").size() == input.volumes.elements(),
             "the arrays do not fit the filter's input");
+    int64_t span = 0;
+    for (const WindowAxis& axis : input.volumes.axes)
+      span += (axis.size > 1) * axis.stride * axis.size;
+    is_compact_ = span <= INT32_MAX;
+    for (int i = 0; is_compact_ && i < kWindowAxes; ++i) {
+      const WindowAxis& axis = input.volumes.axes[i];
+      if (axis.size > 1)
+        steps_[i] = static_cast<int>(sum == Sum::kTransposed ? -axis.stride : axis.stride);
+      corner_ -= axis.before * steps_[i];
+    }
   }
 
   template <class Bits>
@@ -71,7 +81,7 @@ struct WindowTies {
     using Real = std::conditional_t<sizeof(Bits) == 8, double, float>;
     const Place place = input.volumes.place_of(offset);
     const Equals<Bits> equals(input.array.type, static_cast<const Bits*>(targets)[offset]);
-    bool is_inside = true;
+    bool is_inside = is_compact_;
     GPUOPS_UNROLLED
     for (int i = 0; i < kWindowAxes; ++i) {
       const WindowAxis& axis = input.volumes.axes[i];
@@ -88,49 +98,34 @@ struct WindowTies {
   void run(CudaStream stream) const;
 
  private:
-  // Most elements have one tie or none, so this first looks for them without a branch.
   template <class Real, class Bits>
   GPUOPS_HOST_DEVICE Real inside(int64_t center, Equals<Bits> equals) const {
-    const Volumes& volumes = input.volumes;
-    const int64_t direction = sum == Sum::kTransposed ? -1 : 1;
-    Indices steps;
-    int64_t corner = center;
-    GPUOPS_UNROLLED
-    for (int i = 0; i < kWindowAxes; ++i) {
-      steps[i] = direction * volumes.axes[i].stride;
-      corner -= volumes.axes[i].before * steps[i];
-    }
-    const auto for_each_element = [&](auto has, auto visit) {
-      const auto [depth, height, width] = volumes.footprint.sizes;
-      int cell = 0;
+    const Footprint& footprint = input.volumes.footprint;
+    const Bits* keys = input.own<Bits>() + center;
+    const auto add_up = [&](auto has, auto term_at) {
+      const auto [depth, height, width] = footprint.sizes;
+      Real total = 0;
       GPUOPS_ROLLED
-      for (int i = 0; i < depth; ++i) {
-        int64_t row = corner + i * steps[0];
+      for (int i = 0, cell = 0; i < depth; ++i) {
         GPUOPS_ROLLED
-        for (int j = 0; j < height; ++j, row += steps[1]) {
-          int64_t offset = row;
-          for (int k = 0; k < width; ++k, offset += steps[2]) {
-            const bool is_equal = equals(input.own<Bits>()[offset]), is_tap = has(cell++);
-            visit(offset, is_equal && is_tap);
+        for (int j = 0; j < height; ++j) {
+          int offset = corner_ + i * steps_[0] + j * steps_[1];
+          for (int k = 0; k < width; ++k, offset += steps_[2]) {
+            const Real term = term_at(offset);
+            const bool is_equal = equals(keys[offset]), is_tap = has(cell++);
+            total += is_equal && is_tap ? term : 0;
           }
         }
       }
+      return total;
     };
-    const auto is_tap = [&](int cell) { return volumes.footprint.has(cell); };
-    int count = 0;
-    int64_t last = 0;
-    const auto note = [&](int64_t offset, bool ties) {
-      count += ties;
-      last = ties ? offset : last;
+    const auto of_taps = [&](auto term_at) {
+      if (footprint.is_box()) return add_up([](int) { return true; }, term_at);
+      return add_up([&](int cell) { return footprint.has(cell); }, term_at);
     };
-    volumes.footprint.is_box() ? for_each_element([](int) { return true; }, note)
-                               : for_each_element(is_tap, note);
-    if (sum == Sum::kTies || count == 0) return static_cast<Real>(count);
-    const Real* own = static_cast<const Real*>(moves.own);
-    if (count == 1) return own[last];
-    Real total = 0;
-    for_each_element(is_tap, [&](int64_t offset, bool ties) { total += ties ? own[offset] : 0; });
-    return total;
+    if (sum == Sum::kTies) return of_taps([](int) { return Real{1}; });
+    const Real* own = static_cast<const Real*>(moves.own) + center;
+    return of_taps([&](int offset) { return own[offset]; });
   }
 
   template <class Real, class Bits>
@@ -204,6 +199,12 @@ struct WindowTies {
     return static_cast<int>(
         count_folding_to(element, element + from, element + to, axis.whole_length, axis.mode));
   }
+
+  // Whether 32 bits hold the offsets within a window, and then those of its first cell and its
+  // steps.
+  bool is_compact_;
+  int corner_ = 0;
+  Sides steps_ = {};
 };
 
 }  // namespace gpuops

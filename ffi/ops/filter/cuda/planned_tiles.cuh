@@ -68,20 +68,18 @@ class Tile {
   Key* const keys;
 
   __device__ Tile(const RankFilter& op, const TileShape& shape, int64_t index, Key* keys)
-      : shape(shape),
-        keys(keys),
-        op_(op),
-        corner_(shape.grid.corner(index)),
-        offset_(op.input.volumes.offset(corner_)) {
+      : shape(shape), keys(keys), op_(op), index_(index) {
+    const Place corner = shape.grid.corner(index);
+    offset_ = op.input.volumes.offset(corner);
 #pragma unroll
     for (int i = 0; i < kWindowAxes; ++i) {
-      sides_[i] = std::min<int64_t>(op.input.volumes.axes[i].length - corner_.at[i], shape.side(i));
+      sides_[i] = std::min<int64_t>(op.input.volumes.axes[i].length - corner.at[i], shape.side(i));
     }
   }
 
   template <class Convert = std::identity>
   __device__ bool load(Convert convert = {}) const {
-    return load_tile<6>(op_, shape, corner_, offset_, keys, convert);
+    return load_tile<6>(op_, shape, shape.grid.corner(index_), offset_, keys, convert);
   }
 
   // Writes `key(position of its window)`, unless the output lies beyond the volume.
@@ -108,7 +106,7 @@ class Tile {
   }
 
   const RankFilter& op_;
-  Place corner_;
+  int64_t index_;
   int64_t offset_;
   Sides sides_;
 };

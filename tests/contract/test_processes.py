@@ -4,6 +4,7 @@ import pathlib
 import re
 
 import jax
+import pytest
 
 import ranks
 

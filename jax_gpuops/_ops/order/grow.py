@@ -28,23 +28,24 @@ def as_radius(grow: Any) -> float:
 
 
 def _dilated(flags: jax.Array, axes: tuple[int, ...], squared_radius: int) -> jax.Array:
-    """By a ball. One that is too large for a window is taken slice by slice."""
-    radius, zero = math.isqrt(squared_radius), np.uint8(0)
+    """By a ball. One that is too large for a window is put together from smaller ones."""
+    radius = math.isqrt(squared_radius)
     reaches = [jax.core.min_dim(radius, flags.shape[axis] - 1) for axis in axes]
     reaches = [max(own, 0) if isinstance(own, int) else radius for own in reaches]
 
-    def greatest(flags: jax.Array, axes: tuple[int, ...], footprint: Any) -> jax.Array:
-        window = as_window(flags.ndim, None, footprint, 0, "constant", axes)
-        return filtered(flags, zero, window, Choice(rank=window.taps - 1))
-
     fits = len(axes) <= MOST_AXES and math.prod(2 * n + 1 for n in reaches) <= LARGEST_WINDOW
-    if fits or len(axes) == 1:
+    if fits:
         steps = np.ix_(*(np.arange(-own, own + 1) ** 2 for own in reaches))
-        return greatest(flags, axes, np.asarray(sum(steps)) <= squared_radius)
+        ball = np.asarray(sum(steps)) <= squared_radius
+        window = as_window(flags.ndim, None, ball, 0, "constant", axes)
+        return filtered(flags, np.uint8(0), window, Choice(rank=window.taps - 1))
+    if len(axes) == 1:
+        half = reaches[0] // 2
+        return _dilated(_dilated(flags, axes, half**2), axes, (reaches[0] - half) ** 2)
     grown = jnp.zeros_like(flags)
     for step in range(reaches[0] + 1):
         across = _dilated(flags, axes[1:], squared_radius - step**2)
-        grown |= greatest(across, axes[:1], np.ones(2 * step + 1))
+        grown |= _dilated(across, axes[:1], step**2)
     return grown
 
 

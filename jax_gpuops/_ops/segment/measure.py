@@ -15,6 +15,7 @@ from jax_gpuops._core.call import Call
 from jax_gpuops._core.images import MOST_AXES, as_image_axes
 from jax_gpuops._core.indexing import per_batch_element
 from jax_gpuops._core.inputs import both, read
+from jax_gpuops._core.isolation import evaluate_now
 from jax_gpuops._core.signature import Operand, Result, Signature
 from jax_gpuops._core.widths import count_dtype, has_x64, is_wide, real_dtype
 from jax_gpuops._ops.segment.ops import MOST_SEGMENTS
@@ -186,9 +187,15 @@ def _measured(
     return found if found.peak is None else found._replace(peak=found.peak.astype(image.dtype))
 
 
+def _greatest(counts: Any) -> Any:
+    return counts.max(initial=0)
+
+
 def _as_count(value: Any) -> Any:
     if jax.export.is_symbolic_dim(value):
         return value
+    if getattr(value, "ndim", 0) and not isinstance(value, jax.core.Tracer):
+        value = evaluate_now(_greatest, value)
     count = as_integer("num_labels", value, "a count or a bound on it")
     if not 0 <= count <= MOST_SEGMENTS:
         raise ValueError(f"num_labels must be from 0 to {MOST_SEGMENTS}, but is {count}")
@@ -209,7 +216,8 @@ def measure(
     Args:
       labels: integers, as from `label`. Pixels outside 1 to `num_labels`, or that are masked here
         or in the image, belong to no object.
-      num_labels: the number of rows. Under `jit`, give a bound on the count.
+      num_labels: the number of rows, or the counts of a stack, of which it takes the greatest.
+        Under `jit`, give a bound on the count.
       image: values of the labels' shape. The sums are those of `segment_sum`, in float32 or wider.
         The sum and the peak are differentiable in it.
       axes: an image's one to three axes, or None for all. The others are a stack of images, and

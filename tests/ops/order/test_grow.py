@@ -70,6 +70,7 @@ def test_a_radius_beyond_the_largest_window():
     x[0, 0] = 1
     expected = np.hypot(*np.indices(x.shape)) <= 91
     np.testing.assert_array_equal(sigma_clip(x, grow=91, maxiters=1).mask, expected)
+    assert sigma_clip(x.ravel(), grow=20_001, maxiters=1).count == x.size - 20_002
 
 
 def test_each_member_of_a_map_takes_its_own_rounds():

@@ -112,6 +112,7 @@ def test_it_takes_the_count_of_label_or_a_bound():
     found = measure(*label(x))
     bounded = jax.jit(lambda x: measure(label(x)[0], 99))(x)
     assert found.area.sum() == bounded.area.sum() == x.sum()
+    assert measure(*label([[1, 0, 1], [1, 1, 1]], axes=1), axes=1).area.tolist() == [[1, 1], [3, 0]]
     assert measure(x, 0).box.shape == (0, 2, 2)
     assert_matches(pickle.loads(pickle.dumps(found)), found)
     with pytest.raises(TypeError, match="a count or a bound on it, known while tracing"):

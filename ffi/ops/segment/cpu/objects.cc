@@ -86,8 +86,8 @@ void tally_pieces(const LabelledImages& images, const Pass& pass,
 }  // namespace
 
 void TallyObjects::run(const ThreadPool& pool) const {
-  const auto [depth, height, width] = images.extents;
-  const int64_t pieces = images.count * depth * height * ceil_div<int64_t>(width, kPiecePixels);
+  const int64_t rows = images.count * images.extents[0] * images.extents[1];
+  const int64_t pieces = rows * ceil_div<int64_t>(images.extents[2], kPiecePixels);
   with_pass([&](const auto& pass, const auto& tallies) {
     std::fill_n(tallies.sums, tallies.places, std::remove_pointer_t<decltype(tallies.sums)>{});
     std::fill_n(tallies.maxima, tallies.places, std::remove_pointer_t<decltype(tallies.maxima)>{});

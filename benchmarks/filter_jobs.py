@@ -2,7 +2,6 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -13,6 +12,8 @@ import jax_gpuops
 from harness import (
     OURS,
     Job,
+    Jobs,
+    Shape,
     jitted,
     ndimage_peers,
     normal,
@@ -21,9 +22,6 @@ from harness import (
     size_label,
     with_numpy,
 )
-
-Shape = tuple[int, ...]
-Jobs = Iterator[tuple[str, Callable[[], Job]]]
 
 
 def filtered(shape: Shape, size: Shape, dtype: str, percentile: float, is_round: bool) -> Job:

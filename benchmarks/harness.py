@@ -9,7 +9,7 @@ import pathlib
 import statistics
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -44,6 +44,10 @@ class Job:
     on_gpu_clock: bool = False
     # What the table says beside the job's name.
     remark: str = ""
+
+
+Shape = tuple[int, ...]
+Jobs = Iterator[tuple[str, Callable[[], Job]]]
 
 
 def on_gpu() -> bool:

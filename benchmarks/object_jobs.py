@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -13,6 +13,8 @@ import jax_gpuops
 from harness import (
     OURS,
     Job,
+    Jobs,
+    Shape,
     jitted,
     ndimage_peers,
     normal,
@@ -21,9 +23,6 @@ from harness import (
     size_label,
     with_numpy,
 )
-
-Shape = tuple[int, ...]
-Jobs = Iterator[tuple[str, Callable[[], Job]]]
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))

@@ -13,6 +13,7 @@ import jax_gpuops
 from harness import (
     OURS,
     Job,
+    Shape,
     jitted,
     normal,
     on_gpu,
@@ -24,7 +25,6 @@ from harness import (
     with_torch,
 )
 
-Shape = tuple[int, ...]
 Axis = int | Shape
 
 DISTRIBUTIONS = {

@@ -13,6 +13,7 @@ import jax_gpuops
 from harness import (
     OURS,
     Job,
+    Shape,
     agrees_with,
     jitted,
     normal,
@@ -23,8 +24,6 @@ from harness import (
     with_numpy,
     with_torch,
 )
-
-Shape = tuple[int, ...]
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))

@@ -71,6 +71,13 @@ def as_bound(name: str, value: Any, shape: tuple[int, ...], unit: Any = None) ->
     return array
 
 
+def as_known_float(name: str, value: Any, unit: Any = None) -> float:
+    known = as_floats(name, value, unit)
+    if isinstance(known, jax.Array) or known.shape:
+        raise TypeError(f"{name} must be a scalar that is known while tracing")
+    return float(known)
+
+
 def as_floats(name: str, value: Any, unit: Any = None) -> Array:
     """Returns float64 on the host for known numbers, and float32 or float64 for traced ones."""
     if type(value) is float:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_gpuops._core.call import Call
+from jax_gpuops._core.indexing import raveled
 from jax_gpuops._core.signature import Operand, Result, Signature
 from jax_gpuops._ops.segment.stages import reduce_rows
 from jax_gpuops._primitives.op import Arrays, Op
@@ -18,19 +19,20 @@ from jax_gpuops._sharding.shard import Shard
 PARAMETERS = {"axes": tuple, "before": int, "after": int}
 
 
-class Line:
+class HaloedShard:
     """A shard's part of the call's one axis."""
 
     def __init__(self, shard: Shard, before: int, after: int) -> None:
         self._shard, (self._axis,) = shard, shard.call.axes
-        self._widths = tuple(min(own, shard.call.loop[self._axis]) for own in (before, after))
+        self.before, self.after = (min(own, shard.call.loop[self._axis]) for own in (before, after))
 
     def extended(self, array: jax.Array, fill: Any) -> jax.Array:
         """With its halos, and with `fill` beyond the ends of the axis."""
-        return halo.padded(self._shard, array, self._axis, self._widths, "constant", fill)
+        widths = self.before, self.after
+        return halo.padded(self._shard, array, self._axis, widths, "constant", fill)
 
     def own_part(self, array: jax.Array) -> jax.Array:
-        start, axis = self._widths[0], self._axis
+        start, axis = self.before, self._axis
         return jax.lax.slice_in_dim(array, start, start + self._shard.shape[axis], axis=axis)
 
 
@@ -38,8 +40,8 @@ def _take(shard: Shard | None, moves: Any, offsets: Any, axes: Any, **reach: int
     axis = moves.ndim + axes[0]
     sources = jax.lax.broadcasted_iota(np.int32, offsets.shape, axis) + offsets
     if shard:
-        moves = Line(shard, **reach).extended(moves, 0)
-        sources += min(reach["before"], shard.call.loop[axis])
+        haloed = HaloedShard(shard, **reach)
+        moves, sources = haloed.extended(moves, 0), sources + haloed.before
     return {"taken": jnp.take_along_axis(moves[..., None], sources, axis, mode="clip")}
 
 
@@ -48,13 +50,14 @@ def _give(shard: Shard | None, taken: Any, offsets: Any, axes: Any, **reach: int
     *shape, _ = taken.shape
     axis, skipped = len(shape) + axes[0], 0
     if shard:
-        line = Line(shard, reach["after"], reach["before"])
-        taken, offsets = line.extended(taken, 0), line.extended(offsets, 0)
-        skipped = min(reach["after"], shard.call.loop[axis])
+        haloed = HaloedShard(shard, reach["after"], reach["before"])
+        taken, offsets = haloed.extended(taken, 0), haloed.extended(offsets, 0)
+        skipped = haloed.before
     *indices, _ = jnp.indices(taken.shape, np.int32, sparse=True)
     indices[axis] = indices[axis] + offsets - skipped
-    flat = functools.reduce(lambda at, i: at * shape[i] + indices[i], range(len(shape)), 0)
-    ids = jnp.where((indices[axis] >= 0) & (indices[axis] < shape[axis]), flat, -1)
+    ids = jnp.where(
+        (indices[axis] >= 0) & (indices[axis] < shape[axis]), raveled(indices, shape), -1
+    )
     options = {"counts": None, "reduction": "sum", "dtype": taken.dtype}
     sums = reduce_rows(taken.reshape(-1, 1), ids.ravel(), math.prod(shape), None, **options)
     return {"moves": sums.reshape(shape)}

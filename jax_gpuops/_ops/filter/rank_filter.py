@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 from jax_gpuops._core.arguments import FLOAT_DTYPES, WITH_BOOL, as_flag, as_integer, saturated
 from jax_gpuops._core.boundary import as_fill
 from jax_gpuops._core.inputs import as_data, with_rank
-from jax_gpuops._core.scalars import as_floats
+from jax_gpuops._core.scalars import as_known_float
 from jax_gpuops._core.widths import has_x64
 from jax_gpuops._ops.filter import masks
 from jax_gpuops._ops.filter.arguments import as_window
@@ -140,12 +140,10 @@ def percentile_filter(
       >>> print(jax_gpuops.percentile_filter([1, np.nan, 2, 8, 3], 10, 3, ignore_nan=True))
       [1. 1. 2. 2. 3.]
     """
-    known = as_floats("percentile", percentile, "percent")
-    if isinstance(known, jax.Array) or known.shape:
-        raise TypeError("percentile must be a scalar that is known while tracing")
+    known = as_known_float("percentile", percentile, "percent")
     if not -100 <= known <= 100:
         raise ValueError(f"percentile must lie between -100 and 100, not {percentile}")
-    percentile, ignore_nan = float(known + 100 * (known < 0)), as_flag("ignore_nan", ignore_nan)
+    percentile, ignore_nan = known + 100 * (known < 0), as_flag("ignore_nan", ignore_nan)
     return _filtered(
         input,
         where,

@@ -20,7 +20,7 @@ from jax_gpuops._core.arguments import (
 from jax_gpuops._core.boundary import MODES
 from jax_gpuops._core.call import Call
 from jax_gpuops._core.inputs import as_data, with_rank
-from jax_gpuops._core.scalars import as_floats
+from jax_gpuops._core.scalars import as_known_float
 from jax_gpuops._core.signature import Operand, Result, Signature
 from jax_gpuops._ops.filter import lines
 from jax_gpuops._ops.filter.statistics import INTERPOLATIONS, Choice, filtered
@@ -114,9 +114,9 @@ def _program(shard: Shard | None, x: jax.Array, where: Any = None, **parameters:
     x = filled(x, counts if where is None else counts & where, _nan(x.dtype))
     if shard is None:
         return _on_device(x, **parameters)
-    line = lines.Line(shard, parameters["before"], parameters["after"])
-    found = _on_device(line.extended(x, _nan(x.dtype)), **parameters)
-    return {name: line.own_part(own) for name, own in found.items()}
+    haloed = lines.HaloedShard(shard, parameters["before"], parameters["after"])
+    found = _on_device(haloed.extended(x, _nan(x.dtype)), **parameters)
+    return {name: haloed.own_part(own) for name, own in found.items()}
 
 
 _rolling = Op(
@@ -186,14 +186,12 @@ def rolling_quantile(
       [1.  3.  1.5 5. ]
     """
     array, where, _ = as_data("x", x, where, WITH_BOOL)
-    window, known = as_integer("window", window), as_floats("q", q)
+    window, known = as_integer("window", window), as_known_float("q", q)
     least = window if min_periods is None else as_integer("min_periods", min_periods)
     if not 1 <= window <= _LONGEST:
         raise ValueError(f"window must be from 1 to {_LONGEST}, not {window}")
     if not 0 <= least <= window:
         raise ValueError(f"min_periods must be from 0 to the window's {window}, not {least}")
-    if isinstance(known, jax.Array) or known.shape:
-        raise TypeError("q must be a scalar that is known while tracing")
     if not 0 <= known <= 1:
         raise ValueError(f"q must lie between 0 and 1, not {q}")
     after = (window - 1) // 2 * as_flag("center", center)
@@ -201,7 +199,7 @@ def rolling_quantile(
         "axes": as_axes(as_integer("axis", axis), array.ndim),
         "before": window - 1 - after,
         "after": after,
-        "q": float(known),
+        "q": known,
         "interpolation": as_choice("interpolation", interpolation, INTERPOLATIONS),
         "min_periods": least,
     }

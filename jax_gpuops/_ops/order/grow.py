@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_gpuops._core.images import MOST_AXES
-from jax_gpuops._core.scalars import as_floats
+from jax_gpuops._core.scalars import as_known_float
 from jax_gpuops._ops.filter.arguments import LARGEST_WINDOW, as_window
 from jax_gpuops._ops.filter.statistics import Choice, filtered
 from jax_gpuops._primitives.op import Arrays
@@ -19,12 +19,10 @@ def as_radius(grow: Any) -> float:
     """0 if it does not grow."""
     if grow is None or isinstance(grow, bool | np.bool_):
         return float(bool(grow))
-    radius = as_floats("grow", grow, "pix")
-    if isinstance(radius, jax.Array) or radius.shape:
-        raise TypeError("grow must be a scalar that is known while tracing")
+    radius = as_known_float("grow", grow, "pix")
     if not 0 <= radius < math.inf:
         raise ValueError(f"grow must be a finite radius that is not negative, not {grow}")
-    return float(radius)
+    return radius
 
 
 def _dilated(flags: jax.Array, axes: tuple[int, ...], squared_radius: int) -> jax.Array:

@@ -31,6 +31,7 @@ DISTRIBUTIONS: dict[str, Callable[[Any], Any]] = {
 ROWS = "as rows"
 
 far = ops.kernels.elementwise("far", "T x, T c -> bool y", "y = x < c - 3 || x > c + 3;")
+count_far = ops.kernels.reduction("count", "T x -> int32 n", "n = x < 2 || x > 8;", combine="sum")
 
 
 @dataclasses.dataclass
@@ -103,11 +104,11 @@ def mask(ours: Callable[..., Any], dice: Dice) -> Draw:
     )
 
 
-def count(dice: Dice) -> Draw:
+def count(ours: Callable[..., Any], dice: Dice) -> Draw:
     dice.draw_array()
     return dice.along_axis(
         dice.nbytes + 4 * dice.slices,
-        lambda x, axis: ops.notnear_count(x, 5, 3, axis=axis),
+        ours,
         lambda _, x, axis: ((x < 2) | (x > 8)).sum(axis),
     )
 
@@ -197,7 +198,7 @@ def _quartiles(x: Any, axis: int) -> Any:
 OPS: dict[str, Callable[[Dice], Draw]] = {
     "mask": functools.partial(mask, lambda x, center: ops.notnear_center(x, center, 3)),
     "own": functools.partial(mask, far),
-    "count": count,
+    "count": functools.partial(count, lambda x, axis: ops.notnear_count(x, 5, 3, axis=axis)),
     "median": functools.partial(
         statistic, ops.median, lambda library, x, axis: library.median(x, axis), 0, 4
     ),
@@ -212,6 +213,7 @@ OPS: dict[str, Callable[[Dice], Draw]] = {
     "sort": functools.partial(sorting, "sort"),
     "argsort": functools.partial(sorting, "argsort"),
     "label": labels,
+    "own_count": functools.partial(count, count_far),
 }
 
 

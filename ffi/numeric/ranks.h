@@ -36,33 +36,16 @@ GPUOPS_HOST_DEVICE Index partition_point(Index count, IsBefore is_before) {
   return first;
 }
 
-// The same, in a time that follows the answer's distance from a guess.
+// The same in [first, end), in a time that follows the answer's distance from a guess.
 template <class IsBefore>
-GPUOPS_HOST_DEVICE int partition_point_around(int guess, int count, IsBefore is_before) {
-  int first = 0;
+GPUOPS_HOST_DEVICE int partition_point_around(int guess, int first, int end, IsBefore is_before) {
   GPUOPS_ROLLED
-  for (int step = 1; first < count; step *= 2) {
-    const bool is_within = guess >= first && guess < count;
-    const int probe = is_within ? guess : first + (count - first) / 2;
+  for (int step = 1; first < end; step *= 2) {
+    const bool is_within = guess >= first && guess < end;
+    const int probe = is_within ? guess : first + (end - first) / 2;
     const bool rises = is_before(probe);
-    first = rises ? probe + 1 : first, count = rises ? count : probe;
-    guess = !is_within ? -1 : rises ? probe + step : probe - step;
-  }
-  return first;
-}
-
-// The same in [first, end), in a time that follows the answer's distance from `first`.
-template <class IsBefore>
-GPUOPS_HOST_DEVICE int near_partition_point(int first, int end, IsBefore is_before) {
-  GPUOPS_ROLLED
-  for (int reach = 0; first < end;) {
-    const int probe = first + (reach < (end - first) / 2 ? reach : (end - first) / 2);
-    if (is_before(probe)) {
-      reach = 2 * (probe - first) + 1;
-      first = probe + 1;
-    } else {
-      end = probe;
-    }
+    first = rises ? probe + 1 : first, end = rises ? end : probe;
+    guess = !is_within ? end : rises ? probe + step : probe - step;
   }
   return first;
 }

@@ -10,15 +10,17 @@
 
 namespace gpuops {
 
-// A result with one number for each slice, or for each slice and quantile.
+// A result of any dtype, mostly with one number for each slice, or for each slice and quantile.
 struct Output {
   void* data = nullptr;
   DType type = kFloat32;
 
   Output() = default;
 
+  explicit Output(const Buffer& result) : data(result.data), type(result.type) {}
+
   Output(const Call& call, std::string_view name, int64_t per_slice = 1)
-      : data(call.result(name).data), type(call.result(name).type) {
+      : Output(call.result(name)) {
     require(call.result(name).size() == product(call.kept_extents()) * per_slice,
             "a result does not have one number for each slice");
   }

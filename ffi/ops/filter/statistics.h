@@ -71,7 +71,7 @@ struct Deviants {
       lower = key_of(left, Near::kLower), upper = key_of(right, Near::kUpper);
       return median - codec.value(lower) > codec.value(upper) - median;
     };
-    first = partition_point_around(first, count - middle - 1,
+    first = partition_point_around(first, 0, count - middle - 1,
                                    [&](int i) { return is_left_farther(i, i + middle + 1); });
     const Key farthest = is_left_farther(first, first + middle) ? lower : upper;
     upper = farthest;

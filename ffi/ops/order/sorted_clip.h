@@ -100,8 +100,9 @@ class SortedClip {
 
   template <class IsLow, class IsHigh>
   GPUOPS_KERNEL static Range without_ends(Range all, IsLow is_low, IsHigh is_high) {
-    const int low = near_partition_point(all.low, all.high + 1, is_low);
-    return {low, -near_partition_point(-all.high, 1 - low, [&](int i) { return is_high(-i); })};
+    const int low = partition_point_around(all.low, all.low, all.high + 1, is_low);
+    const auto is_mirrored_high = [&](int i) { return is_high(-i); };
+    return {low, -partition_point_around(-all.high, -all.high, 1 - low, is_mirrored_high)};
   }
 
   // Starts from the last sums if they are near, and subtracts what has gone since.

@@ -7,6 +7,7 @@
 #include "ops/segment/segment.h"
 #include "ops/segment/tallies.h"
 #include "slices/index_array.h"
+#include "slices/output.h"
 
 namespace gpuops::segment {
 
@@ -158,16 +159,14 @@ struct FinishObjects {
   IndexArray maxima;
   int sum_count, maximum_count;
   IndexArray area, box;
-  void* centroid;
-  DType centroid_type;
+  Output centroid;
 
   // With an image.
   KeyCodec codec{kFloat32};
   const uint64_t* flux = nullptr;
   const uint32_t* strides = nullptr;
   IndexArray first_peak, peak_position;
-  void *sum = nullptr, *peak = nullptr;
-  DType sum_type{};
+  Output sum, peak;
 
   explicit FinishObjects(const Call& call)
       : places(call.result("area").size()),
@@ -178,15 +177,13 @@ struct FinishObjects {
         maximum_count(static_cast<int>(call.operand("maxima").core.back())),
         area(call.result("area"), 0),
         box(call.result("box"), 0),
-        centroid(call.result("centroid").data),
-        centroid_type(call.result("centroid").type) {
+        centroid(call.result("centroid")) {
     if (call.operands("flux").empty()) return;
     codec = KeyCodec(call.result("peak").type);
     flux = static_cast<const uint64_t*>(call.operand("flux").data);
     first_peak = IndexArray(call.operand("first_peak"), 0);
     peak_position = IndexArray(call.result("peak_position"), 0);
-    sum = call.result("sum").data, sum_type = call.result("sum").type;
-    peak = call.result("peak").data;
+    sum = Output(call.result("sum")), peak = Output(call.result("peak"));
     strides = static_cast<const uint32_t*>(call.operand("strides").data) + kMostAxes - rank;
   }
 
@@ -201,7 +198,7 @@ struct FinishObjects {
       const int64_t slot = place * rank + i;
       box.store(2 * slot, own[0] == 0 ? 0 : static_cast<uint32_t>(~ends.load(2 * axis)));
       box.store(2 * slot + 1, ends.load(2 * axis + 1));
-      store_real(centroid, centroid_type, slot,
+      centroid.store(slot,
                  static_cast<double>(own[1 + axis]) / static_cast<double>(own[0]));
       if (flux == nullptr) continue;
       const uint32_t index = flat == 0 ? 0 : flat / strides[i];
@@ -218,28 +215,18 @@ struct FinishObjects {
   void run(CudaStream stream) const;
 
  private:
-  GPUOPS_HOST_DEVICE static void store(void* data, DType type, int64_t slot, uint64_t bits) {
-    with_width(type, [&]<class Bits>(Bits) { static_cast<Bits*>(data)[slot] = bits; });
-  }
-
-  GPUOPS_HOST_DEVICE static void store_real(void* data, DType type, int64_t slot, double value) {
-    store(data, type, slot,
-          type.bytes == 8 ? std::bit_cast<uint64_t>(value)
-                          : std::bit_cast<uint32_t>(static_cast<float>(value)));
-  }
-
   template <class Word>
   GPUOPS_KERNEL void finish_image(int64_t place, uint64_t pixels, Word scale, Word key) const {
     using Sum = FloatSum<RealOf<Word>>;
     const DType type = codec.type();
-    store(peak, type, place, Extreme<Word>{codec, false}.finish({{key}}, 0, 1));
+    peak.store_bits(place, Extreme<Word>{codec, false}.finish({{key}}, 0, 1));
     const auto total = reinterpret_cast<const Sum::Total*>(flux)[place];
     if (type.is_float()) {
-      return store(sum, sum_type, place, Sum{{type}, sum_type}.finish(total, scale, 1));
+      return sum.store_bits(place, Sum{{type}, sum.type}.finish(total, scale, 1));
     }
     const __int128_t zero = type.kind == Kind::kSigned ? codec.last_key() / 2 + 1 : 0;
     const __int128_t exact = (__int128_t{total.cells[1]} << 32) + total.cells[0] - zero * pixels;
-    store_real(sum, sum_type, place, static_cast<double>(exact));
+    sum.store(place, static_cast<double>(exact));
   }
 };
 

@@ -14,6 +14,7 @@
 
 #include "numeric/key_codec.h"
 #include "numeric/ranks.h"
+#include "numeric/scaled.h"
 
 namespace gpuops::segment {
 
@@ -241,17 +242,6 @@ struct FloatSum : Reals<Real> {
       const int dropped = bit_width(static_cast<uint64_t>((sum < 0 ? ~sum : sum) >> 62));
       return {shortened(sum, dropped), dropped - 2 * kDigitBits};
     }
-  }
-
-  // In two steps, since 2^exponent may be out of range.
-  template <class Float>
-  GPUOPS_HOST_DEVICE static Float scaled(Float value, int exponent) {
-    using Own = Reals<Float>;
-    const auto power = [](int own) {
-      return std::bit_cast<Float>(static_cast<typename Own::Word>(own + Own::kBias)
-                                  << Own::kMantissaBits);
-    };
-    return value * power(exponent / 2) * power(exponent - exponent / 2);
   }
 
   GPUOPS_HOST_DEVICE uint64_t nearest(double value) const {

@@ -9,6 +9,7 @@
 #include "runtime/call.h"
 #include "runtime/error.h"
 #include "runtime/workspace.h"
+#include "slices/output.h"
 
 namespace gpuops::segment {
 
@@ -79,16 +80,13 @@ struct Rows {
 };
 
 // The result, and what a mean is divided by: a count for each segment, or for each place.
-struct Results {
-  void* data;
-  DType type;
+struct Results : Output {
   int64_t columns;
   const uint32_t* counts = nullptr;
   bool counts_places = false;
 
   explicit Results(const Call& call)
-      : data(call.result("result").data),
-        type(call.result("result").type),
+      : Output(call.result("result")),
         columns(call.result("result").dims.back()) {
     for (const Buffer& given : call.operands("counts")) {
       counts_places = given.dims.back() != 1;
@@ -99,11 +97,6 @@ struct Results {
 
   GPUOPS_HOST_DEVICE uint32_t divisor(int64_t segment, int64_t column) const {
     return counts == nullptr ? 1 : counts[counts_places ? segment * columns + column : segment];
-  }
-
-  GPUOPS_HOST_DEVICE void store(int64_t place, uint64_t bits) const {
-    with_width(
-        type, [&]<class Bits>(Bits) { static_cast<Bits*>(data)[place] = static_cast<Bits>(bits); });
   }
 };
 
@@ -118,7 +111,7 @@ struct Finisher {
   GPUOPS_KERNEL void answer(int64_t place) const {
     const int64_t segment = results.counts == nullptr ? 0 : place / results.columns;
     const uint32_t divisor = results.divisor(segment, place - segment * results.columns);
-    results.store(place,
+    results.store_bits(place,
                   reducer.finish(totals[place], Reducer::kIsScaled ? scales[place] : 0, divisor));
   }
 };

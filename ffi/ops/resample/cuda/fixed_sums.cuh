@@ -8,6 +8,7 @@
 #include <limits>
 
 #include "numeric/bits.h"
+#include "numeric/scaled.h"
 #include "ops/resample/spread.h"
 #include "runtime/cuda/launch.cuh"
 
@@ -69,7 +70,7 @@ class FixedSums {
     const uint64_t first = cells_[offset];
     auto sum = static_cast<Real>(static_cast<int64_t>(first));
     if constexpr (kDigits > 1) {
-      sum += scaled(static_cast<int64_t>(cells_[count_ + offset]), -digit_bits_);
+      sum += scaled<Real>(static_cast<int64_t>(cells_[count_ + offset]), -digit_bits_);
     }
     using Limits = std::numeric_limits<Real>;
     const bool is_nan = scale > kInfinite || (first >= kNegative && first % kNegative != 0);
@@ -97,16 +98,6 @@ class FixedSums {
   // Of a power of two above all terms.
   __device__ static int exponent_of(uint32_t scale) {
     return static_cast<int>(scale >> kMantissaBits) + 1 - kBias;
-  }
-
-  // In two steps, since 2^exponent may be out of range.
-  __device__ static Real scaled(Real value, int exponent) {
-    const auto power = [](int own) -> Real {
-      const int bits = (own + kBias) << kMantissaBits;
-      if constexpr (sizeof(Real) == 8) return __hiloint2double(bits, 0);
-      return __int_as_float(bits);
-    };
-    return value * power(exponent >> 1) * power(exponent - (exponent >> 1));
   }
 
   Real* result_;

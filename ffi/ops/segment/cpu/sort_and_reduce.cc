@@ -34,7 +34,7 @@ struct Strip {
     const int64_t first = segment * rows.columns + first_column;
     if (members.empty()) {
       const uint64_t bits = reducer.finish({}, 0, 1);
-      for (int64_t i = 0; i < columns; ++i) results.store(first + i, bits);
+      for (int64_t i = 0; i < columns; ++i) results.store_bits(first + i, bits);
       return;
     }
     alignas(64) Word scales[kBlock] = {};
@@ -47,7 +47,7 @@ struct Strip {
     reduce(reducer, scales, totals);
     for (int64_t i = 0; i < columns; ++i) {
       const uint32_t divisor = results.divisor(segment, first_column + i);
-      results.store(first + i, reducer.finish(totals[i], scales[i], divisor));
+      results.store_bits(first + i, reducer.finish(totals[i], scales[i], divisor));
     }
   }
 };

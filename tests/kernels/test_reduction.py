@@ -71,6 +71,21 @@ def test_long_slices_with_a_broadcast_operand(shape):
         assert_matches(count_above(x, limit, axis=axis), (x > limit).sum(axis))
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.float32])
+def test_short_and_odd_rows(dtype):
+    moments = kernels.reduction(
+        "moments",
+        "T x -> int32 n, int32 sums[2]",
+        "n = x > 0; sums[0] = x; sums[1] = x * x;",
+        combine="sum",
+    )
+    for shape in (1, 4099, 3), (2, 2049, 6), (3, 1025, 15), (5, 37, 67), (2, 3, 4101):
+        x = samples.normal(shape, scale=9).round().astype(int)
+        for axis in 0, 1, 2, (0, 2):
+            expected = (x > 0).sum(axis), np.stack([x.sum(axis), (x * x).sum(axis)], -1)
+            assert_matches(moments(x.astype(dtype), axis=axis), tuple(map(np.int32, expected)))
+
+
 @pytest.mark.vectorized
 def test_nan_wins_a_minimum_and_a_maximum():
     x = samples.normal((3, 5000))

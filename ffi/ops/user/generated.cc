@@ -53,11 +53,13 @@ void Generated::run_stages(const Share& share, const Run& run) const {
   if (plan.parts == 1) return run(invocation_.entry, plan);
 
   std::vector<Buffer> buffers;
+  std::vector<Shape> shapes;
   void** first_result = plan.loop.arguments.data + invocation_.buffers.size() - results.size();
   for (const Buffer& result : results) {
     void* parts = workspace.take<Line>(lines_for(result, plan.parts));
     first_result[buffers.size()] = parts;
-    buffers.push_back({parts, result.type, {}, {}, {result.size(), result.core_size()}});
+    const Shape& dims = shapes.emplace_back(Shape{plan.parts, result.size()});
+    buffers.push_back({parts, result.type, dims, {}, {result.size(), result.core_size()}});
   }
   for (const Buffer& result : results) {
     buffers.push_back({result.data, result.type, {}, {}, {0, result.core_size()}});

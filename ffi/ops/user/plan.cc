@@ -61,6 +61,7 @@ Merged& packed_among(std::vector<Merged>& merged, int lanes) {
 Plan::Plan(std::span<const Axis> axes, std::span<const Buffer> buffers, ShapeView values,
            int lanes) {
   loop.arguments = as_arguments(buffers, values);
+  std::ranges::transform(buffers, loop.sizes, &Buffer::size);
   std::vector<Merged> merged = merge(axes, buffers);
   reduces_innermost = merged.back().is_reduced;
 
@@ -84,6 +85,17 @@ Plan::Plan(std::span<const Axis> axes, std::span<const Buffer> buffers, ShapeVie
   loop.part_packs = loop.reduced.packs;
   loop.reducers = loop.reducer_spacing = 1;
   loop.tiles = Divisor(loop.kept.packs);
+}
+
+void Plan::interleave(int bits) {
+  Dimension& last = loop.kept.dimensions[loop.kept.rank - 1];
+  const int64_t group = last.step << bits;
+  if (last.step == 1 || last.extent < 4 * group) return;
+  const int64_t steps = ceil_div(last.extent, group) << bits;
+  loop.kept.packs = loop.kept.packs / last.steps.value() * steps;
+  last.steps = Divisor(steps);
+  loop.interleaving_bits = bits;
+  for (int64_t& stride : loop.lane_strides) stride <<= bits;
 }
 
 void Plan::cut_slices(int64_t wanted) {

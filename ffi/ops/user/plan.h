@@ -20,6 +20,9 @@ struct Plan {
   // Merges neighbouring axes where it can, and chooses the packed one. No slice is cut into parts.
   Plan(std::span<const Axis> axes, std::span<const Buffer> buffers, ShapeView values, int lanes);
 
+  // Interleaves each 2^bits packs, if those lie along the last kept dimension and that is long.
+  void interleave(int bits);
+
   // Cuts each slice into about this many parts.
   void cut_slices(int64_t wanted);
 

@@ -25,8 +25,8 @@ __device__ Pack<T, kCount> load_broadcast(const T* first, LaneSteps steps, Perio
                                           Period::Ends planes, const T* end) {
   if (rows.before(kCount - 1) == 0) {
     if (steps.step == 0) return Pack<T, kCount>::filled(*first);
-    const auto last_read = reinterpret_cast<uintptr_t>(first + kCount - 1) | (kPackBytes - 1);
-    if (last_read < reinterpret_cast<uintptr_t>(end)) return Pack<T, kCount>::load_unaligned(first);
+    using Own = Pack<T, kCount>;
+    if (Own::is_loaded_before(first, end)) return Own::load_unaligned(first);
   }
   if (steps.step == 0 && steps.row_jump == 1 && steps.plane_jump == 0) {
     return gather_lanes<kCount>(first, {0, 1, 0}, rows, {});

@@ -95,6 +95,12 @@ struct alignas(kCount * sizeof(T) < kPackBytes ? kCount * sizeof(T) : kPackBytes
     }
   }
 
+  // Whether that stays before `end`.
+  __device__ static bool is_loaded_before(const T* first, const T* end) {
+    const auto last = reinterpret_cast<uintptr_t>(first + kCount - 1) | (kPackBytes - 1);
+    return last < reinterpret_cast<uintptr_t>(end);
+  }
+
   // To any element on, of which `room` may be written.
   __device__ void store(T* first, int64_t room) const {
     if (room >= kCount && is_aligned(first, alignof(Pack))) {

@@ -23,6 +23,8 @@ constexpr int kStripRows = 8;
 
 // Neighbouring threads take neighbouring packs, whether those share a slice or not.
 void share_among_threads(Plan& plan, int64_t most_parts) {
+  // Where each lane has a short row, a warp's load then takes neighbouring rows.
+  if (plan.reduces_innermost) plan.interleave(std::countr_zero(unsigned{kWarp}));
   Loop& loop = plan.loop;
   // Where slices cannot be cut, only narrow tiles give enough blocks.
   const int64_t widest =
@@ -66,7 +68,6 @@ FlatLoop flattened(const Loop& loop, ShapeView extents, std::span<const Buffer> 
     const int64_t plane_jump = plane.strides[i] - flat.row.strides[i] * flat.row.extent;
     flat.steps[i] = {static_cast<int>(step), static_cast<int>(row_jump),
                      plane.extent == 1 ? 0 : static_cast<int>(plane_jump)};
-    flat.sizes[i] = buffers[i].size();
     if (flat.sizes[i] >= size) continue;
     if (flat.sizes[i] > INT32_MAX) flat.regular = Divisor(flat.column.extent);
     if (largest_broadcast == nullptr || flat.sizes[i] > largest_broadcast->size()) {

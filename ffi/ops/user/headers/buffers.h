@@ -20,6 +20,9 @@ struct Buffer {
   GPUOPS_KERNEL static Stored* data(const Loop& loop) {
     return static_cast<Stored*>(loop.arguments.data[kIndex]);
   }
+  GPUOPS_KERNEL static const Stored* end(const Loop& loop) {
+    return data(loop) + loop.sizes[kIndex];
+  }
   template <class Pack>
   GPUOPS_KERNEL static Stored* address(const Loop& loop, const Pack& pack) {
     return data(loop) + pack.offsets[kIndex];
@@ -52,7 +55,8 @@ struct Input : Buffer<kIndex, Stored> {
 
   template <class Pack>
   GPUOPS_KERNEL void fetch(const Loop& loop, const Pack& pack, int slot) {
-    staged[slot].read(this->address(loop, pack), loop.lane_strides[kIndex], pack.lanes);
+    staged[slot].read(this->address(loop, pack), loop.lane_strides[kIndex], pack.lanes,
+                      this->end(loop));
   }
   GPUOPS_KERNEL Converting<const Stored> lanes(int slot) { return {{staged[slot].contents()}}; }
 };

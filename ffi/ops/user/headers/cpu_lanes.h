@@ -19,7 +19,7 @@ __attribute__((always_inline)) inline void prefetch(const char* first, int bytes
 template <class Stored, int kLanes>
 class Staging {
  public:
-  void read(const Stored* first, int64_t stride, int lanes) {
+  void read(const Stored* first, int64_t stride, int lanes, const Stored*) {
     lanes_ = stride == 1 ? first : copy_;
     if (stride == 0) {
       const Stored repeated = lanes > 0 ? *first : Stored{};
@@ -37,6 +37,11 @@ class Staging {
   const Stored* lanes_;
   alignas(kLineBytes) Stored copy_[kLanes];
 };
+
+template <class Stored, int kLanes>
+void write_lanes(const Stored (&values)[kLanes], int lanes, Stored* first, int64_t stride) {
+  for (int lane = 0; lane < lanes; ++lane) first[lane * stride] = values[lane];
+}
 
 template <int kLanes>
 int lanes_in_use(const Loop& loop) {

@@ -34,9 +34,8 @@ struct BroadcastInput : Input<kIndex, Stored, kLanes> {
   __device__ void fetch(const FlatLoop& loop, const Pack& pack, int) {
     const Stored* first = this->address(loop, pack);
     if (pack.lanes == 1) return this->staged[0].read(first, 0, 1);
-    this->staged[0].packed = cuda::load_broadcast<kLanes>(
-        first, loop.steps[kIndex], pack.row_ends, pack.plane_ends,
-        static_cast<const Stored*>(this->data(loop)) + loop.sizes[kIndex]);
+    this->staged[0].packed = cuda::load_broadcast<kLanes>(first, loop.steps[kIndex], pack.row_ends,
+                                                          pack.plane_ends, this->end(loop));
   }
 };
 

@@ -20,13 +20,16 @@ class Staging {
 
   // It stays packed until `contents`, so that no load waits for the one before.
   __device__ void read(const Stored* first, int64_t stride, int lanes) {
-    if (is_vector(first, stride, lanes)) {
-      packed = *reinterpret_cast<const Vector*>(first);
-    } else if (kLanes > 1 && stride == 0 && lanes > 0) {
-      packed = Vector::filled(*first);
+    packed = is_vector(first, stride, lanes) ? *reinterpret_cast<const Vector*>(first)
+                                             : gathered(first, stride, lanes);
+  }
+
+  // The same for a pack that may start anywhere, of an array that ends at `end`.
+  __device__ void read(const Stored* first, int64_t stride, int lanes, const Stored* end) {
+    if (kLanes > 1 && stride == 1 && lanes > 0 && Vector::is_loaded_before(first, end)) {
+      packed = Vector::load_unaligned(first);
     } else {
-      packed = Vector::from_lanes(
-          [&](int lane) { return lane < lanes ? first[lane * stride] : Stored{}; });
+      packed = gathered(first, stride, lanes);
     }
   }
 
@@ -50,6 +53,12 @@ class Staging {
   }
 
  private:
+  __device__ static Vector gathered(const Stored* first, int64_t stride, int lanes) {
+    if (kLanes > 1 && stride == 0 && lanes > 0) return Vector::filled(*first);
+    return Vector::from_lanes(
+        [&](int lane) { return lane < lanes ? first[lane * stride] : Stored{}; });
+  }
+
   __device__ static bool is_vector(const Stored* first, int64_t stride, int lanes) {
     const bool is_aligned = reinterpret_cast<uintptr_t>(first) % alignof(Vector) == 0;
     return kLanes > 1 && is_aligned && stride == 1 && lanes == kLanes;
@@ -57,6 +66,18 @@ class Staging {
 
   Stored lanes_[kLanes];
 };
+
+template <class Stored, int kLanes>
+__device__ void write_lanes(const Stored (&values)[kLanes], int lanes, Stored* first,
+                            int64_t stride) {
+  using Vector = cuda::Pack<Stored, kLanes>;
+  if (stride == 1)
+    return Vector::from_lanes([&](int lane) { return values[lane]; }).store(first, lanes);
+#pragma unroll
+  for (int lane = 0; lane < kLanes; ++lane) {
+    if (lane < lanes) first[lane * stride] = values[lane];
+  }
+}
 
 template <int kLanes>
 __device__ constexpr int lanes_in_use(const Loop&) {

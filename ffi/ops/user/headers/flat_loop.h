@@ -24,7 +24,6 @@ struct FlatLoop : Loop {
   Period rows;
   Period planes;
   LaneSteps steps[kMostBuffers];
-  int64_t sizes[kMostBuffers];
   // LaneSteps hold within each run of so many elements.
   Divisor regular;
   bool has_strips;

@@ -34,10 +34,13 @@ struct Dimension {
   Divisor steps;
   int64_t strides[kMostBuffers];
 
+  // With `bits`, each 2^bits packs are interleaved, so that their lanes lie so far apart.
   template <int kBuffers>
-  GPUOPS_HOST_DEVICE void advance(int64_t count, Pack<kBuffers>& pack) const {
-    const int64_t position = count * step;
-    const int64_t left = (valid_extent == nullptr ? extent : *valid_extent) - position;
+  GPUOPS_HOST_DEVICE void advance(int64_t count, Pack<kBuffers>& pack, int bits = 0) const {
+    const int64_t last = (1 << bits) - 1;
+    const int64_t position = (count & ~last) * step + (count & last);
+    const int64_t end = valid_extent == nullptr ? extent : *valid_extent;
+    const int64_t left = (end - position + last) >> bits;
     if (left < step && left < pack.lanes) pack.lanes = left < 0 ? 0 : static_cast<int>(left);
     for (int i = 0; i < kBuffers; ++i) pack.offsets[i] += position * strides[i];
   }
@@ -49,26 +52,29 @@ struct Space {
   int64_t packs;
   Dimension dimensions[kMostDimensions];
 
-  // Moves `pack` on by a row-major index into this space's packs.
+  // Moves `pack` on by a row-major index into this space's packs. `bits` are the last dimension's.
   template <int kBuffers>
-  GPUOPS_HOST_DEVICE void advance(int64_t index, Pack<kBuffers>& pack) const {
+  GPUOPS_HOST_DEVICE void advance(int64_t index, Pack<kBuffers>& pack, int bits = 0) const {
     GPUOPS_ROLLED
     for (int axis = rank - 1; axis > 0; --axis) {
       const Divisor& steps = dimensions[axis].steps;
       const int64_t outer = steps.quotient(index);
-      dimensions[axis].advance(index - outer * steps.value(), pack);
-      index = outer;
+      dimensions[axis].advance(index - outer * steps.value(), pack, bits);
+      index = outer, bits = 0;
     }
-    dimensions[0].advance(index, pack);
+    dimensions[0].advance(index, pack, bits);
   }
 };
 
 struct Loop {
   Arguments arguments;
+  int64_t sizes[kMostBuffers];
   int64_t lane_strides[kMostBuffers];
   // The most lanes that any pack has.
   int lanes;
   bool reduces_lanes;
+  // Of the kept packs: see Dimension::advance.
+  int interleaving_bits;
   // A slice is reduced in parts of this many packs, each to a result of its own.
   int64_t part_packs;
   // The number of slices, and so the distance between one slice's results.

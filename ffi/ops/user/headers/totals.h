@@ -56,11 +56,11 @@ struct Total {
   }
 
   template <class Pack>
-  GPUOPS_KERNEL void write(const Loop& loop, const Pack& pack, int64_t part, int lane) const {
-    Stored* result = Buffer<kIndex, Stored>::address(loop, pack) + part * loop.slices * kSize +
-                     lane * loop.lane_strides[kIndex];
+  GPUOPS_KERNEL void write(const Loop& loop, const Pack& pack, int64_t part, int lanes) const {
+    Stored* result = Buffer<kIndex, Stored>::address(loop, pack) + part * loop.slices * kSize;
     GPUOPS_UNROLLED
-    for (int i = 0; i < kSize; ++i) result[i] = totals[i][lane];
+    for (int i = 0; i < kSize; ++i)
+      write_lanes(totals[i], lanes, result + i, loop.lane_strides[kIndex]);
   }
 };
 
@@ -115,13 +115,14 @@ struct Totals : Each... {
         }
       }
     }
+    bool has_results = true;
     GPUOPS_UNROLLED
     for (int lane = 0; lane < lanes_in_use<kLanes>(loop); ++lane) {
       if (lane > 0 && loop.reduces_lanes) break;
-      if (merge_threads(loop, *this, lane) && lane < pack.lanes) {
-        (Each::write(loop, pack, part, lane), ...);
-      }
+      has_results = merge_threads(loop, *this, lane);
     }
+    const int lanes = loop.reduces_lanes && pack.lanes > 0 ? 1 : pack.lanes;
+    if (has_results) (Each::write(loop, pack, part, lanes), ...);
   }
 };
 
@@ -130,7 +131,7 @@ template <class Body, int kLanes, class... Buffers>
 GPUOPS_KERNEL void reduce_part(const Loop& loop, int64_t kept, int64_t part, int reducer,
                                Buffers&... buffers) {
   Pack<(Buffers::kArrays + ...)> origin{kept < loop.kept.packs ? kLanes : 0};
-  loop.kept.advance(kept, origin);
+  loop.kept.advance(kept, origin, loop.interleaving_bits);
   (buffers.start(loop), ...);
   const Body body(loop.arguments);
   const int64_t begin = part * loop.part_packs;

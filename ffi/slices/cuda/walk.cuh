@@ -35,8 +35,9 @@ class Walk {
   }
 
   // Calls `visit(is_regular, elements)` for each step of so many batches. `prepare()` runs while
-  // the first is on its way. Returns whether the path has other packs.
-  template <class Prepare, class Visit>
+  // the first is on its way. Returns whether the path has other packs. It pays to look a batch
+  // ahead only where a visit takes about as long as a load.
+  template <bool kLooksAhead, class Prepare, class Visit>
   __device__ bool regular(const Path& path, int batches, Prepare prepare, Visit visit) const {
     const Steps steps = regular_steps(path);
     const Bits* next = x_.elements<Bits>() + path.index.first;
@@ -52,6 +53,9 @@ class Walk {
 #pragma unroll
       for (int i = 0; i < kBatch; ++i, next += path.index.step) {
         if (steps.has(first + i)) packs[i] = Pack<Bits>::load(next);
+        if (kLooksAhead && steps.has(first + i + kBatch)) {
+          cuda::prefetch(next + int64_t{kBatch} * path.index.step);
+        }
       }
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) visit(steps.has(first + i), packs[i]);
@@ -152,6 +156,7 @@ class SpanTable {
 
   template <int kCount, class T>
   __device__ Pack<T, kCount> load(const T* table, int phase, int position) const {
+    if (panel_.value() == 1) return *reinterpret_cast<const Pack<T, kCount>*>(table + position);
     const int outer = panel_.quotient(phase + position);
     const int left = (outer + 1) * panel_.value() - phase - position;
     const int inner = inner_.value();

@@ -42,6 +42,7 @@ def test_masks_counts_and_lists(seed):
     assert_matches(found.values[: found.count], x[expected])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("dtype", "bits", "length", "inner"),
     [
@@ -49,6 +50,7 @@ def test_masks_counts_and_lists(seed):
         ("uint8", 26, 213, 100),
         ("int16", 26, 1829, 3),
         ("float32", 25, 15, 700),
+        ("float32", 26, 301, 50),
         ("float32", 22, 2049, 3),
         ("uint8", 24, 401, 77),
     ],

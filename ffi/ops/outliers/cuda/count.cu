@@ -11,7 +11,9 @@ namespace gpuops {
 namespace cuda {
 namespace {
 
-constexpr int kMostBatches = 8;
+constexpr int kMostBatches = 16;
+// Of slices for which strips pay.
+constexpr int kShortestInStrips = 8;
 constexpr int kMostSums = 1024;
 // Tall strips have few sums to add to their counters.
 constexpr int kStripRows = 64;
@@ -268,7 +270,7 @@ void launch_count(const Count& op, CudaStream stream) {
   const Slicings of_both = slicings_of_bounds(op.call, &op.counts);
   const Slicing& both = of_both.best([](const Slicing&) { return true; });
   if (suits_strips(both) && both.length > std::min(counted.length, bounds.length) &&
-      (counted.length < both.length || both.length >= kMostBatches)) {
+      (counted.length < both.length || both.length >= kShortestInStrips)) {
     const auto test = strip_test<Bits>(op.call, both, most, kStripRows);
     const Strips& strips = test.tiles;
     return run(test, Summing(op.counts, both, strips.hold_whole_slices(), 1, strips.height,

@@ -176,11 +176,11 @@ __device__ void find_bounds(const Predicate& predicate, bool is_quick, const Ent
   if constexpr (sizeof(Bits) < 8) {
     using Quick = QuickBounds<Bits>;
     if (is_quick && all.count > kFew) {
-      const int later = Quick::kCount * kThreads + threadIdx.x * kWarp;
-      if (later < all.count && predicate.center.indexer.is_identity()) {
-        prefetch(predicate.center.elements<char>() +
-                 all.slice(later) * predicate.center.type.bytes);
-      }
+      const auto fetch = [&, entry = static_cast<int>(threadIdx.x) * kWarp](const Operand& bound) {
+        if (entry >= all.count || !bound.indexer.is_identity()) return;
+        prefetch(bound.elements<char>() + all.slice(entry) * bound.type.bytes);
+      };
+      fetch(predicate.center), fetch(predicate.radius);
       const Quick quick(predicate);
 #pragma unroll 1
       for (int first = threadIdx.x; first < all.count; first += Quick::kCount * kThreads) {

@@ -1,3 +1,5 @@
+#include <type_traits>
+
 #include "ops/outliers/cuda/tile_test.cuh"
 #include "ops/outliers/mask.h"
 #include "runtime/cuda/device.h"
@@ -29,9 +31,15 @@ __device__ __noinline__ void write_irregular(const Test& test, uint8_t* mask) {
   });
 }
 
+// A span needs fewer registers, and one more block hides the wait for a large table.
+template <class Bits, class Test>
+constexpr int resident_blocks() {
+  return kResidentTests + (sizeof(Bits) < 8 && std::is_same_v<decltype(Test::tiles), Spans>);
+}
+
 // Two strips may both write the pack between them, with the same flags.
 template <class Bits, class Test>
-__global__ void __launch_bounds__(kThreads, kResidentTests)
+__global__ void __launch_bounds__(kThreads, resident_blocks<Bits, Test>())
     write_mask(const __grid_constant__ Test test, uint8_t* mask) {
   const auto tile = test.tile();
   const Path path = tile.path(threadIdx.x);

@@ -55,13 +55,15 @@ struct TileTest {
       own = PackBounds<Bits>::filled(bounds[0]);
       if (Table::kHasColumns && !is_one && !do_bounds_change) own = bounds_at(phase, position);
     };
-    return walk.regular(path, tile.batches(), prepare, [&](bool is_regular, const Pack<Bits>& x) {
+    const auto test = [&](bool is_regular, const Pack<Bits>& x) {
       if (do_bounds_change) {
         own = bounds_at(phase, position);
         position += path.position.step;
       }
       visit(is_regular, test_pack(outside, x, own));
-    });
+    };
+    constexpr bool kLooksAhead = sizeof(Bits) < 4 && !Table::kHasColumns;
+    return walk.template regular<kLooksAhead>(path, tile.batches(), prepare, test);
   }
 
   // After that, calls `visit(path, step, lanes, flags)` as Walk::irregular does.
@@ -83,8 +85,8 @@ struct TileTest {
   }
 };
 
-// Fewer would not keep a large GPU evenly busy.
-inline constexpr int kFewestTiles = 2048;
+// About twice what a large GPU runs at once. Each tile costs as much as one or two more batches.
+inline constexpr int64_t kWantedTiles = 1024;
 // Of a multiprocessor. More would leave too few registers for a batch.
 inline constexpr int kResidentTests = 4;
 
@@ -92,9 +94,8 @@ inline constexpr int kResidentTests = 4;
 template <class Bits>
 int batches_per_tile(const Predicate& predicate, int most) {
   const int64_t fitting = predicate.has_constant_bounds() ? most : predicate.length.value() / 2;
-  return static_cast<int>(
-      std::clamp<int64_t>(predicate.size / (kBatchPacks * kLanes<Bits>) / kFewestTiles, 1,
-                          std::clamp<int64_t>(fitting, 1, most)));
+  const int64_t wanted = ceil_div(predicate.size, kWantedTiles * kBatchPacks * kLanes<Bits>);
+  return static_cast<int>(std::clamp<int64_t>(std::min(wanted, fitting), 1, most));
 }
 
 // The best slicing of the bounds that a SpanTable can hold.

@@ -17,6 +17,7 @@ void add_to(Registry& registry) {
   registry.constants["largest_shared_window"] = RankFilter::kLargestSharedWindow;
   registry.constants["workspace_tiles"] = RankFilter::kWorkspaceTiles;
   registry.constants["tile_to_window"] = RankFilter::kTileToWindow;
+  registry.constants["rolling_tile"] = 1 << RollingQuantile::kTileLevel;
 }
 
 const Family kFamily(add_to);

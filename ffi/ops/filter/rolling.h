@@ -16,6 +16,9 @@
 namespace gpuops {
 
 struct RollingQuantile {
+  // A GPU splits the nodes of this level and below in shared memory.
+  static constexpr int kTileLevel = 12;
+
   const void* sorted;
   // Where in its block each of those has come from.
   const int32_t* order;

@@ -198,8 +198,7 @@ struct FinishObjects {
       const int64_t slot = place * rank + i;
       box.store(2 * slot, own[0] == 0 ? 0 : static_cast<uint32_t>(~ends.load(2 * axis)));
       box.store(2 * slot + 1, ends.load(2 * axis + 1));
-      centroid.store(slot,
-                 static_cast<double>(own[1 + axis]) / static_cast<double>(own[0]));
+      centroid.store(slot, static_cast<double>(own[1 + axis]) / static_cast<double>(own[0]));
       if (flux == nullptr) continue;
       const uint32_t index = flat == 0 ? 0 : flat / strides[i];
       peak_position.store(slot, index);

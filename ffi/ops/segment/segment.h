@@ -86,8 +86,7 @@ struct Results : Output {
   bool counts_places = false;
 
   explicit Results(const Call& call)
-      : Output(call.result("result")),
-        columns(call.result("result").dims.back()) {
+      : Output(call.result("result")), columns(call.result("result").dims.back()) {
     for (const Buffer& given : call.operands("counts")) {
       counts_places = given.dims.back() != 1;
       counts =
@@ -111,8 +110,8 @@ struct Finisher {
   GPUOPS_KERNEL void answer(int64_t place) const {
     const int64_t segment = results.counts == nullptr ? 0 : place / results.columns;
     const uint32_t divisor = results.divisor(segment, place - segment * results.columns);
-    results.store_bits(place,
-                  reducer.finish(totals[place], Reducer::kIsScaled ? scales[place] : 0, divisor));
+    results.store_bits(
+        place, reducer.finish(totals[place], Reducer::kIsScaled ? scales[place] : 0, divisor));
   }
 };
 

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from jax_gpuops import _native
 from jax_gpuops._core.arguments import (
     WITH_BOOL,
     as_axes,
@@ -36,6 +37,7 @@ from jax_gpuops._sharding.shard import Shard
 # Up to this length, a filter sorts each window in registers.
 _LONGEST_FILTERED = 32
 _LONGEST = 2**28
+_TILE = int(_native.constants["rolling_tile"])
 _QUANTILE = {"q": float, "interpolation": INTERPOLATIONS, "min_periods": int, "with_sources": bool}
 
 
@@ -43,8 +45,8 @@ def _workspace_bytes(call: Call) -> Any:
     """A GPU's wavelet trees, and the two arrays of ranks that it builds them with."""
     length = call["block_length"]
     levels = max((length - 1).bit_length(), 5)
-    pitch, arrays = (2**levels, 1) if levels <= 12 else (length + -length % 2**12, 2)
-    return (math.prod(call.loop) * call["blocks"] * pitch + 2**12) * (4 * arrays + levels // 4 + 1)
+    pitch, arrays = (2**levels, 1) if length <= _TILE else (length + -length % _TILE, 2)
+    return (math.prod(call.loop) * call["blocks"] * pitch + _TILE) * (4 * arrays + levels // 4 + 1)
 
 
 def _results(*core: str) -> list[Result]:

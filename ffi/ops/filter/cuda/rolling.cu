@@ -15,8 +15,7 @@ namespace cuda {
 namespace {
 
 constexpr int kEach = 16;
-// The nodes of this level and below are split in shared memory.
-constexpr int kTileLevel = 12;
+constexpr int kTileLevel = RollingQuantile::kTileLevel;
 constexpr int kTile = 1 << kTileLevel;
 static_assert(kTile == kEach * kThreads);
 

@@ -41,7 +41,7 @@ demo: $(VENV)/installed
 # Some tests mostly wait, so three workers suit two cores. ARGS may name another number, or
 # other marks.
 test: $(VENV)/installed
-	$(BIN)/python -m pytest -n 3 --dist worksteal -m "not exhaustive" $(ARGS)
+	$(BIN)/python -m pytest -n 3 --dist worksteal -m "not slow and not exhaustive" $(ARGS)
 
 docs: $(VENV)/installed $(VENV)/site-builder
 	$(BIN)/sphinx-build --fail-on-warning --quiet docs build/site

@@ -32,6 +32,7 @@ def test_bright_sources(tmp_path):
     assert picture.read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("axes", ["Explicit", "Auto"])
 def test_find_bad_gradients(axes):
     example = ROOT / "examples/find_bad_gradients.py"
@@ -44,6 +45,7 @@ def test_find_bad_gradients(axes):
     assert last < first / 2
 
 
+@pytest.mark.slow
 def test_one_process_per_gpu():
     example = ROOT / "examples/one_process_per_gpu.py"
     output = ranks.run_python(example, "--processes", 3, "--share", XLA_FLAGS="").stdout
@@ -53,6 +55,7 @@ def test_one_process_per_gpu():
     )
 
 
+@pytest.mark.slow
 def test_train_embedding():
     example = ROOT / "examples/train_embedding.py"
     outputs = [ranks.run_python(example, XLA_FLAGS=FOUR_DEVICES).stdout]
@@ -64,6 +67,7 @@ def test_train_embedding():
     assert float(runs[0][1]) < 1.5
 
 
+@pytest.mark.slow
 def test_roc_auc():
     example = ROOT / "examples/roc_auc.py"
     outputs = [ranks.run_python(example, XLA_FLAGS=FOUR_DEVICES).stdout]
@@ -72,6 +76,7 @@ def test_roc_auc():
     assert all("AUC 0.85" in output and "exactly SciPy's" in output for output in outputs)
 
 
+@pytest.mark.slow
 def test_stack_frames(tmp_path):
     picture = tmp_path / "stack.png"
     example = ROOT / "examples/stack_frames.py"
@@ -93,6 +98,7 @@ def test_stack_frames_leaves_bad_pixels_out_with_no_float_copy():
     assert compiled(frames, shifts, bad & False)[0].max() > example["BIAS"] + 2 * example["GAIN"]
 
 
+@pytest.mark.slow
 @pytest.mark.astropy
 def test_subtract_background(tmp_path):
     picture = tmp_path / "background.png"

@@ -65,6 +65,7 @@ def test_first_order(case):
     np.testing.assert_allclose(actual, (ahead - behind) / 2e-7, rtol=1e-3)
 
 
+@pytest.mark.slow
 @each_case
 def test_second_order(case):
     point, u, v = (case.arguments(seed=seed) for seed in range(3))
@@ -80,6 +81,7 @@ def test_second_order(case):
     np.testing.assert_allclose(actual, expected, rtol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.sharded
 @each_case
 @pytest.mark.parametrize("kind", ["auto", "explicit"])

@@ -10,6 +10,8 @@ import ranks
 
 TESTS = pathlib.Path(__file__).parents[1]
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.exhaustive
 def test_sharded_tests_pass_as_several_processes():

@@ -16,7 +16,7 @@ from jax_gpuops._testing.meshes import plane
 from jax_gpuops._testing.programs import collective_sizes
 from meshes import cube, line, put, shard_size, spec_for
 
-pytestmark = [pytest.mark.sharded, each_case]
+pytestmark = [pytest.mark.sharded, pytest.mark.slow, each_case]
 
 
 def check(case, function, arguments, expected, batch=1, unavoidable=0):

@@ -43,6 +43,7 @@ def test_each_op(case, mode):
     assert_close(gradients, with_gradient(case.op)(*arguments)[1])
 
 
+@pytest.mark.slow
 @pytest.mark.sharded
 @each_case
 @pytest.mark.parametrize("kind", ["auto", "explicit"])

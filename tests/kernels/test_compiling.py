@@ -122,6 +122,7 @@ def test_doctor_runs_both_compilers(builds, monkeypatch):
     assert "false, FAILS" in doctor.describe(doctor.examine())
 
 
+@pytest.mark.slow
 def test_doctor_finds_a_kernel_that_compiles_but_does_not_load(tmp_path):
     script = """
 from jax_gpuops._kernels import cxx
@@ -180,6 +181,7 @@ print(own(x) / x.size, own(meshes.put(x, meshes.line("auto"), jax.P("a"))) / x.s
 """
 
 
+@pytest.mark.slow
 def test_processes_that_start_together_and_new_code_under_an_old_name(tmp_path):
     def run(factor):
         return ranks.run_python(

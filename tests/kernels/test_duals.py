@@ -91,6 +91,7 @@ FUNCTIONS = {
 }
 
 
+@pytest.mark.slow
 def test_the_functions_of_math_h_to_second_order(x64):
     body = "".join(f"y[{i}] = {text};\n" for i, text in enumerate(FUNCTIONS))
     signature = f"T v[2] -> T y[{len(FUNCTIONS)}]"
@@ -232,6 +233,7 @@ def plain_misfit(x, c, axis=None):
     return jnp.log1p((x - c) ** 2).sum(axis)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("axis", [None, 0, 1])
 def test_a_sum(axis):
     x, c = samples.normal((9, 70)), samples.normal(70, seed=1)

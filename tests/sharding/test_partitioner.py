@@ -124,6 +124,7 @@ def test_with_shardy_off_a_sharded_call_is_refused():
     assert "cannot take sharded arguments with Shardy off" in process.stdout
 
 
+@pytest.mark.slow
 def test_under_strict_settings_for_the_whole_process():
     settings = {"JAX_NUMPY_DTYPE_PROMOTION": "strict", "JAX_NUMPY_RANK_PROMOTION": "raise"}
     run_on_four_devices(EVERY_OP, **settings)

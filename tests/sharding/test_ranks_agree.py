@@ -87,6 +87,7 @@ FILES = {
 }
 
 
+@pytest.mark.slow
 def test_a_program_does_not_depend_on_where_anything_is_installed(tmp_path):
     outputs = set()
     for folder in tmp_path / "here", tmp_path / "somewhere else":

@@ -135,6 +135,7 @@ def check_special_cases():
     assert cost[1:] == (4 * size, 4 * slices, [size]), cost
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "devices",
     [

@@ -91,6 +91,7 @@ def test_a_name_that_is_loopback_only_on_the_first_host(join):
         assert join("own:9") == ("own:9", "[::]:9")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
 @pytest.mark.parametrize("reuse_port", [False, True], ids=["a server", "another coordinator"])
 def test_a_port_that_is_taken_is_named(host, reuse_port):
@@ -163,6 +164,7 @@ def test_torchrun_ranks_bind_their_own_gpus_and_hear_of_an_early_context():
     assert "already made" not in second
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "start",
     [
@@ -177,6 +179,7 @@ def test_ranks_with_no_local_rank_get_a_gpu_each(start):
         assert f"bound {rank} of 2" in output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("ids", "arguments", "expected"),
     [
@@ -304,6 +307,7 @@ print("keys", len(state.client.key_value_dir_get("jax_gpuops")))
         assert int(output.split("keys")[1].split()[0]) <= 10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "script",
     [

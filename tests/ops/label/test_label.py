@@ -59,6 +59,7 @@ SHAPES = [(1,), (64,), (70_001,), (1, 1), (1, 99), (99, 1), (4000, 2), (2, 4000)
 SHAPES += [(700, 513), (5, 1, 7), (300, 3, 3), (2, 2, 2), (40, 64, 65), (0,), (3, 0)]
 
 
+@pytest.mark.vectorized
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
 def test_shapes(shape):
     for share, structure in itertools.product((0, 0.3, 0.6, 1), (None, np.ones((3,) * len(shape)))):

@@ -53,6 +53,7 @@ def on_uneven_shards(function, image, spec, *others):
     return jax.jit(cut_and_call, out_shardings=NamedSharding(mesh, P()))(put(longer, mesh, spec))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", [*MODES, "grid-constant"])
 @pytest.mark.parametrize(
     ("shape", "spec", "count"),

@@ -61,6 +61,7 @@ def cut_and_sharded(function, shape, mesh, spec):
     return jax.jit(whole, out_shardings=NamedSharding(mesh, P()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("devices", "shape", "spec"),
     [

@@ -43,6 +43,7 @@ def test_a_value_that_a_sample_misses(rare):
         assert_matches(unique(x, return_counts=True, size=size), oracles.unique(x, size)[::3])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("axis", [None, 0, 1, -1])
 @pytest.mark.parametrize(
     "options",

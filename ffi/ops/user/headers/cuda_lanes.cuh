@@ -20,16 +20,24 @@ class Staging {
 
   // It stays packed until `contents`, so that no load waits for the one before.
   __device__ void read(const Stored* first, int64_t stride, int lanes) {
-    packed = is_vector(first, stride, lanes) ? *reinterpret_cast<const Vector*>(first)
-                                             : gathered(first, stride, lanes);
+    if (is_vector(first, stride, lanes)) {
+      packed = *reinterpret_cast<const Vector*>(first);
+    } else if (kLanes > 1 && stride == 0 && lanes > 0) {
+      packed = Vector::filled(*first);
+    } else {
+      packed = Vector::from_lanes(
+          [&](int lane) { return lane < lanes ? first[lane * stride] : Stored{}; });
+    }
   }
 
-  // The same for a pack that may start anywhere, of an array that ends at `end`.
+  // The same for a pack that may start anywhere, in an array that ends at `end`. To realign it
+  // makes the next load wait, which pays only for narrow elements.
   __device__ void read(const Stored* first, int64_t stride, int lanes, const Stored* end) {
-    if (kLanes > 1 && stride == 1 && lanes > 0 && Vector::is_loaded_before(first, end)) {
+    if (sizeof(Stored) < 4 && kLanes > 1 && !is_vector(first, stride, lanes) && stride == 1 &&
+        lanes > 0 && Vector::is_loaded_before(first, end)) {
       packed = Vector::load_unaligned(first);
     } else {
-      packed = gathered(first, stride, lanes);
+      read(first, stride, lanes);
     }
   }
 
@@ -53,12 +61,6 @@ class Staging {
   }
 
  private:
-  __device__ static Vector gathered(const Stored* first, int64_t stride, int lanes) {
-    if (kLanes > 1 && stride == 0 && lanes > 0) return Vector::filled(*first);
-    return Vector::from_lanes(
-        [&](int lane) { return lane < lanes ? first[lane * stride] : Stored{}; });
-  }
-
   __device__ static bool is_vector(const Stored* first, int64_t stride, int lanes) {
     const bool is_aligned = reinterpret_cast<uintptr_t>(first) % alignof(Vector) == 0;
     return kLanes > 1 && is_aligned && stride == 1 && lanes == kLanes;
@@ -71,11 +73,15 @@ template <class Stored, int kLanes>
 __device__ void write_lanes(const Stored (&values)[kLanes], int lanes, Stored* first,
                             int64_t stride) {
   using Vector = cuda::Pack<Stored, kLanes>;
-  if (stride == 1)
-    return Vector::from_lanes([&](int lane) { return values[lane]; }).store(first, lanes);
+  if (lanes == 1) {
+    *first = values[0];
+  } else if (stride == 1) {
+    Vector::from_lanes([&](int lane) { return values[lane]; }).store(first, lanes);
+  } else {
 #pragma unroll
-  for (int lane = 0; lane < kLanes; ++lane) {
-    if (lane < lanes) first[lane * stride] = values[lane];
+    for (int lane = 0; lane < kLanes; ++lane) {
+      if (lane < lanes) first[lane * stride] = values[lane];
+    }
   }
 }
 

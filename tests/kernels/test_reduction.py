@@ -71,6 +71,7 @@ def test_long_slices_with_a_broadcast_operand(shape):
         assert_matches(count_above(x, limit, axis=axis), (x > limit).sum(axis))
 
 
+@pytest.mark.vectorized
 @pytest.mark.parametrize("dtype", [np.int8, np.float32])
 def test_short_and_odd_rows(dtype):
     moments = kernels.reduction(
@@ -79,7 +80,7 @@ def test_short_and_odd_rows(dtype):
         "n = x > 0; sums[0] = x; sums[1] = x * x;",
         combine="sum",
     )
-    for shape in (1, 4099, 3), (2, 2049, 6), (3, 1025, 15), (5, 37, 67), (2, 3, 4101):
+    for shape in (2, 4099, 3), (4, 2049, 2), (3, 1025, 4), (47, 9, 15), (5, 37, 67), (2, 6, 4101):
         x = samples.normal(shape, scale=9).round().astype(int)
         for axis in 0, 1, 2, (0, 2):
             expected = (x > 0).sum(axis), np.stack([x.sum(axis), (x * x).sum(axis)], -1)

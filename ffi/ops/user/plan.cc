@@ -48,9 +48,14 @@ std::vector<Merged> merge(std::span<const Axis> axes, std::span<const Buffer> bu
 
 // The innermost dimension that is long enough, or else the longest.
 Merged& packed_among(std::vector<Merged>& merged, int lanes) {
+  int64_t length = 1;
+  for (const Merged& each : merged) length *= each.is_reduced ? each.dimension.extent : 1;
+  // A slice that fills little of a CPU's pack does not repay merging the lanes.
+  const int most_reduced = 4 * length < lanes ? kShortestPacked - 1 : kShortestPacked;
   return *std::max_element(merged.rbegin(), merged.rend(), [&](const Merged& a, const Merged& b) {
     const auto merit = [&](const Merged& each) {
-      return std::min<int64_t>({each.dimension.extent, lanes, kShortestPacked});
+      return std::min<int64_t>(
+          {each.dimension.extent, lanes, each.is_reduced ? most_reduced : kShortestPacked});
     };
     return merit(a) < merit(b);
   });

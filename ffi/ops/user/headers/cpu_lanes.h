@@ -26,14 +26,26 @@ class Staging {
       for (int lane = 0; lane < lanes; ++lane) copy_[lane] = repeated;
     } else if (stride == 1) {
       prefetch(reinterpret_cast<const char*>(first) + kPrefetchBytes, lanes * sizeof(Stored));
+    } else if (stride == 2) {
+      gather(first, 2, lanes);
+    } else if (stride == 3) {
+      gather(first, 3, lanes);
+    } else if (stride == 4) {
+      gather(first, 4, lanes);
     } else {
-      for (int lane = 0; lane < lanes; ++lane) copy_[lane] = first[lane * stride];
+      gather(first, stride, lanes);
     }
   }
 
   const Stored* contents() const { return lanes_; }
 
  private:
+  // With a small constant stride, this is loads and shuffles of vectors.
+  __attribute__((always_inline)) void gather(const Stored* first, int64_t stride, int lanes) {
+#pragma GCC unroll 4
+    for (int lane = 0; lane < lanes; ++lane) copy_[lane] = first[lane * stride];
+  }
+
   const Stored* lanes_;
   alignas(kLineBytes) Stored copy_[kLanes];
 };

@@ -110,9 +110,9 @@ struct Totals : Each... {
     if (loop.reduces_lanes) {
       GPUOPS_UNROLLED
       for (int half = kLanes / 2; half > 0; half /= 2) {
-        for (int lane = 0; lane < half && lane + half < lanes_in_use<kLanes>(loop); ++lane) {
-          merge(lane, state_of(lane + half));
-        }
+        const int beyond = lanes_in_use<kLanes>(loop) - half;
+        const int pairs = beyond < half ? beyond : half;
+        for (int lane = 0; lane < pairs; ++lane) merge(lane, state_of(lane + half));
       }
     }
     bool has_results = true;

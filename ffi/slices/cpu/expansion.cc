@@ -1,24 +1,38 @@
 #include "slices/cpu/expansion.h"
 
 #include <algorithm>
-#include <bit>
 #include <cstring>
+#include <type_traits>
 
 #include "runtime/cpu/vectorize.h"
 
 namespace gpuops::cpu {
 namespace {
 
-// Shorter stretches, in bytes, take fewer stores as shuffles.
-constexpr int kLongStretch = 24;
+using Bytes16 [[gnu::vector_size(16)]] = uint8_t;
+using Words8 [[gnu::vector_size(32)]] = uint32_t;
+using Halves32 [[gnu::vector_size(64)]] = uint16_t;
 
-template <class Bytes>
-Bytes shuffled(Bytes bytes, Bytes order) {
+// Gives `body` a null pointer to the widest vector of such elements that one instruction shuffles.
+void with_vector(int bytes, auto body) {
+  const InstructionSet set = instruction_set();
+  if (set == InstructionSet::kAvx512 && bytes >= 2) return body(static_cast<Halves32*>(nullptr));
+  if (set == InstructionSet::kAvx2 && bytes >= 4) return body(static_cast<Words8*>(nullptr));
+  body(static_cast<Bytes16*>(nullptr));
+}
+
+template <class Vector>
+void shuffle(const std::byte* from, const std::byte* order, std::byte* to) {
+  Vector lanes;
+  Vector places;
+  std::memcpy(&lanes, from, sizeof(Vector));
+  std::memcpy(&places, order, sizeof(Vector));
 #ifdef __clang__
-  return __builtin_shufflevector(bytes, order);
+  lanes = __builtin_shufflevector(lanes, places);
 #else
-  return __builtin_shuffle(bytes, order);
+  lanes = __builtin_shuffle(lanes, places);
 #endif
+  std::memcpy(to, &lanes, sizeof(Vector));
 }
 
 }  // namespace
@@ -37,10 +51,14 @@ Expansion::Expansion(ShapeView shape, ShapeView strides, int bytes)
     : indexer_(shape, strides), size_(static_cast<int>(product(shape))), bytes_(bytes) {
   if (indexer_.is_identity() || size_ == 1) return;
   const bool can_fill = indexer_.step() == 0 && bytes <= 8;
-  if (indexer_.stretch() * bytes < kLongStretch || !(can_fill || indexer_.step() == 1)) {
-    plan_shuffles(offsets_of(shape, strides));
-    return;
-  }
+  with_vector(bytes, [&]<class Vector>(Vector*) {
+    // A shuffle fills a store from several stretches.
+    const bool are_short = indexer_.stretch() * bytes < static_cast<int>(sizeof(Vector));
+    if (are_short || !(can_fill || indexer_.step() == 1)) {
+      plan_shuffles<Vector>(offsets_of(shape, strides));
+    }
+  });
+  if (!moves_.empty()) return;
   way_ = can_fill ? Way::kFill : Way::kCopy;
   for (int64_t i = 0; i < size_; i += std::min<int64_t>(kSlack / bytes, indexer_.stretch_from(i))) {
     moves_.push_back({static_cast<int>(indexer_.offset(i) * bytes), static_cast<int>(i * bytes)});
@@ -48,22 +66,30 @@ Expansion::Expansion(ShapeView shape, ShapeView strides, int bytes)
 }
 
 // Each takes as many elements as one load brings and one store holds.
+template <class Vector>
 void Expansion::plan_shuffles(ShapeView offsets) {
-  const int lanes = static_cast<int>(sizeof(Bytes)) / bytes_;
+  const int fitting = static_cast<int>(sizeof(Vector)) / bytes_;
   for (int first = 0, end = 0; first < size_; first = end) {
     int64_t lowest = offsets[first];
-    for (int64_t highest = lowest; end < std::min(first + lanes, size_); ++end) {
+    for (int64_t highest = lowest; end < std::min(first + fitting, size_); ++end) {
       highest = std::max(highest, offsets[end]);
-      if (highest - std::min(lowest, offsets[end]) >= lanes) break;
+      if (highest - std::min(lowest, offsets[end]) >= fitting) break;
       lowest = std::min(lowest, offsets[end]);
     }
-    uint8_t order[sizeof(Bytes)] = {};
-    for (int i = first, place = 0; i < end; ++i) {
-      for (int byte = 0; byte < bytes_; ++byte)
-        order[place++] = (offsets[i] - lowest) * bytes_ + byte;
-    }
     moves_.push_back({static_cast<int>(lowest * bytes_), first * bytes_});
-    shuffles_.push_back(std::bit_cast<Bytes>(order));
+  }
+  using Lane = std::remove_cvref_t<decltype(Vector{}[0])>;
+  const int lanes = bytes_ / static_cast<int>(sizeof(Lane));
+  orders_ = Scratch(std::ssize(moves_) * sizeof(Vector));
+  std::memset(orders_.as(), 0, moves_.size() * sizeof(Vector));
+  for (int index = std::ssize(moves_), end = size_; index-- > 0;) {
+    const int first = moves_[index].to / bytes_;
+    const int lowest = moves_[index].from / bytes_;
+    auto* order = reinterpret_cast<Lane*>(orders_.as() + index * sizeof(Vector));
+    for (const int64_t offset : offsets.subspan(first, end - first)) {
+      for (int lane = 0; lane < lanes; ++lane) *order++ = (offset - lowest) * lanes + lane;
+    }
+    end = first;
   }
 }
 
@@ -91,11 +117,10 @@ const void* Expansion::operator()(const void* source, int count, void* space) co
         });
       });
     } else {
-      each_move([orders = shuffles_.data()](size_t i, auto* from, auto* to) {
-        Bytes bytes;
-        std::memcpy(&bytes, from, sizeof(bytes));
-        bytes = shuffled(bytes, orders[i]);
-        std::memcpy(to, &bytes, sizeof(bytes));
+      with_vector(bytes_, [&]<class Vector>(Vector*) {
+        each_move([orders = orders_.as()](size_t i, auto* from, auto* to) {
+          shuffle<Vector>(from, orders + i * sizeof(Vector), to);
+        });
       });
     }
   });

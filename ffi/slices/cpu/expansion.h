@@ -40,7 +40,7 @@ Shape offsets_of(ShapeView shape, ShapeView strides);
 
 class Expansion {
  public:
-  // For elements of up to 16 bytes.
+  // An element has a power of two of bytes, up to 16.
   Expansion(ShapeView shape, ShapeView strides, int bytes);
 
   const Indexer& indexer() const { return indexer_; }
@@ -53,7 +53,6 @@ class Expansion {
   const void* operator()(const void* source, int count, void* space) const;
 
  private:
-  using Bytes [[gnu::vector_size(16)]] = uint8_t;
   enum class Way : uint8_t { kCopy, kFill, kShuffle };
 
   // One store. The next overwrites what this one has too much.
@@ -62,6 +61,7 @@ class Expansion {
     int to;
   };
 
+  template <class Vector>
   void plan_shuffles(ShapeView offsets);
 
   Indexer indexer_;
@@ -69,7 +69,8 @@ class Expansion {
   int bytes_;
   Way way_ = Way::kShuffle;
   std::vector<Move> moves_;
-  std::vector<Bytes> shuffles_;
+  // A vector for each shuffle.
+  Scratch orders_{0};
 };
 
 // Where a buffer's elements lie for each tile.

@@ -26,7 +26,9 @@ class Tiling {
   static constexpr int kLargest = 4096;
 
   // So that a few arrays of a tile's size stay in the first-level cache.
-  static int64_t size_for(int64_t bytes) { return kLargest / bytes; }
+  static int64_t size_for(int64_t bytes) {
+    return std::min<int64_t>(kLargest, 2 * kLargest / bytes);
+  }
 
   // Tiles that meet the same elements of the `kept` buffers follow each other, and make up a
   // *strip*. With no such buffer, the order is the flat loop's.

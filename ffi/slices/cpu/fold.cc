@@ -32,11 +32,13 @@ Fold::Fold(ShapeView shape, ShapeView strides)
   firsts_ = Expansion(kept, in_tile, sizeof(uint16_t));
 }
 
-void Fold::add(const uint8_t* numbers, uint32_t* totals, const Space& space) const {
-  summed_.empty() ? add_stretches(numbers, totals) : add_windows(numbers, totals, space);
+const uint16_t* Fold::operator()(const uint8_t* numbers, const Space& space) const {
+  return summed_.empty() ? add_stretches(numbers, space.all[0].as<uint16_t>())
+                         : add_windows(numbers, space);
 }
 
-void Fold::add_stretches(const uint8_t* numbers, uint32_t* totals) const {
+const uint16_t* Fold::add_stretches(const uint8_t* numbers, uint16_t* totals) const {
+  std::fill_n(totals, reach(size_), 0);
   vectorized([&] {
     for_each_stretch(totals_, 0, size_, [&](int64_t done, int64_t length, int64_t offset) {
       if (totals_.step() != 0) return add_to(numbers + done, length, totals + offset);
@@ -45,11 +47,12 @@ void Fold::add_stretches(const uint8_t* numbers, uint32_t* totals) const {
       totals[offset] += sum;
     });
   });
+  return totals;
 }
 
 // Gives every element the sum of the slice that would start there, by doubling the windows' length.
 // Most of those are of no use, but the loops are long whatever the shape.
-void Fold::add_windows(const uint8_t* numbers, uint32_t* totals, const Space& space) const {
+const uint16_t* Fold::add_windows(const uint8_t* numbers, const Space& space) const {
   int terms = 0;
   int sums = 1;
   int spare = 2;
@@ -74,8 +77,8 @@ void Fold::add_windows(const uint8_t* numbers, uint32_t* totals, const Space& sp
       std::swap(terms, sums);
     }
   });
-  const void* picked = firsts_(space.all[terms].as(), firsts_.size(), space.all[spare].as());
-  vectorized([&] { add_to(static_cast<const uint16_t*>(picked), firsts_.size(), totals); });
+  return static_cast<const uint16_t*>(
+      firsts_(space.all[terms].as(), firsts_.size(), space.all[spare].as()));
 }
 
 }  // namespace gpuops::cpu

@@ -8,7 +8,6 @@
 #include "numeric/indexer.h"
 #include "numeric/shape.h"
 #include "slices/cpu/expansion.h"
-#include "slices/cpu/tiling.h"
 
 namespace gpuops::cpu {
 
@@ -19,9 +18,6 @@ void add_to(const From* __restrict from, int64_t count, To* __restrict to) {
 
 class Fold {
  public:
-  // The largest number for which a tile's sum has 16 bits.
-  static constexpr int kLargest = UINT16_MAX / Tiling::kLargest;
-
   // What one thread needs.
   struct Space {
     Scratch all[3];
@@ -34,8 +30,10 @@ class Fold {
   // The totals that the first `count` elements reach, if they are whole rows of the shape.
   int reach(int count) const { return static_cast<int>(totals_.offset(count - 1)) + 1; }
 
-  // Takes a number for each element of the shape.
-  void add(const uint8_t* numbers, uint32_t* totals, const Space& space) const;
+  bool changes_nothing() const { return totals_.is_identity(); }
+
+  // Takes a number for each element of the shape, and gives their sums, which must have 16 bits.
+  const uint16_t* operator()(const uint8_t* numbers, const Space& space) const;
 
  private:
   // A dimension that is summed over.
@@ -44,8 +42,8 @@ class Fold {
     int stride;
   };
 
-  void add_stretches(const uint8_t* numbers, uint32_t* totals) const;
-  void add_windows(const uint8_t* numbers, uint32_t* totals, const Space& space) const;
+  const uint16_t* add_stretches(const uint8_t* numbers, uint16_t* totals) const;
+  const uint16_t* add_windows(const uint8_t* numbers, const Space& space) const;
 
   int size_;
   Indexer totals_;

@@ -80,6 +80,13 @@ def test_few_and_all_hits_along_any_axes(shape, dtype):
         assert_matches(count(x, radius), [mask.sum(axis) for axis in axes])
 
 
+@pytest.mark.parametrize("axis", [0, (0, 2)])
+def test_partial_sums_do_not_wrap(axis):
+    """So large that each of 32 threads gets whole columns."""
+    x = jax.numpy.ones((260, 2048, 512), np.uint8)
+    assert np.all(notnear_count(x, 0, 0, axis=axis) == 260 * (512 if axis else 1))
+
+
 def test_no_mask_is_written():
     x = jax.ShapeDtypeStruct((4096, 4096), np.float32)
     for axis in (None, 0, 1):

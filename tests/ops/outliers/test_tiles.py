@@ -90,6 +90,7 @@ def test_elements_and_cores_arrive_from_any_broadcast(dtype):
         assert_matches(both(x, b, v), (x + b, np.broadcast_to(v[..., ::-1], (*shape, 2))))
 
 
+@pytest.mark.vectorized
 @pytest.mark.usefixtures("x64")
 @pytest.mark.parametrize("dtype", ["uint8", "int8", "int16", "uint32", "int64"])
 def test_integer_bounds_of_the_elements_dtype_do_not_wrap(dtype):
@@ -97,7 +98,11 @@ def test_integer_bounds_of_the_elements_dtype_do_not_wrap(dtype):
     values = np.array([low, low + 1, low // 2, 0, 1, 2, high // 2, high - 1, high], dtype)
     x, center, radius = np.meshgrid(values, values, values)
     exact = abs(x.astype(object) - center.astype(object))
-    assert_matches(jax_gpuops.notnear_center(x, center, radius), exact > radius.astype(object))
+    expected = exact > radius.astype(object)
+    for rows in 1, 400:
+        stack = np.tile(x, (rows, 1, 1, 1))
+        mask = jax_gpuops.notnear_center(stack, center, radius)
+        assert_matches(mask, np.broadcast_to(expected, stack.shape))
     for each in -1, 0, high, min(2 * high + 1, 2**63 - 1):
         assert_matches(jax_gpuops.notnear_center(x, center, each), exact > each)
 

@@ -4,15 +4,17 @@
 
 #include "numeric/interval.h"
 #include "ops/outliers/cpu/fill_flags.h"
+#include "ops/outliers/cpu/intervals.h"
 #include "runtime/cpu/vectorize.h"
 
 namespace gpuops::cpu {
 namespace {
 
+template <class Value>
 struct Constant {
-  double value;
+  Value value;
 
-  double operator[](int64_t) const { return value; }
+  Value operator[](int64_t) const { return value; }
 };
 
 // Calls `body(values)` with floats if those hold them, and else with doubles.
@@ -25,14 +27,44 @@ void with_array(Values values, int count, auto body) {
 }
 
 void with_bound(Values bound, int count, auto body) {
-  if (bound.elements == nullptr) return body(Constant{bound.constant.to_double()});
+  if (bound.elements == nullptr) return body(Constant<double>{bound.constant.to_double()});
   with_array(bound, count, body);
+}
+
+template <class Bits>
+void with_integers(Values bound, auto body) {
+  if (bound.elements != nullptr) return body(static_cast<const Bits*>(bound.elements));
+  body(Constant<Bits>{static_cast<Bits>(bound.constant.to_integer().low)});
+}
+
+template <class Bits>
+void test_integers(Values x, Values center, Values radius, int count, int64_t ahead,
+                   uint8_t* flags) {
+  const auto* xs = static_cast<const Bits*>(x.elements);
+  const Bits flip = Format<Bits>(x.type()).flip();
+  with_integers<Bits>(center, [&](auto centers) {
+    with_integers<Bits>(radius, [&](auto radii) {
+      const auto flag = [=](int64_t i) {
+        const Bits key = xs[i] ^ flip;
+        const Bits middle = centers[i] ^ flip;
+        const Bits distance = std::max(key, middle) - std::min(key, middle);
+        // Nothing lies within a negative radius.
+        return (distance > radii[i]) | ((radii[i] & flip) != 0);
+      };
+      vectorized([=] { fill_flags(count, flags, flag, ahead, xs); });
+    });
+  });
 }
 
 }  // namespace
 
-void test_directly(Values x, Values center, Values radius, bool flag_nan, int count,
+void test_directly(Values x, Values center, Values radius, bool flag_nan, int count, int64_t ahead,
                    uint8_t* flags) {
+  if (has_bounds_of_own_type(x.type(), center, radius)) {
+    return with_width(x.type(), [&]<class Bits>(Bits) {
+      test_integers<Bits>(x, center, radius, count, ahead, flags);
+    });
+  }
   for (int done = 0; done < count; done += Values::kBatch) {
     const int size = std::min(Values::kBatch, count - done);
     with_array(x.from(done), size, [&](auto xs) {

@@ -14,7 +14,7 @@ inline bool has_double_bounds(DType type, Values center, Values radius) {
   return type.is_float() || (center.fit_double() && radius.fit_double());
 }
 
-// Then an interval takes a few instructions, in the integers' own width.
+// Then an interval or a test takes a few instructions, in the integers' own width.
 inline bool has_bounds_of_own_type(DType type, Values center, Values radius) {
   return !type.is_float() && center.are_of(type) && radius.are_of(type);
 }

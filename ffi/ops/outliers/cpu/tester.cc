@@ -55,10 +55,13 @@ bool suits_direct_test(const Call& call, const Tiling& tiling, Values center, Va
   const bool next_tile_shares = std::ranges::all_of(std::array{"center", "radius"}, [&](auto name) {
     return tiling.origins(Operand::bound_buffer(call, name).strides).step() == 0;
   });
-  const int64_t uses = tiling.size() / product(shape_of_bounds(call, tiling.shape())) *
-                       (next_tile_shares ? tiling.depth() : 1);
+  const int64_t tiles = next_tile_shares ? tiling.depth() : 1;
+  const int64_t uses = tiling.size() / product(shape_of_bounds(call, tiling.shape())) * tiles;
+  // A center is expanded sooner than an interval's two ends.
+  if (has_bounds_of_own_type(type, center, radius))
+    return tiles <= kMostNarrowUses && uses < kLongRun;
   return uses <= (type.bytes > 2 ? kMostUses : kMostNarrowUses) && type.fits_double() &&
-         has_double_bounds(type, center, radius) && !has_bounds_of_own_type(type, center, radius);
+         has_double_bounds(type, center, radius);
 }
 
 // Calls `body(outside)` with OutsideTest, or with what is left of it for this type.
@@ -116,7 +119,7 @@ std::array<Values, 2> Tester::bounds(const Tile& tile, int count) {
 }
 
 template <class Bits>
-void Tester::test_intervals(const Tile& tile, const Bits* elements, uint8_t* flags) {
+void Tester::test_intervals(const Tile& tile, const Bits* elements, int64_t ahead, uint8_t* flags) {
   const DType type = predicate_.x.buffer.type;
   const Expansion& ends = predicate_.ends;
   const bool has_long_runs = ends.indexer().step() == 0 && ends.indexer().stretch() >= kLongRun;
@@ -136,14 +139,13 @@ void Tester::test_intervals(const Tile& tile, const Bits* elements, uint8_t* fla
   }
   const auto* low = static_cast<const Bits*>(ends_[0]);
   const auto* high = static_cast<const Bits*>(ends_[1]);
-  const int64_t ahead = predicate_.tiling[tile.index + 1].start - tile.start;
   with_test<Bits>(type, predicate_.flag_nan, [&](auto outside) {
-    vectorized([=, &ends] {
+    vectorized([=, &ends, count = tile.size] {
       if (!has_long_runs) {
         const auto flag = [=](int64_t i) { return outside(elements[i], low[i], high[i]); };
-        return fill_flags(tile.size, flags, flag, ahead, elements);
+        return fill_flags(count, flags, flag, ahead, elements);
       }
-      for_each_stretch(ends.indexer(), 0, tile.size, [=](int64_t done, int64_t size, int64_t at) {
+      for_each_stretch(ends.indexer(), 0, count, [=](int64_t done, int64_t size, int64_t at) {
         const auto flag = [=, run = elements + done, low = low[at], high = high[at]](int64_t i) {
           return outside(run[i], low, high);
         };
@@ -156,12 +158,14 @@ void Tester::test_intervals(const Tile& tile, const Bits* elements, uint8_t* fla
 void Tester::test(const Tile& tile, uint8_t* flags) {
   const DType type = predicate_.x.buffer.type;
   const void* elements = x_.read(tile, tile.size);
+  const int64_t ahead = predicate_.tiling[tile.index + 1].start - tile.start;
   if (predicate_.is_direct) {
     const auto [center, radius] = bounds(tile, tile.size);
-    test_directly({elements, {type, 0}}, center, radius, predicate_.flag_nan, tile.size, flags);
+    test_directly({elements, {type, 0}}, center, radius, predicate_.flag_nan, tile.size, ahead,
+                  flags);
   } else {
     with_width(type, [&]<class Bits>(Bits) {
-      test_intervals(tile, static_cast<const Bits*>(elements), flags);
+      test_intervals(tile, static_cast<const Bits*>(elements), ahead, flags);
     });
   }
   for (int i = 0; padding_.exists() && i < tile.size; ++i) {

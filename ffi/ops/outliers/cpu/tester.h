@@ -49,7 +49,7 @@ class Tester {
   int64_t pitch() const;
   std::array<Values, 2> bounds(const Tile& tile, int count);
   template <class Bits>
-  void test_intervals(const Tile& tile, const Bits* elements, uint8_t* flags);
+  void test_intervals(const Tile& tile, const Bits* elements, int64_t ahead, uint8_t* flags);
 
   const TiledPredicate& predicate_;
   Padding padding_;

@@ -33,7 +33,7 @@ unexport PYTHONDONTWRITEBYTECODE
 NATIVE := $(shell find ffi -type f)
 EXAMPLES := $(shell find examples jax_gpuops tests -name '*.cc' -o -name '*.cu' -o -name '*.h')
 
-.PHONY: demo test docs benchmark sweep sharding-cost one-sided wheels lint format
+.PHONY: demo test docs benchmark sweep figures sharding-cost one-sided wheels lint format
 
 demo: $(VENV)/installed
 	JAX_NUM_CPU_DEVICES=4 $(BIN)/python examples/bright_sources.py
@@ -51,6 +51,9 @@ benchmark: $(VENV)/installed
 
 sweep: $(VENV)/installed
 	$(BIN)/python benchmarks/sweep.py $(ARGS)
+
+figures: $(VENV)/installed
+	$(BIN)/python benchmarks/page.py $(ARGS)
 
 sharding-cost: $(VENV)/installed
 	PYTHONPATH=tests/support $(BIN)/python benchmarks/sharding_cost.py

@@ -95,7 +95,7 @@ def write(rows: list[Row], facts: dict[str, str], folder: pathlib.Path) -> str:
     """Returns the text of the table's file."""
     stem = write_json(rows, facts, folder)
     summary = "; ".join(f"{name}: {value}" for name, value in facts.items())
-    text = f"{summary}\n\nMilliseconds per call.\n\n{table(rows)}\n"
+    text = f"{summary}\n\nMilliseconds per call, with † on the GPU's clock.\n\n{table(rows)}\n"
     stem.with_suffix(".md").write_text(text, encoding="utf-8")
     chart(rows, facts["hardware"], stem.with_suffix(".png"))
     return text

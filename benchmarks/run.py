@@ -20,6 +20,7 @@ import list_jobs
 import mask_jobs
 import object_jobs
 import order_jobs
+import page
 import report
 import sample_jobs
 import segment_jobs
@@ -56,7 +57,7 @@ def measure(name: str, job: harness.Job, bandwidth: float, peers: bool) -> repor
         if contender is not None and (peers or who == harness.OURS)
     }
     if job.on_gpu_clock and harness.on_gpu():
-        name += ", on the GPU's clock"
+        name += " †"
         times = {who: harness.gpu_milliseconds(each) for who, each in entrants.items()}
     else:
         times = harness.milliseconds(entrants)
@@ -73,11 +74,15 @@ def measure(name: str, job: harness.Job, bandwidth: float, peers: bool) -> repor
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="", help="run the jobs whose name matches this pattern")
+    parser.add_argument("--shown", action="store_true", help="only those that the docs show")
     parser.add_argument("--no-peers", action="store_true", help="time jax_gpuops alone")
     parser.add_argument("--output", type=pathlib.Path, default="results", help="a folder")
     options = parser.parse_args()
 
     jobs = [job for suite in SUITES for job in suite() if re.search(options.only, job[0])]
+    if options.shown:
+        shown = page.shown_jobs("GPU" if harness.on_gpu() else "CPU")
+        jobs = [job for job in jobs if page.bare(job[0]) in shown]
     if not jobs:
         parser.error(f"no job matches {options.only!r}")
     bandwidth = harness.copy_bandwidth()

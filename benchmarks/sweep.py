@@ -3,7 +3,9 @@
 import argparse
 import dataclasses
 import functools
+import json
 import math
+import pathlib
 import secrets
 import statistics
 from collections.abc import Callable
@@ -237,7 +239,8 @@ def measure(draw: Draw, noise: Any) -> dict[str, float]:
     return harness.milliseconds(contenders)
 
 
-def summary(op: str, floors: list[float], times: list[dict[str, float]]) -> str:
+def summary(op: str, rows: list[dict[str, Any]]) -> str:
+    floors, times = ([row[key] for row in rows] for key in ("floors", "ms"))
     line = f"{op}: median {statistics.median(floors):.2f} floors, worst {max(floors):.2f}"
     for peer in (who for who in times[0] if who != harness.OURS):
         line += f"; at worst {max(ms[harness.OURS] / ms[peer] for ms in times):.2f} × {peer}"
@@ -249,20 +252,25 @@ def main() -> None:
     parser.add_argument("--ops", nargs="+", choices=OPS, default=OPS)
     parser.add_argument("--jobs", type=int, default=30, help="for each op")
     parser.add_argument("--seed", type=int, default=secrets.randbits(32), help="default: fresh")
+    parser.add_argument("--output", type=pathlib.Path, default="results", help="a folder")
     options = parser.parse_args()
+    options.output.mkdir(parents=True, exist_ok=True)
 
     print(f"{jax.devices()[0].device_kind}, JAX {jax.__version__}, seed {options.seed}")
     bandwidth = harness.copy_bandwidth()
     bits = harness.scaled(26).bit_length() - 1
     noise = harness.normal((2 << bits,))
-    for op in options.ops:
-        floors, times = [], []
+    measured: dict[str, list[dict[str, Any]]] = {op: [] for op in options.ops}
+    for op, rows in measured.items():
         for draw in draws(op, options.seed, options.jobs, bits):
-            times.append(measure(draw, noise))
-            floors.append(1e-3 * times[-1][harness.OURS] * bandwidth / draw.bytes_moved)
-            each = ", ".join(f"{who} {ms:.3g}" for who, ms in times[-1].items())
-            print(f"  {draw.name}: {floors[-1]:.1f} floors; {each} ms", flush=True)
-        print(summary(op, floors, times))
+            times = measure(draw, noise)
+            floors = 1e-3 * times[harness.OURS] * bandwidth / draw.bytes_moved
+            rows.append({"job": draw.name, "floors": floors, "ms": times})
+            each = ", ".join(f"{who} {ms:.3g}" for who, ms in times.items())
+            print(f"  {draw.name}: {floors:.1f} floors; {each} ms", flush=True)
+        print(summary(op, rows))
+    path = options.output / f"sweep-{jax.default_backend()}.json"
+    path.write_text(json.dumps({"seed": options.seed, "ops": measured}, indent=1))
 
 
 if __name__ == "__main__":

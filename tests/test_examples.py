@@ -206,6 +206,42 @@ def test_benchmark_writes_its_reports(tmp_path):
     assert [job["right"] for job in jobs] == [True, True]
 
 
+SHOWN_JOBS = """
+import harness, sys
+harness.on_gpu = lambda: sys.argv[1] == "GPU"
+import page, run
+names = {page.bare(name) for suite in run.SUITES for name, _ in suite()}
+assert not (unknown := page.shown_jobs(sys.argv[1]) - names), unknown
+print(len(page.shown_jobs(sys.argv[1])))
+"""
+
+
+@pytest.mark.parametrize("device", ["GPU", "CPU"])
+def test_the_benchmark_has_each_job_that_the_docs_show(device):
+    environment = {"JAX_PLATFORMS": "cpu", "PYTHONPATH": str(ROOT / "benchmarks")}
+    assert int(ranks.run_python("-c", SHOWN_JOBS, device, **environment).stdout) > 20
+
+
+def test_the_page_takes_all_its_figures_from_a_run_or_none(tmp_path):
+    def page(*rows):
+        table = "| job | jax_gpuops | jnp | other |", "| --- | --- | --- | --- |", *rows
+        return "## GPU\n## CPU\n" + "".join(f"{line}\n" for line in table)
+
+    def refreshed(text):
+        (tmp_path / "performance.md").write_text(text)
+        arguments = ROOT / "benchmarks/page.py", "--results", tmp_path, "--docs", tmp_path
+        process = ranks.run_python(*arguments, check=False, JAX_PLATFORMS="cpu")
+        return process.returncode, (tmp_path / "performance.md").read_text()
+
+    times = {"jax_gpuops": 0.12345, "NumPy": 3051}
+    job = {"job": "sweep: a (7 rounds)", "right": True, "floor_ms": None, "ms": times}
+    (tmp_path / "benchmark-cpu.json").write_text(json.dumps({"jobs": [job]}))
+    old = "| a (2 rounds) | 1 | | NumPy: 2 |"
+    assert refreshed(page(old)) == (0, page("| a (7 rounds) | 0.123 | | NumPy: 3050 |"))
+    for lacking in page(old, "| b | 1 | | |"), page("| a | 1 | 2 | |"):
+        assert refreshed(lacking) == (2, lacking)
+
+
 @pytest.mark.exhaustive
 def test_the_table_of_sharding_costs_has_the_documented_rows():
     def labels(text):

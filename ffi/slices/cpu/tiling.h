@@ -27,7 +27,7 @@ class Tiling {
 
   // So that a few arrays of a tile's size stay in the first-level cache.
   static int64_t size_for(int64_t bytes) {
-    return std::min<int64_t>(kLargest, 2 * kLargest / bytes);
+    return std::min<int64_t>(kLargest, int64_t{2} * kLargest / bytes);
   }
 
   // Tiles that meet the same elements of the `kept` buffers follow each other, and make up a

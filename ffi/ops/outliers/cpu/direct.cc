@@ -48,8 +48,9 @@ void test_integers(Values x, Values center, Values radius, int count, int64_t ah
         const Bits key = xs[i] ^ flip;
         const Bits middle = centers[i] ^ flip;
         const Bits distance = std::max(key, middle) - std::min(key, middle);
+        const Bits reach = radii[i];
         // Nothing lies within a negative radius.
-        return (distance > radii[i]) | ((radii[i] & flip) != 0);
+        return (distance > reach) | ((reach & flip) != 0);
       };
       vectorized([=] { fill_flags(count, flags, flag, ahead, xs); });
     });

@@ -31,6 +31,7 @@ def with_gradient(op):
     return run
 
 
+@pytest.mark.slow
 @each_case
 @each_mode
 def test_each_op(case, mode):

@@ -48,6 +48,7 @@ def statistics(x, center, radius, axes):
     return jax.vmap(of_row, (0 if len(center) == len(x) else None, 0))(x, center)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("function", [outliers, statistics])
 @pytest.mark.parametrize("seed", range(12))
 def test_any_layout(function, seed):

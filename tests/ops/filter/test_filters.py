@@ -167,6 +167,7 @@ def test_small_arrays_and_windows_larger_than_them(data, dtype, mode, ignore_nan
     assert_matches(*both("percentile_filter", x, percentile, size, **options))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.float64])
 @pytest.mark.parametrize(
     ("shape", "size"),

@@ -54,6 +54,7 @@ def test_an_axis_that_is_not_filtered_exchanges_nothing():
     assert collective_count(compiled) == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize(
     ("shape", "window", "spec"),

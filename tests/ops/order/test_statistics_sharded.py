@@ -42,6 +42,7 @@ def test_a_long_sharded_axis_exchanges_only_histograms(name):
     assert clipped.mask.sharding.is_equivalent_to(x.sharding, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["normal", "few values", "sorted", "skewed"])
 def test_shards_agree_on_a_sampled_bracket(name):
     data = samples.distributed(name, 2**22)

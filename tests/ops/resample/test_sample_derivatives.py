@@ -24,6 +24,7 @@ from samples import scattered
 NAN, INF = float("nan"), float("inf")
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("x64")
 @pytest.mark.parametrize(
     ("shape", "order", "mode"),

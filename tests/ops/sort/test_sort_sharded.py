@@ -125,6 +125,7 @@ def test_flattened_results_stay_sharded(kind, spec):
     assert max(collective_sizes(compiled, GATHERING)) <= 256 * DEVICES
 
 
+@pytest.mark.slow
 @each_kind
 def test_a_short_unique_sends_only_candidates(kind):
     x = samples.normal((DEVICES * 4, SHARD // 4), np.int32, scale=5)

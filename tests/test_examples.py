@@ -216,12 +216,14 @@ print(len(page.shown_jobs(sys.argv[1])))
 """
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("device", ["GPU", "CPU"])
 def test_the_benchmark_has_each_job_that_the_docs_show(device):
     environment = {"JAX_PLATFORMS": "cpu", "PYTHONPATH": str(ROOT / "benchmarks")}
     assert int(ranks.run_python("-c", SHOWN_JOBS, device, **environment).stdout) > 20
 
 
+@pytest.mark.exhaustive
 def test_the_page_takes_all_its_figures_from_a_run_or_none(tmp_path):
     def page(*rows):
         table = "| job | jax_gpuops | jnp | other |", "| --- | --- | --- | --- |", *rows

@@ -80,7 +80,9 @@ def test_short_and_odd_rows(dtype):
         "n = x > 0; sums[0] = x; sums[1] = x * x;",
         combine="sum",
     )
-    for shape in (2, 4099, 3), (4, 2049, 2), (3, 1025, 4), (47, 9, 15), (5, 37, 67), (2, 6, 4101):
+    shapes = [(1, 4099, 3), (2, 2049, 6), (3, 1025, 15), (5, 37, 67), (2, 3, 4101)]
+    shapes += [(4, 2049, 2), (3, 1025, 4), (47, 9, 15)]
+    for shape in shapes:
         x = samples.normal(shape, scale=9).round().astype(int)
         for axis in 0, 1, 2, (0, 2):
             expected = (x > 0).sum(axis), np.stack([x.sum(axis), (x * x).sum(axis)], -1)

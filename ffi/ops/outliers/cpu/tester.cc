@@ -20,6 +20,8 @@ namespace {
 // intervals spare them being widened.
 constexpr int64_t kMostUses = 8;
 constexpr int64_t kMostNarrowUses = 4;
+// An integer center is expanded sooner than an interval's two ends, unless more tiles share those.
+constexpr int64_t kMostIntegerTiles = 4;
 // So many elements with one interval are tested with it in registers.
 constexpr int64_t kLongRun = 256;
 
@@ -57,9 +59,8 @@ bool suits_direct_test(const Call& call, const Tiling& tiling, Values center, Va
   });
   const int64_t tiles = next_tile_shares ? tiling.depth() : 1;
   const int64_t uses = tiling.size() / product(shape_of_bounds(call, tiling.shape())) * tiles;
-  // A center is expanded sooner than an interval's two ends.
   if (has_bounds_of_own_type(type, center, radius))
-    return tiles <= kMostNarrowUses && uses < kLongRun;
+    return tiles <= kMostIntegerTiles && uses < kLongRun;
   return uses <= (type.bytes > 2 ? kMostUses : kMostNarrowUses) && type.fits_double() &&
          has_double_bounds(type, center, radius);
 }
@@ -140,6 +141,7 @@ void Tester::test_intervals(const Tile& tile, const Bits* elements, int64_t ahea
   const auto* low = static_cast<const Bits*>(ends_[0]);
   const auto* high = static_cast<const Bits*>(ends_[1]);
   with_test<Bits>(type, predicate_.flag_nan, [&](auto outside) {
+    // A copy of the whole tile would wait for the last tile's stores.
     vectorized([=, &ends, count = tile.size] {
       if (!has_long_runs) {
         const auto flag = [=](int64_t i) { return outside(elements[i], low[i], high[i]); };

@@ -13,6 +13,7 @@ namespace {
 // The packs that a warp loads at once.
 constexpr int64_t kNarrowest = 32;
 constexpr int64_t kManyRows = 32;
+constexpr int64_t kFewestGoneDown = 8;
 // So that a byte can count the elements of a column.
 constexpr int kTallest = UINT8_MAX;
 // So many neighbouring threads always have neighbouring packs.
@@ -48,7 +49,8 @@ Strips::Strips(const Slicing& slicing, int lanes, Limits limits)
       rows(ceil_div(panel, pitch)),
       inner(slicing.inner),
       covers_rows(limits.covers_rows),
-      goes_down(pitch % lanes == 0 && rows >= kManyRows && pitch <= INT32_MAX / kTileThreads) {
+      goes_down(pitch % lanes == 0 && rows >= kFewestGoneDown &&
+                pitch <= INT32_MAX / kTileThreads) {
   const bool is_aligned = pitch % lanes == 0 && (slicing.outer == 1 || panel % lanes == 0);
   const int extra_pack = covers_rows && !is_aligned;
   // Both return how far the strips then reach.

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "collective/batcher.h"
+#include "runtime/cuda/launch.cuh"
 
 namespace gpuops::cuda {
 
@@ -53,6 +54,38 @@ __device__ __forceinline__ void run_comparators(Key* keys,
 template <int kLength, class Key>
 __device__ __forceinline__ void sort_registers(Key* keys) {
   run_comparators<kLength>(keys, std::make_integer_sequence<int, Comparators<kLength>::kCount>());
+}
+
+// Each of `size` neighbouring lanes, a power of two, ends up with its part of all their keys in
+// order. The whole warp must call this.
+template <int kLength, class Key>
+__device__ __forceinline__ void sort_across_lanes(Key (&keys)[kLength], int size) {
+  sort_registers<kLength>(keys);
+  // Bitonic merges, whose first step meets the other half backwards.
+#pragma unroll 1
+  for (int half = 1; half < size; half *= 2) {
+    const auto keep = [&](Key& own, Key other, int distance) {
+      own = threadIdx.x & distance ? max(own, other) : min(own, other);
+    };
+#pragma unroll
+    for (int i = 0; i < kLength / 2; ++i) {
+      const Key last = __shfl_xor_sync(kWholeWarp, keys[kLength - 1 - i], 2 * half - 1);
+      keep(keys[kLength - 1 - i], __shfl_xor_sync(kWholeWarp, keys[i], 2 * half - 1), half);
+      keep(keys[i], last, half);
+    }
+#pragma unroll 1
+    for (int distance = half / 2; distance > 0; distance /= 2) {
+#pragma unroll
+      for (Key& own : keys) keep(own, __shfl_xor_sync(kWholeWarp, own, distance), distance);
+    }
+#pragma unroll
+    for (int distance = kLength / 2; distance > 0; distance /= 2) {
+#pragma unroll
+      for (int i = 0; i < kLength; ++i) {
+        if ((i & distance) == 0) exchange(keys[i], keys[i + distance]);
+      }
+    }
+  }
 }
 
 }  // namespace gpuops::cuda

@@ -37,6 +37,14 @@ struct KeyBatch {
 
   __device__ bool has(int lane) const { return present >> lane & 1; }
 
+  // Registers cannot be indexed.
+  __device__ Key at(int lane) const {
+    Key key = 0;
+#pragma unroll
+    for (int i = 0; i < kLanes; ++i) key |= keys[i] & -Key{i == lane};
+    return key;
+  }
+
   // The lanes whose index is less than `length`.
   template <class Index>
   __device__ static uint32_t lanes_before(Index length, Index first, int stride) {

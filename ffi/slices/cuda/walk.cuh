@@ -35,9 +35,8 @@ class Walk {
   }
 
   // Calls `visit(is_regular, elements)` for each step of so many batches. `prepare()` runs while
-  // the first is on its way. Returns whether the path has other packs. It pays to look a batch
-  // ahead only where a visit takes about as long as a load.
-  template <bool kLooksAhead, class Prepare, class Visit>
+  // the first is on its way. Returns whether the path has other packs.
+  template <class Prepare, class Visit>
   __device__ bool regular(const Path& path, int batches, Prepare prepare, Visit visit) const {
     const Steps steps = regular_steps(path);
     const Bits* next = x_.elements<Bits>() + path.index.first;
@@ -53,9 +52,6 @@ class Walk {
 #pragma unroll
       for (int i = 0; i < kBatch; ++i, next += path.index.step) {
         if (steps.has(first + i)) packs[i] = Pack<Bits>::load(next);
-        if (kLooksAhead && steps.has(first + i + kBatch)) {
-          cuda::prefetch(next + int64_t{kBatch} * path.index.step);
-        }
       }
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) visit(steps.has(first + i), packs[i]);

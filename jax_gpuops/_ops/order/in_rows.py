@@ -26,7 +26,7 @@ _MOST_IN_PLACE = 7
 def program_for(op: Op, call: Call) -> Callable[..., Arrays] | None:
     if not isinstance(math.prod(call.loop), int) or 0 in call.loop:
         return None
-    is_long = call.slice_length > 2 * _native.constants["longest_held_slice"]
+    is_long = call.slice_length > _native.constants["longest_held_slice"]
     is_quicker = is_long and call.slice_step > _MOST_IN_PLACE
     return functools.partial(_in_pieces, op, call) if is_quicker else None
 

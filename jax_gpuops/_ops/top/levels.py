@@ -14,11 +14,14 @@ _LAUNCH_COST = 2**21
 _SCATTERED_COST = 4
 # Of an element, in the passes that find a threshold and mark what is better.
 _THRESHOLD_COST = 2.5
-# A block holds so many interleaved slices of this length that it uses whole sectors.
-_LONGEST_ACROSS = 2048
+# A block holds enough interleaved slices of this length to read them at full speed. It holds half
+# as many beyond each further power of two.
+_LONGEST_ACROSS = 1024
 # With fewer slices than this, or fewer keys in a search, the GPU is no quicker.
 _FEWEST_SLICES = 128
 _FEWEST_KEYS = 512
+# A shorter row leaves some threads of its block idle while they find the maxima.
+_FEWEST_READ = 4096
 # The maxima may take this share of the data's memory, and so many elements more for each of the k.
 _SHARE = 1 / 24
 _PER_CHOSEN = 8
@@ -65,6 +68,7 @@ def _costs(call: Call, k: int, spare: int) -> dict[Plan, float]:
     if not isinstance(length, int):
         return {}
     step = call.slice_step if isinstance(call.slice_step, int) else 1
+    read = max(length, _FEWEST_READ) if step == 1 else length
     sizes = range(known["fewest_group_bits"], known["most_group_bits"] + 1)
     plans = [Plan(n, bits) for n in range(1, known["most_levels"] + 1) for bits in sizes if k]
     costs = {}
@@ -76,12 +80,12 @@ def _costs(call: Call, k: int, spare: int) -> dict[Plan, float]:
             continue
         searches: float = (plan.levels + 1) * max(searched, _FEWEST_KEYS)
         if not maxima:
-            searches *= min(step, max(length / _LONGEST_ACROSS, 1))
+            searches *= min(step, max(2 ** (length - 1).bit_length() / _LONGEST_ACROSS, 1))
         elif step > 1:
             searches += _SCATTERED_COST * k << plan.group_bits
         costs[plan] = (
             max(slices, _FEWEST_SLICES) * searches
-            + slices * _READ_COST * (length + 2 * sum(maxima)) * bool(maxima)
+            + slices * _READ_COST * (read + 2 * sum(maxima)) * bool(maxima)
             + plan.levels * _LAUNCH_COST
         )
     return costs

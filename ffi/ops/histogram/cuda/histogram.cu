@@ -180,13 +180,17 @@ void launch_histogram(const Histogram& op, CudaStream stream) {
   const BinTables<Key> tables(op);
   const auto edges = static_cast<int>(tables.length);
   if (edges == 0) clear(op.counts.data, op.counts.bytes(slices.count * bins), stream);
-  const int makers = std::min<int>(edges / (2 * kLargestBlock), kManyBlocks);
+  // An edge takes a thread about as long as a launch does.
+  const auto makers =
+      static_cast<int>(edges <= kLargestBlock ? 1
+                                              : std::min<int64_t>(ceil_div(edges, kThreads),
+                                                                  kManyBlocks / slices.count));
   const int at_once = makers > 1 ? 0 : edges;
   launch(make_bins<Key>, {slices.count, block_for(at_once)}, stream, op.maker, tables, op.counts, 1,
          at_once);
   if (makers > 1) {
-    launch(make_bins<Key>, {slices.count * makers, kLargestBlock}, stream, op.maker, tables,
-           op.counts, makers, edges);
+    launch(make_bins<Key>, {slices.count * makers, kThreads}, stream, op.maker, tables, op.counts,
+           makers, edges);
   }
   if (op.numbers != nullptr) {
     return op.numbers->type.bytes == 2 ? launch_numbering<Key, uint16_t>(op, tables, stream)

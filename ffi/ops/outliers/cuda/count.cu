@@ -1,8 +1,11 @@
-// A block marks its tile's outliers, and then adds up each slice's marks, many at a time.
+// A block marks its tile's outliers, and then adds up each slice's marks, many at a time. Threads
+// that stay with the same slices count as they go instead.
 #include <algorithm>
 #include <bit>
+#include <type_traits>
 
 #include "ops/outliers/count.h"
+#include "ops/outliers/cuda/lane_counts.cuh"
 #include "ops/outliers/cuda/marks.cuh"
 #include "runtime/cuda/device.h"
 #include "slices/index_array.h"
@@ -46,19 +49,21 @@ struct Matrices {
   int64_t first_column;
 };
 
+enum class Summed { kMarksOfSpan, kMarksOfStrip, kLaneCounts };
+
 // How a block's threads share the slices of a tile, and where their sums go.
 class Summing {
  public:
   // A tile has up to so many matrices, rows and columns.
   Summing(const Buffer& counts, const Slicing& slicing, bool owns, int64_t matrices, int64_t rows,
-          int columns, bool is_strip)
+          int columns, Summed summed)
       : counters_(counts, slicing),
         panel_(static_cast<int>(std::min<int64_t>(slicing.panel(), Marks::kMost))),
         rows_(static_cast<int>(rows)),
         slices_(static_cast<int>(matrices * columns)),
         inner_(slicing.inner),
         owns_(owns && counters_.are_distinct),
-        is_narrow_(!is_strip && columns <= kWidestNarrow),
+        is_narrow_(summed == Summed::kMarksOfSpan && columns <= kWidestNarrow),
         threads_across_(is_narrow_ ? columns : ceil_div(columns, 32) * 8),
         stride_(round_up(32, columns)) {
     for (int bit = 0; bit < 32; bit += columns) pattern_ |= 1u << bit;
@@ -67,7 +72,9 @@ class Summing {
     // A wide tile's threads count in bytes.
     const int64_t fewest =
         is_narrow_ ? 1 : std::bit_ceil<uint64_t>(ceil_div<int64_t>(rows, UINT8_MAX));
-    part_bits_ = std::bit_width<uint64_t>(std::max(std::min(spare, steps / 2), fewest)) - 1;
+    part_bits_ = summed == Summed::kLaneCounts
+                     ? 0
+                     : std::bit_width<uint64_t>(std::max(std::min(spare, steps / 2), fewest)) - 1;
     by_counter_ = !owns_ && counters_.size <= std::min<int64_t>(kMostSums, 8 * slices_);
     folds_ = !by_counter_ && slicing.inner < std::min(columns, +kMostSums);
     sums_ = static_cast<int>(by_counter_      ? counters_.size
@@ -109,10 +116,11 @@ class Summing {
   }
 
   // The whole block must call this.
-  __device__ void add_up(const Marks& marks, const Matrices& own, uint32_t* sums) const {
+  template <class Found>
+  __device__ void add_up(const Found& found, const Matrices& own, uint32_t* sums) const {
     if (owns_ && sums_ == 0) {
       const IndexArray own_counters = counters_.array.from(own.first_slice + own.first_column);
-      return for_each_part(marks, own,
+      return for_each_part(found, own,
                            [&](int slice, uint32_t sum) { own_counters.store(slice, sum); });
     }
     const auto in_panel = [&](int slice) {
@@ -131,13 +139,15 @@ class Summing {
                 sum);
     };
 
-    if (panel_.value() == 1 && !owns_) {
-      for_each_mark(marks, own, [&](int slice) { take(slice, 1); });
+    if constexpr (!std::is_same_v<Found, Marks>) {
+      for_each_part(found, own, take);
+    } else if (panel_.value() == 1 && !owns_) {
+      for_each_mark(found, own, [&](int slice) { take(slice, 1); });
     } else if (own.count * own.columns == 1 && sums_ > 0) {
-      const uint32_t sum = warp_sum(narrow_sum(marks, own, 0, 0, threadIdx.x, kThreads));
+      const uint32_t sum = warp_sum(narrow_sum(found, own, 0, 0, threadIdx.x, kThreads));
       if (lane_index() == 0) take(0, sum);
     } else {
-      for_each_part(marks, own, take);
+      for_each_part(found, own, take);
     }
     if (sums_ == 0) return;
     __syncthreads();
@@ -211,6 +221,14 @@ class Summing {
     }
   }
 
+  template <class Bits, class Take>
+  __device__ static void for_each_part(const LaneCounts<Bits>& counts, const Matrices& own,
+                                       Take take) {
+#pragma unroll 1
+    for (int column = threadIdx.x; column < own.columns; column += kThreads)
+      take(column, counts.sum((own.phase & (own.lanes - 1)) + column, own.pitch));
+  }
+
   Counters counters_;
   NarrowDivisor panel_;
   int rows_;
@@ -228,24 +246,25 @@ class Summing {
   int sums_;
 };
 
-template <class Test>
+template <class Found, class Test>
 __global__ void __launch_bounds__(kThreads, kResidentTests)
-    count_marks(const __grid_constant__ Test test, const __grid_constant__ Padding padding,
-                const __grid_constant__ Summing summing) {
-  __shared__ Marks marks;
+    count_in_tiles(const __grid_constant__ Test test, const __grid_constant__ Padding padding,
+                   const __grid_constant__ Summing summing) {
+  __shared__ Found found;
   __shared__ uint32_t sums[kMostSums];
   summing.clear(sums);
   const auto tile = test.tile();
-  marks.set(test, tile, padding);
-  summing.add_up(marks, summing.matrices(tile), sums);
+  found.set(test, tile, padding);
+  summing.add_up(found, summing.matrices(tile), sums);
 }
 
 template <class Bits>
 void launch_count(const Count& op, CudaStream stream) {
   constexpr int kCount = kLanes<Bits>;
   const int most = std::min(int{kMostBatches}, int{Marks::kMostBatches<Bits>});
-  const auto run = [&]<class Test>(const Test& test, const Summing& summing) {
-    const auto kernel = count_marks<Test>;
+  const auto run = [&]<class Found, class Test>(std::type_identity<Found>, const Test& test,
+                                                const Summing& summing) {
+    const auto kernel = count_in_tiles<Found, Test>;
     allow_most_shared_memory(kernel);
     if (!summing.owns_counters())
       clear(op.counts.data, op.counts.size() * op.counts.type.bytes, stream);
@@ -273,14 +292,21 @@ void launch_count(const Count& op, CudaStream stream) {
       (counted.length < both.length || both.length >= kShortestInStrips)) {
     const auto test = strip_test<Bits>(op.call, both, most, kStripRows);
     const Strips& strips = test.tiles;
-    return run(test, Summing(op.counts, both, strips.hold_whole_slices(), 1, strips.height,
-                             strips.width, true));
+    const auto summing = [&](Summed summed) {
+      return Summing(op.counts, both, strips.hold_whole_slices(), 1, strips.height, strips.width,
+                     summed);
+    };
+    if (strips.goes_down && !op.padding.exists())
+      return run(std::type_identity<LaneCounts<Bits>>(), test, summing(Summed::kLaneCounts));
+    return run(std::type_identity<Marks>(), test, summing(Summed::kMarksOfStrip));
   }
 
   const int64_t matrices = std::max<int64_t>(whole_in_span(counted), 1);
-  run(span_test<Bits>(op.call, bounds, most, matrices * counted.panel()),
+  run(std::type_identity<Marks>(),
+      span_test<Bits>(op.call, bounds, most, matrices * counted.panel()),
       Summing(op.counts, counted, whole_in_span(counted) > 0, matrices,
-              std::min<int64_t>(counted.length, span), static_cast<int>(counted.inner), false));
+              std::min<int64_t>(counted.length, span), static_cast<int>(counted.inner),
+              Summed::kMarksOfSpan));
 }
 
 }  // namespace

@@ -62,8 +62,7 @@ struct TileTest {
       }
       visit(is_regular, test_pack(outside, x, own));
     };
-    constexpr bool kLooksAhead = sizeof(Bits) < 4 && !Table::kHasColumns;
-    return walk.template regular<kLooksAhead>(path, tile.batches(), prepare, test);
+    return walk.regular(path, tile.batches(), prepare, test);
   }
 
   // After that, calls `visit(path, step, lanes, flags)` as Walk::irregular does.

@@ -109,15 +109,11 @@ __global__ void __launch_bounds__(kLargestBlock)
     if (!plan.lists()) {
       if (chosen.lanes != own.above) quads.write_mask(chosen.lanes);
     } else {
-      // Registers cannot be indexed, and a loop over few lanes is quicker than one over all.
+      // A loop over few lanes is quicker than one over all.
 #pragma unroll 1
       for (uint32_t lanes = chosen.lanes, place = chosen.before; lanes != 0; lanes &= lanes - 1) {
         const int lane = __ffs(lanes) - 1;
-        Key score = 0;
-#pragma unroll
-        for (int i = 0; i < KeyBatch<Key>::kLanes; ++i)
-          score |= own.scores.keys[i] & -Key{i == lane};
-        plan.list(row, slice, places.low + place++, first + lane, score);
+        plan.list(row, slice, places.low + place++, first + lane, own.scores.at(lane));
       }
     }
     team.sync();

@@ -219,7 +219,7 @@ print(len(page.shown_jobs(sys.argv[1])))
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("device", ["GPU", "CPU"])
 def test_the_benchmark_has_each_job_that_the_docs_show(device):
-    environment = {"JAX_PLATFORMS": "cpu", "PYTHONPATH": str(ROOT / "benchmarks")}
+    environment = {"JAX_PLATFORMS": "cpu", "PYTHONPATH": f"{ROOT}/benchmarks:{ranks.PYTHONPATH}"}
     assert int(ranks.run_python("-c", SHOWN_JOBS, device, **environment).stdout) > 20
 
 

@@ -79,7 +79,7 @@ class KeyCodec {
   GPUOPS_HOST_DEVICE KeyRange numbers() const { return {0, last_key_ - type_.is_float()}; }
 
   // An element whose key no other exceeds.
-  uint64_t last_bits() const {
+  GPUOPS_HOST_DEVICE uint64_t last_bits() const {
     return is_absolute_ && !type_.is_float() ? last_key_ / 2 + 1 : bits(last_key_);
   }
 

@@ -133,6 +133,19 @@ def test_each_length_along_each_axis(length, dtype):
     check_all(a.T.copy(), 1)
 
 
+@pytest.mark.gpu
+@pytest.mark.usefixtures("x64")
+@pytest.mark.parametrize(
+    ("length", "dtype"), [(2, "float32"), (3, "float64"), (4, "int16"), (7, "float32")]
+)
+def test_threads_that_take_several_tiny_slices(length, dtype):
+    """They do so from 2^21 slices on."""
+    a = samples.normal((2**20 + 77, length, 5), scale=99).astype(dtype)
+    if a.dtype.kind == "f":
+        a[::1001, 0] = NAN
+    assert_matches(quantile(a, 0.7, axis=1, method="lower"), np.quantile(a, 0.7, 1, method="lower"))
+
+
 @pytest.mark.vectorized
 @pytest.mark.usefixtures("x64")
 @pytest.mark.parametrize("dtype", samples.DTYPES, ids=str)

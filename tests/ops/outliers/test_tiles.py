@@ -64,6 +64,18 @@ def test_many_panels_of_about_a_tile(dtype, bits, length, inner):
     assert_matches(jax_gpuops.notnear_center(x, center, 9), (x < center - 9) | (x > center + 9))
 
 
+@pytest.mark.usefixtures("x64")
+@pytest.mark.parametrize("dtype", ["uint8", "bfloat16", "float32", "float64"])
+def test_strips_that_threads_go_down(dtype):
+    """With few rows, with panels that start within a pack, and with slices in several columns."""
+    for shape in (3, 9, 4112), (2, 300, 1040), (3, 701, 37), (2, 9001, 3):
+        x = np.random.default_rng(0).integers(0, 30, shape).astype(dtype)
+        for center in 15, x[:, :1]:
+            expected = oracles.notnear_center(x, center, 4)
+            assert_matches(jax_gpuops.notnear_center(x, center, 4), expected)
+            assert_matches(jax_gpuops.notnear_count(x, center, 4, axis=1), expected.sum(1))
+
+
 @pytest.mark.parametrize("dtype", ["uint8", "bfloat16", "float32"])
 def test_a_kernel_of_ones_own(dtype):
     for seed in range(20):

@@ -4,6 +4,7 @@
 #include "ops/order/sorted_clip.h"
 #include "runtime/cuda/device.h"
 #include "slices/cuda/teams.cuh"
+#include "slices/cuda/tiny_slices.cuh"
 
 namespace gpuops::cuda {
 namespace {
@@ -63,6 +64,33 @@ class Columns {
     }
   }
 
+  // The same for all of a thread's rounds, as many at once as fill a batch. Its slices must be
+  // linear, and have no `where`.
+  template <int kLength = 2>
+  __device__ static void fill_rounds(const Slices& slices, int64_t first, int rounds) {
+    if constexpr (2 * kLength < kMost) {
+      if (slices.length > kLength) return fill_rounds<2 * kLength>(slices, first, rounds);
+    }
+    const auto length = static_cast<int>(slices.length);
+#pragma unroll 1
+    for (int round = 0; round < rounds; round += kMost / kLength) {
+      KeyBatch<Key> batch =
+          load_tiny_slices<kLength, Key>(slices.x, slices.count, length, first + round * kSorters,
+                                         kSorters, slices.codec.last_bits());
+      convert_to_keys(slices.codec, batch.keys);
+      Key* column = Columns(slices, round).own_;
+#pragma unroll
+      for (int own = 0; own < kMost / kLength; ++own, column += (1 + kLength) * kSorters) {
+        if (round + own >= rounds) break;
+        Key* keys = batch.keys + own * kLength;
+        sort_registers<kLength>(keys);
+        *column = length;
+#pragma unroll
+        for (int i = 0; i < kLength; ++i) column[(1 + i) * kSorters] = keys[i];
+      }
+    }
+  }
+
   __device__ SortedSlice<Key, kSorters> sorted(int64_t index) const {
     auto* totals = reinterpret_cast<uint64_t*>(dynamic_shared<Key>() + height(slices_) * kSorters);
     return {slices_, index, own_ + kSorters, static_cast<int>(*own_), totals + threadIdx.x};
@@ -115,10 +143,17 @@ __global__ void __launch_bounds__(kSorters, resident_blocks_for(kBytes, false))
       body(Columns<Key, kBytes>(op.slices, round), first + round * kSorters);
     }
   };
-  each_round(1, [&](const auto&, int64_t slice) { teams.prefetch({op.slices, slice}); });
+  bool are_tiny = false;
+  if constexpr (kBytes == kSmallBytes) {
+    are_tiny = 2 * op.slices.length * sizeof(Key) <= kBytes && op.slices.x.element.is_linear() &&
+               !op.slices.where.exists;
+    if (are_tiny) Columns<Key, kBytes>::fill_rounds(op.slices, first, rounds);
+  }
+  if (!are_tiny)
+    each_round(1, [&](const auto&, int64_t slice) { teams.prefetch({op.slices, slice}); });
   bool are_usual = true;
   each_round(0, [&](const auto& columns, int64_t slice) {
-    columns.fill(teams, slice);
+    if (!are_tiny) columns.fill(teams, slice);
     are_usual = are_usual && columns.sorted(slice).is_usual(parameters);
   });
   if (kBytes == kSmallBytes && __all_sync(kWholeWarp, are_usual)) {

@@ -7,6 +7,7 @@
 #include "ops/top/cuda/scores.cuh"
 #include "ops/top/top_k.h"
 #include "runtime/cuda/tuning.cuh"
+#include "slices/cuda/tiny_slices.cuh"
 
 namespace gpuops::cuda {
 
@@ -34,18 +35,8 @@ __global__ void __launch_bounds__(kThreads, 4) choose_by_counting(const __grid_c
   constexpr int kSlices = KeyBatch<Key>::kLanes / kMost;
   const int64_t first = int64_t{blockIdx.x} * kSlices * kThreads + threadIdx.x;
   const int length = min(static_cast<int>(op.rows.length), kMost);
-  KeyBatch<Key> batch{{}, KeyBatch<Key>::kAll};
-  with_width_for<Key>(op.ranking.common, [&]<class Bits>(Bits) {
-#pragma unroll
-    for (int own = 0; own < kSlices; ++own) {
-      const Row row = op.rows[min(first + own * kThreads, op.rows.count - 1)];
-      const Bits* next = row.elements<Bits>();
-#pragma unroll
-      for (int i = 0; i < kMost; ++i, next += row.step) {
-        if (i < length) batch.keys[own * kMost + i] = __ldg(next);
-      }
-    }
-  });
+  KeyBatch<Key> batch =
+      load_tiny_slices<kMost, Key>(op.rows.x, op.rows.count, length, first, kThreads, 0);
   turn_to_scores<false>(op.ranking, {}, batch);
   uint64_t places = places_in_slices<kMost>(batch, length);
 

@@ -30,7 +30,7 @@ struct BestFirst {
 
 // How a team finds its k-th score. For a small k, its first bins cover only the best few. For a
 // large one they spread over all, which spares passes. The smallest teams sort instead.
-enum class Search { kAmongBest, kAmongAll, kBySorting };
+enum class Way { kAmongBest, kAmongAll, kBySorting };
 
 // The scores that tie with the k-th, and how many of those are chosen.
 template <class Key>
@@ -52,7 +52,7 @@ __device__ Ties<Key> ties_by_sorting(const Team<Seating::kInWarp>& team, KeyBatc
   return {{kth, kth}, k - all};
 }
 
-template <Search kSearch, Seating kSeating, class Key>
+template <Way kWay, Seating kSeating, class Key>
 __device__ Ties<Key> ties_by_bins(const Team<kSeating>& team, const KeyCodec& codec,
                                   const KeyBatch<Key>& batch, int k, uint32_t* bins) {
   __shared__ alignas(8) std::byte searches[Team<kSeating>::kMostTeams][sizeof(CutSearch<Key>)];
@@ -63,7 +63,7 @@ __device__ Ties<Key> ties_by_bins(const Team<kSeating>& team, const KeyCodec& co
   const auto last = static_cast<Key>(codec.last_key());
   const BestFirst<Key> keys{batch, last};
   const Key best = max_of<KeyBatch<Key>::kLanes>(batch.keys);
-  if constexpr (kSearch == Search::kAmongAll) {
+  if constexpr (kWay == Way::kAmongAll) {
     // Less 1, the 0 of a lane with no element is not the least.
     Key least = last;
 #pragma unroll
@@ -91,15 +91,15 @@ __device__ Ties<Key> ties_by_bins(const Team<kSeating>& team, const KeyCodec& co
 }
 
 // The k highest scores in a team's registers, where each thread has consecutive ones.
-template <Search kSearch, Seating kSeating, class Key>
+template <Way kWay, Seating kSeating, class Key>
 __device__ Chosen choose(const Team<kSeating>& team, const KeyCodec& codec, KeyBatch<Key> batch,
                          int k, uint32_t* bins) {
   batch.present = batch.kAll;
   Ties<Key> ties;
-  if constexpr (kSearch == Search::kBySorting) {
+  if constexpr (kWay == Way::kBySorting) {
     ties = ties_by_sorting(team, batch, k);
   } else {
-    ties = ties_by_bins<kSearch>(team, codec, batch, k, bins);
+    ties = ties_by_bins<kWay>(team, codec, batch, k, bins);
   }
   const uint32_t above = batch.lanes_above(ties.scores.high);
   const uint32_t tied = ~(above | batch.lanes_below(ties.scores.low)) & batch.kAll;

@@ -46,7 +46,7 @@ __device__ void write_mask_across(const Team<Seating::kAcross>& team, const Row&
     *flag = marks[i / kLanes] >> i % kLanes & 1;
 }
 
-template <class Key, Seating kSeating, Search kSearch = Search::kAmongBest>
+template <class Key, Seating kSeating, Way kWay = Way::kAmongBest>
 __global__ void __launch_bounds__(kSeating == Seating::kInWarp ? kWarpTeamsThreads : kLargestBlock,
                                   kSeating == Seating::kInWarp ? 8 : 1)
     choose_in_slices(const __grid_constant__ TopK op, const __grid_constant__ Levels levels,
@@ -73,8 +73,8 @@ __global__ void __launch_bounds__(kSeating == Seating::kInWarp ? kWarpTeamsThrea
     };
     const RowBatch<Key> quads(row, [&](int quad) { return index_of(first + kQuad * quad); });
     const Batch batch = load_scores(op, level, quads);
-    const Chosen chosen = choose<kSearch>(team, op.ranking.codec, batch, max(k, 1),
-                                          reinterpret_cast<uint32_t*>(memory));
+    const Chosen chosen =
+        choose<kWay>(team, op.ranking.codec, batch, max(k, 1), reinterpret_cast<uint32_t*>(memory));
 
     if (level > 0 || (op.is_mask() && top > 0)) {
       uint32_t* next = groups + chosen.before;
@@ -157,14 +157,14 @@ void launch_teams(const TopK& op, CudaStream stream) {
   }
   if (!fits_warp) {
     const TeamShape shape = shape_for(round_up<int>(threads, kWarp));
-    return run(op.k > shape.size ? choose_in_slices<Key, Seating::kBlock, Search::kAmongAll>
+    return run(op.k > shape.size ? choose_in_slices<Key, Seating::kBlock, Way::kAmongAll>
                                  : choose_in_slices<Key, Seating::kBlock>,
                shape, 1);
   }
   const TeamShape shape = shape_for(std::bit_ceil<unsigned>(threads));
   run(op.k <= shape.size              ? choose_in_slices<Key, Seating::kInWarp>
-      : shape.size <= kLargestSorting ? choose_in_slices<Key, Seating::kInWarp, Search::kBySorting>
-                                      : choose_in_slices<Key, Seating::kInWarp, Search::kAmongAll>,
+      : shape.size <= kLargestSorting ? choose_in_slices<Key, Seating::kInWarp, Way::kBySorting>
+                                      : choose_in_slices<Key, Seating::kInWarp, Way::kAmongAll>,
       shape, kWarpTeamsThreads / shape.size);
 }
 

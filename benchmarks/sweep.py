@@ -260,8 +260,10 @@ def main() -> None:
     bandwidth = harness.copy_bandwidth()
     bits = harness.scaled(26).bit_length() - 1
     noise = harness.normal((2 << bits,))
-    measured: dict[str, list[dict[str, Any]]] = {op: [] for op in options.ops}
-    for op, rows in measured.items():
+    path = options.output / f"sweep-{jax.default_backend()}.json"
+    measured: dict[str, list[dict[str, Any]]] = {}
+    for op in options.ops:
+        rows = measured[op] = []
         for draw in draws(op, options.seed, options.jobs, bits):
             times = measure(draw, noise)
             floors = 1e-3 * times[harness.OURS] * bandwidth / draw.bytes_moved
@@ -269,8 +271,8 @@ def main() -> None:
             each = ", ".join(f"{who} {ms:.3g}" for who, ms in times.items())
             print(f"  {draw.name}: {floors:.1f} floors; {each} ms", flush=True)
         print(summary(op, rows))
-    path = options.output / f"sweep-{jax.default_backend()}.json"
-    path.write_text(json.dumps({"seed": options.seed, "ops": measured}, indent=1))
+        # A run is long, so an interruption should cost only one op.
+        path.write_text(json.dumps({"seed": options.seed, "ops": measured}, indent=1))
 
 
 if __name__ == "__main__":

@@ -70,7 +70,7 @@ def chart(rows: list[Row], title: str, path: pathlib.Path) -> None:
     axes = figure.subplots()
     series = {"floor": [row["floor_ms"] for row in rows]}
     series |= {name: [row["ms"].get(name) for row in rows] for name in _contenders(rows)}
-    styles = {"floor": {"marker": "|", "color": "black", "s": 160}, OURS: {"s": 70, "zorder": 3}}
+    styles = {"floor": {"marker": "|", "color": "black", "s": 160}, OURS: {"s": 100}}
     for name, times in series.items():
         points = [(ms, place) for place, ms in enumerate(times) if ms is not None]
         if points:

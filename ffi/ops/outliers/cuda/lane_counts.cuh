@@ -9,7 +9,7 @@ namespace gpuops::cuda {
 // For a strip that its threads go down, in shared memory: the outliers that each lane has met.
 template <class Bits>
 struct LaneCounts {
-  using Bytes = decltype(Flags<Bits>::bytes);
+  using Bytes = FlagBytes<Bits>;
 
   Bytes of_thread[kThreads];
 

@@ -13,9 +13,6 @@ constexpr int kStripBatches = 8;
 constexpr int kStripRows = 16;
 constexpr int kSpanBatches = 4;
 
-template <class Bits>
-using FlagBytes = decltype(Flags<Bits>::bytes);
-
 template <class Bits, class Test>
 __device__ __noinline__ void write_irregular(const Test& test, uint8_t* mask) {
   test.irregular([&](const Path& path, int step, uint32_t lanes, Flags<Bits> flags) {

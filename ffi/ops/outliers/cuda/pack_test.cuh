@@ -10,11 +10,14 @@ namespace gpuops::cuda {
 
 inline constexpr uint32_t kEachByte = 0x01010101;
 
+template <class Bits>
+using FlagBytes = Pack<uint8_t, kLanes<Bits>>;
+
 // For each lane of a pack, whether it is outside: as a byte of 0 or 1, and as a bit. The compiler
 // drops whichever is not used.
 template <class Bits>
 struct Flags {
-  Pack<uint8_t, kLanes<Bits>> bytes;
+  FlagBytes<Bits> bytes;
   uint32_t bits;
 };
 

@@ -17,20 +17,27 @@ namespace gpuops::cuda {
 // A thread has a few outputs along one of the window's axes, and so one *band* of it.
 struct Bands {
   static constexpr int kOutputs = 4;
+  // No band reaches further beyond an edge.
+  static constexpr int kReach = 10;
 
   struct Axis {
     NarrowDivisor length;
     NarrowDivisor stride;
     int before;
-    Mode mode;
+    // What the indices before the axis fold to, and then those after it.
+    int edges[2 * kReach];
 
     explicit Axis(const WindowAxis& own)
-        : length(own.length), stride(own.stride), before(own.before), mode(own.mode) {}
+        : length(own.length), stride(own.stride), before(own.before) {
+      for (int i = -kReach; i < kReach; ++i)
+        edges[kReach + i] = fold(i < 0 ? i : length.value() + i, length.value(), own.mode);
+    }
 
     // The offsets of so many elements from the start of a window, less that of its output,
     // `origin`. Returns a bit for each that is the fill value.
     template <int kCount>
     __device__ uint32_t locate(int origin, int (&offsets)[kCount]) const {
+      static_assert(kCount <= kReach);
       const int first = origin - before;
       int indices[kCount];
       uint32_t beyond = 0;
@@ -39,7 +46,9 @@ struct Bands {
       if (first < 0 || first > length.value() - kCount) {
 #pragma unroll
         for (int i = 0; i < kCount; ++i) {
-          const int own = fold(indices[i], length.value(), mode);
+          int own = indices[i];
+          if (own < 0 || own >= length.value())
+            own = edges[kReach + (own < 0 ? own : own - length.value())];
           beyond |= uint32_t{own == kBeyond} << i;
           indices[i] = max(own, 0);
         }
@@ -83,10 +92,10 @@ __global__ void __launch_bounds__(kThreads)
   }
   uint32_t keys[kRows * kWidth];
   with_width_for<uint32_t>(op.codec.type(), [&]<class Bits>(Bits) {
-    const Bits* origin = op.input.own<Bits>() + bands.first_element + offset;
+    const Bits* elements = op.input.own<Bits>() + bands.first_element;
 #pragma unroll
     for (int i = 0; i < kRows * kWidth; ++i)
-      keys[i] = __ldg(origin + (rows[i / kWidth] + columns[i % kWidth]));
+      keys[i] = __ldg(elements + opaque<uint32_t>(offset + rows[i / kWidth] + columns[i % kWidth]));
   });
   if ((rows_beyond | columns_beyond) != 0) {
     const auto fill = static_cast<uint32_t>(op.input.fill.number(0).bits);

@@ -60,7 +60,7 @@ class Team {
       sync();
       return own;
     } else {
-      each_warp(own, [&](int, Interval<Key> other) {
+      each_warp(own, blockDim.x / kWarp, [&](Interval<Key> other) {
         own = {min(own.low, other.low), max(own.high, other.high)};
       });
       return of_lanes(own);
@@ -79,8 +79,7 @@ class Team {
       sync();
     } else {
       uint32_t before = 0;
-      each_warp(
-          sum, [&](int warp, uint32_t other) { before += warp < threadIdx.x / kWarp ? other : 0; });
+      each_warp(sum, threadIdx.x / kWarp, [&](uint32_t other) { before += other; });
       sum += warp_sum(before, across());
     }
     return sum - own;
@@ -90,16 +89,16 @@ class Team {
   __device__ int across() const { return 1 << across_bits_; }
   __device__ int width() const { return kIsInWarp ? size_ : kWarp; }
 
-  // The team's lanes in this warp share out `visit(warp, value)`, with the value that the team's
-  // last lane has in each warp.
+  // The team's lanes in this warp share out `visit(value)`, with the value that the team's last
+  // lane has in each of the first `warps`.
   template <class T, class Visit>
-  __device__ void each_warp(T own, Visit visit) const {
+  __device__ void each_warp(T own, int warps, Visit visit) const {
     __shared__ T of_warp[kWarp * kMostTeams];
     if (lane_index() >= kWarp - across()) of_warp[threadIdx.x / kWarp * across() + index()] = own;
     sync();
-#pragma unroll 1
-    for (int i = lane_index(); i < blockDim.x / kWarp * across(); i += kWarp) {
-      visit(i >> across_bits_, of_warp[i]);
+#pragma unroll(kSeating == Seating::kBlock ? 1 : 4)
+    for (int i = lane_index(); i < warps * across(); i += kWarp) {
+      visit(of_warp[i]);
       if (kSeating == Seating::kBlock) break;
     }
   }

@@ -1,5 +1,6 @@
 """Random layouts that are large enough to fill several tiles."""
 
+import jax
 import numpy as np
 import pytest
 
@@ -74,6 +75,18 @@ def test_strips_that_threads_go_down(dtype):
             expected = oracles.notnear_center(x, center, 4)
             assert_matches(jax_gpuops.notnear_center(x, center, 4), expected)
             assert_matches(jax_gpuops.notnear_count(x, center, 4, axis=1), expected.sum(1))
+
+
+@pytest.mark.parametrize("shape", [(3, 2**21 + 5), (4099, 2051), (2, 2**20 + 1, 3)], ids=str)
+def test_counts_start_from_zero_in_used_memory(shape):
+    """These have more tiles than a GPU runs at once."""
+    x = np.resize(np.random.default_rng(0).integers(0, 99, 2**20 + 7).astype(np.float32), shape)
+    for axis in 0, 1, None:
+        count = jax.jit(
+            lambda x, radius, axis=axis: jax_gpuops.notnear_count(x, 0, radius, axis=axis)
+        )
+        for radius in 9, 50:
+            assert_matches(count(x, radius), (x > radius).sum(axis, np.int32))
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "bfloat16", "float32"])

@@ -3,6 +3,7 @@
 #include "ops/histogram/cuda/slice_part.cuh"
 #include "ops/histogram/extremes.h"
 #include "runtime/cuda/device.h"
+#include "runtime/cuda/zeroing.cuh"
 
 namespace gpuops {
 namespace cuda {
@@ -10,7 +11,9 @@ namespace {
 
 template <class Key>
 __global__ void __launch_bounds__(kLargestBlock)
-    find_extremes(const __grid_constant__ Extremes op, int parts) {
+    find_extremes(const __grid_constant__ Extremes op, int parts,
+                  const __grid_constant__ Zeroing zeroing) {
+  auto wait_for_zeros = zeroing.start();
   const SlicePart<Key> part(op.slices, blockIdx.x, parts);
   __syncthreads();
   Key least = 0;
@@ -22,6 +25,7 @@ __global__ void __launch_bounds__(kLargestBlock)
   });
   least = max_of_lanes(least, kWarp);
   greatest = max_of_lanes(greatest, kWarp);
+  wait_for_zeros();
   if (lane_index() >= 2) return;
   Key& result = static_cast<Key*>(op.results)[2 * part.slice + lane_index()];
   ::cuda::atomic_ref<Key, ::cuda::thread_scope_device>(result).fetch_max(
@@ -36,9 +40,12 @@ void Extremes::run(CudaStream stream) const {
   with_key_type(slices.codec.type(), [&]<class Key>(Key) {
     const auto kernel = cuda::find_extremes<Key>;
     const int threads = cuda::block_for(slices.length / cuda::KeyBatch<Key>::kLanes);
-    const int parts = cuda::parts_for(slices, cuda::resident_blocks(kernel, threads, 0));
-    cuda::clear(results, 2 * slices.count * sizeof(Key), stream);
-    cuda::launch(kernel, {slices.count * parts, threads}, stream, *this, parts);
+    const int64_t resident = cuda::resident_blocks(kernel, threads, 0);
+    const int parts = cuda::parts_for(slices, resident);
+    cuda::LaunchShape shape{slices.count * parts, threads};
+    const cuda::Zeroing zeroing(results, 2 * slices.count * sizeof(Key), shape, 1, resident,
+                                stream);
+    cuda::launch(kernel, shape, stream, *this, parts, zeroing);
   });
 }
 

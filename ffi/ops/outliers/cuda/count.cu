@@ -8,6 +8,7 @@
 #include "ops/outliers/cuda/lane_counts.cuh"
 #include "ops/outliers/cuda/marks.cuh"
 #include "runtime/cuda/device.h"
+#include "runtime/cuda/zeroing.cuh"
 #include "slices/index_array.h"
 
 namespace gpuops {
@@ -20,6 +21,9 @@ constexpr int kShortestInStrips = 8;
 constexpr int kMostSums = 1024;
 // Tall strips have few sums to add to their counters.
 constexpr int kStripRows = 64;
+
+// A block may take so many tiles in turn. With more, it pays to let the GPU deal them out.
+constexpr int kMostTurns = 3;
 
 // The result of a count, in a slicing that gives each slice one counter.
 struct Counters {
@@ -249,13 +253,20 @@ class Summing {
 template <class Found, class Test>
 __global__ void __launch_bounds__(kThreads, kResidentTests)
     count_in_tiles(const __grid_constant__ Test test, const __grid_constant__ Padding padding,
-                   const __grid_constant__ Summing summing) {
+                   const __grid_constant__ Summing summing,
+                   const __grid_constant__ Zeroing zeroing) {
   __shared__ Found found;
   __shared__ uint32_t sums[kMostSums];
-  summing.clear(sums);
-  const auto tile = test.tile();
-  found.set(test, tile, padding);
-  summing.add_up(found, summing.matrices(tile), sums);
+  auto wait_for_zeros = zeroing.start();
+#pragma unroll 1
+  for (unsigned index = blockIdx.x;; index += gridDim.x) {
+    summing.clear(sums);
+    found.set(test, index, padding);
+    if (index == blockIdx.x) wait_for_zeros();
+    summing.add_up(found, summing.matrices(test.tile(index)), sums);
+    if (index + gridDim.x >= test.tiles.count) return;
+    __syncthreads();
+  }
 }
 
 template <class Bits>
@@ -266,9 +277,13 @@ void launch_count(const Count& op, CudaStream stream) {
                                                 const Summing& summing) {
     const auto kernel = count_in_tiles<Found, Test>;
     allow_most_shared_memory(kernel);
-    if (!summing.owns_counters())
-      clear(op.counts.data, op.counts.size() * op.counts.type.bytes, stream);
-    launch(kernel, test.launch_shape(), stream, test, op.padding, summing);
+    LaunchShape shape = test.launch_shape();
+    Zeroing zeroing;
+    if (!summing.owns_counters()) {
+      zeroing = Zeroing(op.counts.data, op.counts.size() * op.counts.type.bytes, shape, kMostTurns,
+                        resident_blocks(kernel, kThreads, shape.shared_bytes), stream);
+    }
+    launch(kernel, shape, stream, test, op.padding, summing, zeroing);
   };
   const auto suits_strips = [](const Slicing& each) { return Strips::suit(each, kCount); };
   const Slicings of_bounds = slicings_of_bounds(op.call);

@@ -14,15 +14,16 @@ struct LaneCounts {
   Bytes of_thread[kThreads];
 
   // There must be no padding. The whole block must call this, and it ends with a barrier.
-  template <class Test, class Tile>
-  __device__ void set(const Test& test, const Tile& tile, const Padding&) {
+  template <class Test>
+  __device__ void set(const Test& test, int index, const Padding&) {
+    const auto tile = test.tile(index);
     Bytes own{};
     const bool has_more =
         test.regular(tile, tile.path(threadIdx.x), [&](bool is_regular, Flags<Bits> flags) {
           if (is_regular) add(own, flags.bytes);
         });
     of_thread[threadIdx.x] = own;
-    if (has_more) add_irregular(test);
+    if (has_more) add_irregular(test, index);
     __syncthreads();
   }
 
@@ -42,8 +43,8 @@ struct LaneCounts {
   }
 
   template <class Test>
-  __device__ __noinline__ void add_irregular(const Test& test) {
-    test.irregular([&](const Path&, int, uint32_t lanes, Flags<Bits> flags) {
+  __device__ __noinline__ void add_irregular(const Test& test, int index) {
+    test.irregular(index, [&](const Path&, int, uint32_t lanes, Flags<Bits> flags) {
       add(of_thread[threadIdx.x],
           Bytes::from_lanes([&](int lane) { return (flags.bits & lanes) >> lane & 1; }));
     });

@@ -19,10 +19,10 @@ struct Marks {
   alignas(kPackBytes) uint32_t words[kWords + 4];
 
   // Sets those of whole batches. The whole block must call this, and it ends with a barrier.
-  template <class Bits, class Tiles, class Table, class Tile>
-  __device__ void set(const TileTest<Bits, Tiles, Table>& test, const Tile& tile,
-                      const Padding& padding) {
+  template <class Bits, class Tiles, class Table>
+  __device__ void set(const TileTest<Bits, Tiles, Table>& test, int index, const Padding& padding) {
     constexpr int kCount = kLanes<Bits>;
+    const auto tile = test.tile(index);
     const Path path = tile.path(threadIdx.x);
     unsigned pack = path.number.first;
     const bool has_more = test.regular(tile, path, [&](bool is_regular, Flags<Bits> flags) {
@@ -40,8 +40,8 @@ struct Marks {
       pack += path.number.step;
     });
     if (!__syncthreads_or(has_more || padding.exists())) return;
-    if (has_more) set_irregular<Bits>(test);
-    if (padding.exists()) clear_padding<kCount>(test, padding);
+    if (has_more) set_irregular<Bits>(test, index);
+    if (padding.exists()) clear_padding<kCount>(test, index, padding);
     __syncthreads();
   }
 
@@ -52,16 +52,16 @@ struct Marks {
 
  private:
   template <class Bits, class Test>
-  __device__ __noinline__ void set_irregular(const Test& test) {
-    test.irregular([&](const Path& path, int step, uint32_t lanes, Flags<Bits> flags) {
+  __device__ __noinline__ void set_irregular(const Test& test, int index) {
+    test.irregular(index, [&](const Path& path, int step, uint32_t lanes, Flags<Bits> flags) {
       const int bit = path.number[step] * kLanes<Bits>;
       atomicOr(words + bit / 32, (flags.bits & lanes) << bit % 32);
     });
   }
 
   template <int kCount, class Test>
-  __device__ __noinline__ void clear_padding(const Test& test, const Padding& padding) {
-    const Path path = test.tile().path(threadIdx.x);
+  __device__ __noinline__ void clear_padding(const Test& test, int index, const Padding& padding) {
+    const Path path = test.tile(index).path(threadIdx.x);
 #pragma unroll 1
     for (int step = 0; step < path.count; ++step) {
       const int bit = path.number[step] * kCount;

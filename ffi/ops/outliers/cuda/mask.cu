@@ -15,7 +15,7 @@ constexpr int kSpanBatches = 4;
 
 template <class Bits, class Test>
 __device__ __noinline__ void write_irregular(const Test& test, uint8_t* mask) {
-  test.irregular([&](const Path& path, int step, uint32_t lanes, Flags<Bits> flags) {
+  test.irregular(blockIdx.x, [&](const Path& path, int step, uint32_t lanes, Flags<Bits> flags) {
     uint8_t* first = mask + path.index[step];
     if (__popc(lanes) == kLanes<Bits> && is_aligned(first, kLanes<Bits>)) {
       *reinterpret_cast<FlagBytes<Bits>*>(first) = flags.bytes;
@@ -38,7 +38,7 @@ constexpr int resident_blocks() {
 template <class Bits, class Test>
 __global__ void __launch_bounds__(kThreads, resident_blocks<Bits, Test>())
     write_mask(const __grid_constant__ Test test, uint8_t* mask) {
-  const auto tile = test.tile();
+  const auto tile = test.tile(blockIdx.x);
   const Path path = tile.path(threadIdx.x);
   uint8_t* next = mask + path.index.first;
   const bool has_more = test.regular(tile, path, [&](bool is_regular, Flags<Bits> flags) {

@@ -74,14 +74,14 @@ __global__ void __launch_bounds__(kThreads, 4)
     select_spans(const __grid_constant__ Test test, const __grid_constant__ Padding padding,
                  const __grid_constant__ Listing listing, LookBack::Word* progress) {
   __shared__ RankedMarks marks;
-  const auto span = test.tile();
+  const auto span = test.tile(blockIdx.x);
   const int spans = test.tiles.per_panel.value();
   const int64_t panel = span.panel;
   const int place = span.part;
 
   // A short span would leave too few loads in flight while its block waits for the others.
   if (span.batches() <= kCachedBatches) test.walk.prefetch(span);
-  if (span.length > 0) marks.set(test, span, padding);
+  if (span.length > 0) marks.set(test, blockIdx.x, padding);
   const uint32_t hits = marks.index(span.length);
   const int64_t before =
       spans == 1 ? 0 : LookBack(progress + blockIdx.x - place, place).sum_before(hits);

@@ -29,7 +29,7 @@ struct TileTest {
             (is_constant ? 1 : table.most_entries() + kCount) * sizeof(Bounds<Bits>)};
   }
 
-  __device__ auto tile() const { return tiles.template tile<kCount>(blockIdx.x); }
+  __device__ auto tile(int index) const { return tiles.template tile<kCount>(index); }
 
   // Calls `visit(is_regular, flags)` as Walk::regular does, and returns what that does. The whole
   // block must call this.
@@ -67,8 +67,8 @@ struct TileTest {
 
   // After that, calls `visit(path, step, lanes, flags)` as Walk::irregular does.
   template <class Visit>
-  __device__ void irregular(Visit visit) const {
-    const auto own = tile();
+  __device__ void irregular(int index, Visit visit) const {
+    const auto own = tile(index);
     const Path path = own.path(threadIdx.x);
     const int phase = table.entries(own).phase;
     walk.irregular(path, [&](int step, uint32_t lanes, const Pack<Bits>& x) {

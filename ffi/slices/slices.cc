@@ -26,10 +26,4 @@ Slices::Slices(const Call& call, const KeyCodec& codec, bool is_weighted, bool i
   require(!where.exists || where.type.bytes == 1, "where must be bool");
 }
 
-uint8_t* mask_of(const Call& call) {
-  if (call.results("mask").empty()) return nullptr;
-  require(call.result("mask").size() == product(call.loop()), "the mask must have the loop shape");
-  return static_cast<uint8_t*>(call.result("mask").data);
-}
-
 }  // namespace gpuops

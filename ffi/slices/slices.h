@@ -42,8 +42,8 @@ struct Slices {
   int64_t count;
   int64_t length;
   SlicedOperand x, where, weights;
-  // Of a slice in an array that spans the loop, such as a mask. x may be broadcast along mapped
-  // dimensions, but its `element` serves such an array too.
+  // Of a slice in an array that spans the loop, where padding is known. x may be broadcast along
+  // mapped dimensions, but its `element` serves such an array too.
   Indexer flat_start;
   Padding padding;
 
@@ -104,8 +104,5 @@ struct Slice {
     });
   }
 };
-
-// The result that has a byte for each element of the slices, if the call has it.
-uint8_t* mask_of(const Call& call);
 
 }  // namespace gpuops

@@ -44,7 +44,7 @@ class SampleSize {
 
   // Whether some sample that is worth drawing would make the brackets fit in `capacity` keys.
   bool fits(int64_t capacity) const {
-    return brackets_ > 0 && fetched_ >= kFewestFetched && capacity > 0 &&
+    return brackets_ > 0 && capacity > 0 &&
            narrow_enough(capacity) <= static_cast<double>(affordable(capacity));
   }
 
@@ -65,8 +65,6 @@ class SampleSize {
  private:
   static constexpr int64_t kFewest = 1024;
   static constexpr int64_t kMost = int64_t{1} << 20;
-  // A shorter pass takes less time than the search of a sample.
-  static constexpr int64_t kFewestFetched = int64_t{1} << 16;
 
   // A median's bracket holds kBracketReach / sqrt(size) of the slice.
   double narrow_enough(int64_t capacity) const {

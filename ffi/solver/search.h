@@ -34,8 +34,8 @@ struct Search {
   bool needs_ranks;
   // Whether it may gather or copy keys, and has gathered them.
   bool gathers, has_gathered;
-  // Whether to gather the targets' neighbours too.
-  bool widens;
+  // How many of the targets' neighbours to gather too.
+  int neighbors;
   // It stops once each bin has one key, or no more than this many elements.
   int64_t tolerance;
   Selection selection;  // Its arrays follow.
@@ -58,7 +58,7 @@ struct Search {
     selection.start(window);
     request(Pass::Kind::kHistogram, source, ordering, selection.windows().bins());
     needs_ranks = gathers = true;
-    widens = false;
+    neighbors = 0;
     tolerance = 0;
     if constexpr (kHasCandidates) {
       if (source == Pass::Source::kNewSample) candidates.partition.lose_copies();
@@ -70,7 +70,7 @@ struct Search {
   // Goes on from the partition's zones, for a selection that has been aimed. Returns whether
   // that takes a pass.
   GPUOPS_HOST_DEVICE bool start_in_zones(const KeyCodec& codec, const Budget& budget,
-                                         bool with_neighbors) {
+                                         int with_neighbors) {
     const Partition& partition = candidates.partition;
     bool are_known = true;
     GPUOPS_ROLLED
@@ -84,7 +84,7 @@ struct Search {
             Ordering::by_value(), 0);
     needs_ranks = false;
     gathers = true;
-    widens = with_neighbors;
+    neighbors = with_neighbors;
     tolerance = 0;
     return go_on(codec, budget);
   }
@@ -109,8 +109,8 @@ struct Search {
               [&](int i) { selection.target(i).bin = bins.locate(selection.target(i).position); });
     once(team, [&] {
       needs_ranks = false;
-      if (widens && bins.windows.count == 1 && !selection.is_next_pass_last()) {
-        selection.widen(bins, budget.table);
+      if (neighbors > 0 && bins.windows.count == 1 && !selection.is_next_pass_last()) {
+        selection.widen(bins, neighbors);
       }
       if constexpr (kHasCandidates) {
         if (pass.source == Pass::Source::kNewSample ||
@@ -148,11 +148,11 @@ struct Search {
     pass.kind = Pass::Kind::kNone;
     has_gathered = false;
     if (selection.most_unresolved() <= tolerance) return false;
-    bool is_gathering =
-        gathers && selection.inside() <= budget.table && (widens || !selection.is_next_pass_last());
+    bool is_gathering = gathers && selection.inside() <= budget.table &&
+                        (neighbors > 0 || !selection.is_next_pass_last());
     if constexpr (kHasCandidates) {
       find_ties(codec);
-      if (candidates.ties > 0) is_gathering = widens = false;
+      if (candidates.ties > 0) is_gathering = false, neighbors = 0;
       pass.copies = gathers && !is_gathering && pass.source == Pass::Source::kSlice &&
                     !selection.is_next_pass_last() && !candidates.partition.is_copied() &&
                     selection.inside() <= budget.candidates / 2;

@@ -27,7 +27,6 @@ struct Task {
 //   search()                           its last member, whose `pass` is the one it asks for
 //   aim(team, task, findings, total)   sets the targets of a search, after its first histogram
 //   proceed(team, task, findings)      after any other pass, after a search, and at the start
-//   kept()                             in the end, the keys that a mask keeps
 template <class Parameters, bool kHasCandidates>
 class Solver;
 

@@ -131,6 +131,7 @@ class ClipBrackets {
     return {common(brackets_[i].keys, kept), brackets_[i].low_is_tied, brackets_[i].high_is_tied};
   }
 
+  GPUOPS_HOST_DEVICE bool leans() const { return lean_ != 0; }
   GPUOPS_HOST_DEVICE bool has_deviations() const { return has_deviations_; }
   // One in the middle of their brackets.
   GPUOPS_HOST_DEVICE uint64_t deviation() const { return deviation_; }

@@ -35,6 +35,8 @@ struct ClipParameters {
   SliceNumbers sigma_lower = {}, sigma_upper = {};
   Output lower_bounds = {}, upper_bounds = {}, means = {}, medians = {}, stds = {};
   IndexArray counts = {};
+  // The ends of the keys that a mask keeps, if one is wanted.
+  Output low_keys = {}, high_keys = {};
 
   static ClipParameters of_mad_std(const Call& call, int64_t length) {
     const KeyCodec codec(call.operand("x").type);
@@ -65,10 +67,22 @@ struct ClipParameters {
     own.counts = IndexArray(call.result("count"), length);
     require(call.result("count").size() == product(call.kept_extents()),
             "each slice needs one count");
+    if (given.flag("with_mask")) {
+      own.low_keys = Output(call, "low");
+      own.high_keys = Output(call, "high");
+    }
     return own;
   }
 
+  GPUOPS_HOST_DEVICE Interval<double> sigmas(int64_t slice) const {
+    return {sigma_lower.at(slice), sigma_upper.at(slice)};
+  }
+
   GPUOPS_HOST_DEVICE static bool is_weighted() { return false; }
+  // Whether one histogram will do (byte_counts.h).
+  GPUOPS_HOST_DEVICE bool counts_bytes() const {
+    return codec.type().bytes == 1 && !codec.type().is_float() && !spreads_by_mad;
+  }
   // How many ranks it looks for at once, and about how many brackets their candidates would fill.
   static int64_t ranks() { return 4; }
   int64_t brackets() const { return 1 + clips + spreads_by_mad; }

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "ops/order/byte_counts.h"
 #include "ops/order/clip_brackets.h"
 #include "ops/order/clipper.h"
 #include "solver/search.h"
@@ -31,10 +32,14 @@ class Solver<ClipParameters, kHasCandidates> {
   }
 
   GPUOPS_HOST_DEVICE Search<kHasCandidates>& search() { return search_; }
-  GPUOPS_HOST_DEVICE KeyRange kept() const { return clipper_.kept(); }
 
   template <class Team>
-  GPUOPS_KERNEL void aim(const Team& team, const Task& task, const Findings&, int64_t total) {
+  GPUOPS_KERNEL void aim(const Team& team, const Task& task, const Findings& findings,
+                         int64_t total) {
+    if (stage_ == Stage::kByteCounts) {
+      ByteCounts(search_.selection.table()).fill(team, findings.counts);
+      return once(team, [&] { search_.selection.give_up(); });
+    }
     if constexpr (kHasCandidates) {
       if (stage_ == Stage::kBrackets) {
         once(team, [&] { search_.tolerance = copies_.brackets.place(task, clipper_, total); });
@@ -60,13 +65,13 @@ class Solver<ClipParameters, kHasCandidates> {
       while (clipper_.step() != ClipStep::kDone && !requests_pass(task)) {
       }
       if (clipper_.step() == ClipStep::kDone && task.answers) {
-        clipper_.answer(task.parameters, task.slice);
+        clipper_.answer(task.parameters, task.slice, kept());
       }
     });
   }
 
  private:
-  enum class Stage : uint8_t { kStart, kMoments, kBrackets, kPartition, kSearch };
+  enum class Stage : uint8_t { kStart, kByteCounts, kMoments, kBrackets, kPartition, kSearch };
   using Source = Pass::Source;
 
   struct Copies {
@@ -86,10 +91,17 @@ class Solver<ClipParameters, kHasCandidates> {
     GPUOPS_HOST_DEVICE void start_round() { has_values = has_deviations = has_missed = false; }
   };
 
+  GPUOPS_HOST_DEVICE KeyRange kept() const { return clipper_.kept(); }
+
   // Returns whether that has led to another pass.
   GPUOPS_KERNEL bool take(const Task& task, const Findings& findings) {
     const Pass& pass = search_.pass;
     if (stage_ == Stage::kStart) clipper_.start(task.parameters.usable, 0);
+    if (stage_ == Stage::kStart && ByteCounts::suit(task.parameters, task.budget)) {
+      search_.start(task.parameters.codec, Ordering::by_value(), {0, UINT8_MAX}, Source::kSlice);
+      stage_ = Stage::kByteCounts;
+      return true;
+    }
     if (stage_ == Stage::kSearch) take_search(task);
     if (stage_ == Stage::kMoments) {
       const Counts& counts = findings.counts;
@@ -113,6 +125,8 @@ class Solver<ClipParameters, kHasCandidates> {
       if (stage_ == Stage::kBrackets) {
         if (!copies_.brackets.take(task, search_, clipper_)) {
           search_.start(task.parameters.codec, pass.ordering, kept(), Source::kNewSample);
+          // That would be the same sample again.
+          search_.pass.source = Source::kCandidates;
           search_.gathers = false;
           return true;
         }
@@ -165,13 +179,21 @@ class Solver<ClipParameters, kHasCandidates> {
     const KeyCodec& codec = task.parameters.codec;
     const ClipStep step = clipper_.step();
     if (step == ClipStep::kBounds) {
-      clipper_.move_bounds(task.parameters, task.slice, [&](double lower, double upper) {
-        return common(task.parameters.usable, codec.between(lower, upper));
-      });
+      clipper_.move_bounds(task.parameters, task.parameters.sigmas(task.slice),
+                           [&](double lower, double upper) {
+                             return common(task.parameters.usable, codec.between(lower, upper));
+                           });
       if constexpr (kHasCandidates) copies_.start_round();
       return false;
     }
     const Ranks ranks = clipper_.ranks();
+    if (stage_ == Stage::kByteCounts) {
+      const ByteCounts counts(search_.selection.table());
+      step == ClipStep::kMoments
+          ? clipper_.take(task.parameters, counts.moments(codec, clipper_.summing()))
+          : take_keys(task, counts.key_of(ranks[0]), counts.key_of(ranks[1]));
+      return false;
+    }
     if (step == ClipStep::kMedian && table_size_ > 0 && ranks[0] >= table_rank_ &&
         ranks[1] < table_rank_ + table_size_) {
       const auto key = [&](int i) {
@@ -198,7 +220,7 @@ class Solver<ClipParameters, kHasCandidates> {
         source = exact_reach > 0 ? Source::kSlice : Source::kNewSample;
       } else if (step == ClipStep::kMedian && search_.candidates.partition.exists()) {
         search_.selection.aim(ranks, 0);
-        if (search_.start_in_zones(codec, task.budget, task.parameters.clips)) return true;
+        if (search_.start_in_zones(codec, task.budget, neighbors(task))) return true;
         take_keys(task);
         return false;
       } else if (suffice) {
@@ -216,8 +238,21 @@ class Solver<ClipParameters, kHasCandidates> {
     }
     search_.start(codec, ordering, window, source);
     search_.gathers = stage_ == Stage::kSearch;
-    search_.widens = search_.gathers && task.parameters.clips && !ordering.by_deviation;
+    if (search_.gathers && !ordering.by_deviation) search_.neighbors = neighbors(task);
     return true;
+  }
+
+  // How many keys around this median are worth sorting, for the medians of the next rounds. Those
+  // move by half of what one side loses more than the other.
+  GPUOPS_HOST_DEVICE int neighbors(const Task& task) const {
+    const int most = task.budget.table;
+    if (!task.parameters.clips || clipper_.is_last()) return 0;
+    if (clipper_.rounds() > 0) return clipper_.loss() < most ? most : 0;
+    if constexpr (kHasCandidates) {
+      if (copies_.brackets.leans()) return 0;
+      if (copies_.has_values) return std::min(most, 1 << bit_width(task.parameters.length) / 2);
+    }
+    return most;
   }
 
   // Whether the median will stay in a tie, and new tails would serve too few rounds to repay them.

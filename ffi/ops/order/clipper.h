@@ -42,6 +42,7 @@ class Clipper {
   GPUOPS_HOST_DEVICE Step step() const { return step_; }
   // In the end, what the mask keeps.
   GPUOPS_HOST_DEVICE Range kept() const { return kept_; }
+  GPUOPS_HOST_DEVICE bool is_last() const { return is_last_; }
   GPUOPS_HOST_DEVICE Count rounds() const { return rounds_; }
   // Of the elements that were last summed: how many lie before them, and how many fewer they are
   // than those of the round before.
@@ -116,10 +117,11 @@ class Clipper {
   // After kBounds. `between(lower, upper)` gives the usable places whose values lie within those. A
   // NaN leaves its end open.
   template <class Between>
-  GPUOPS_KERNEL void move_bounds(const ClipParameters& parameters, int64_t slice, Between between) {
+  GPUOPS_KERNEL void move_bounds(const ClipParameters& parameters, Interval<double> sigmas,
+                                 Between between) {
     const double center = parameters.centers_on_mean ? mean_ : median_;
-    lower_ = center - spread_ * parameters.sigma_lower.at(slice);
-    upper_ = center + spread_ * parameters.sigma_upper.at(slice);
+    lower_ = center - spread_ * sigmas.low;
+    upper_ = center + spread_ * sigmas.high;
     within_bounds_ = between(lower_, upper_);
     // In astropy nothing lies within a NaN bound, so that round is the last too.
     is_last_ = (++rounds_ == parameters.most_rounds) | !(lower_ <= upper_);
@@ -127,7 +129,9 @@ class Clipper {
     step_ = Step::kMoments;
   }
 
-  GPUOPS_HOST_DEVICE void answer(const ClipParameters& parameters, int64_t slice) const {
+  // Takes the keys of the places that are kept.
+  GPUOPS_HOST_DEVICE void answer(const ClipParameters& parameters, int64_t slice,
+                                 KeyRange kept) const {
     if (!parameters.clips) return parameters.stds.store(slice, spread_);
     parameters.lower_bounds.store(slice, rounded_up(parameters, lower_));
     parameters.upper_bounds.store(slice, -rounded_up(parameters, -upper_));
@@ -135,6 +139,9 @@ class Clipper {
     parameters.medians.store(slice, median_);
     parameters.stds.store(slice, parameters.std_ddof == 0 ? std_ : corrected(parameters.std_ddof));
     parameters.counts.store(slice, count_);
+    if (parameters.low_keys.data == nullptr) return;
+    parameters.low_keys.store_bits(slice, kept.low);
+    parameters.high_keys.store_bits(slice, kept.high);
   }
 
  private:

@@ -25,12 +25,12 @@ class SortedClip {
   GPUOPS_KERNEL SortedClip(const ClipParameters& parameters, const SortedSlice<Key, kStride>& slice)
       : parameters_(parameters), slice_(slice) {}
 
-  // Returns the keys that a mask keeps.
-  GPUOPS_KERNEL KeyRange solve(RunSums runs = {}) const {
+  GPUOPS_KERNEL void solve(RunSums runs = {}) const {
     const auto [lowest, highest] = parameters_.usable;
     const Range usable = without_ends(
         {0, slice_.length() - 1}, [&](int i) { return slice_.at(i) < static_cast<Key>(lowest); },
         [&](int i) { return slice_.at(i) > static_cast<Key>(highest); });
+    const auto sigmas = parameters_.clips ? parameters_.sigmas(slice_.index()) : Interval<double>{};
     Clipper<int> clipper;
     // The mean lies within a standard deviation of the median.
     clipper.start(usable, size(usable) > 0 ? value((usable.low + usable.high) / 2) : 0);
@@ -50,15 +50,16 @@ class SortedClip {
         clipper.take(parameters_, first, second);
       }
       if (clipper.step() != ClipStep::kBounds) continue;
-      clipper.move_bounds(parameters_, slice_.index(), [&](double lower, double upper) {
+      clipper.move_bounds(parameters_, sigmas, [&](double lower, double upper) {
         return without_ends(
             usable, [&](int i) { return value(i) < lower; },
             [&](int i) { return value(i) > upper; });
       });
     }
-    clipper.answer(parameters_, slice_.index());
     const Range kept = clipper.kept();
-    return size(kept) > 0 ? KeyRange{slice_.at(kept.low), slice_.at(kept.high)} : KeyRange::empty();
+    clipper.answer(
+        parameters_, slice_.index(),
+        size(kept) > 0 ? KeyRange{slice_.at(kept.low), slice_.at(kept.high)} : KeyRange::empty());
   }
 
   GPUOPS_KERNEL double value(int rank) const { return parameters_.codec.value(slice_.at(rank)); }

@@ -23,7 +23,6 @@ template <class Parameters, class Data = Slices>
 struct Statistic {
   Parameters parameters;
   Data slices;
-  uint8_t* mask = nullptr;
   Workspace workspace;
   Step step;
   // Whether to use NarrowSums and NarrowDeviations.
@@ -33,13 +32,8 @@ struct Statistic {
       : parameters(parameters),
         slices(slices),
         workspace(call),
-        step(is_step ? Step(call, slices.count) : Step()) {
-    if constexpr (Parameters::kMayClip) {
-      if (parameters.clips) mask = mask_of(call);
-    }
-  }
+        step(is_step ? Step(call, slices.count) : Step()) {}
 
-  GPUOPS_HOST_DEVICE bool has_mask() const { return Parameters::kMayClip && mask != nullptr; }
   bool has_work() const { return slices.count > 0 && parameters.ranks() > 0; }
 
   // Takes the keys that fit in a slice's candidate buffers on this device. A pass fetches `spacing`

@@ -11,6 +11,12 @@
 
 namespace gpuops {
 
+// An interval is given by its center and radius, or else by the keys at its two ends. Those then
+// stand in their places.
+bool has_keys(const Call& call);
+inline const char* center_name(const Call& call) { return has_keys(call) ? "low" : "center"; }
+inline const char* radius_name(const Call& call) { return has_keys(call) ? "high" : "radius"; }
+
 // The slicings in which a slice has one center and one radius, and one element of any `result`.
 Slicings slicings_of_bounds(const Call& call, const Buffer* result = nullptr);
 
@@ -18,6 +24,7 @@ Slicings slicings_of_bounds(const Call& call, const Buffer* result = nullptr);
 struct Predicate {
   int64_t size;
   bool flag_nan;
+  bool has_keys;
   Divisor length;  // Of a slice.
   Operand x;       // Indexed by element.
   Operand center;  // Indexed by slice.
@@ -35,7 +42,13 @@ struct Predicate {
   }
 
   template <class Bits>
+  GPUOPS_HOST_DEVICE Interval<Bits> given_keys(int64_t slice) const {
+    return {center.at<Bits>(slice), radius.at<Bits>(slice)};
+  }
+
+  template <class Bits>
   GPUOPS_HOST_DEVICE Interval<Bits> interval(int64_t slice) const {
+    if (has_keys) return given_keys<Bits>(slice);
     return interval_around(Format<Bits>(x.type), center.number(slice), radius.number(slice),
                            flag_nan);
   }

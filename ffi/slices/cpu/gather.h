@@ -44,16 +44,6 @@ void gather(const Operand& operand, int64_t first, int64_t count, Out* out, Conv
   gather(operand.elements<Bits>(), operand.indexer, first, count, out, convert);
 }
 
-// The other way round, for a mask.
-inline void scatter(const uint8_t* flags, int64_t first, int64_t count, const Indexer& indexer,
-                    uint8_t* mask) {
-  for_each_stretch(indexer, first, count, [&](int64_t done, int64_t length, int64_t offset) {
-    if (indexer.step() == 1) return void(std::copy_n(flags + done, length, mask + offset));
-    for (int64_t i = 0, step = indexer.step(); i < length; ++i)
-      mask[offset + i * step] = flags[done + i];
-  });
-}
-
 // Turns elements into their keys. The analyzer cannot tell that a gather has set them all.
 // NOLINTBEGIN(clang-analyzer-core.CallAndMessage)
 template <class Key>

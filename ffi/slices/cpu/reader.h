@@ -35,16 +35,6 @@ class SliceReader {
     return compact(flags, count, keys);
   }
 
-  void write_mask(int64_t first, int64_t count, KeyRange kept, uint8_t* mask) const {
-    if (count <= 0) return;
-    alignas(64) Key keys[kKeyBlock];
-    alignas(64) uint8_t flags[kKeyBlock];
-    read_all(first, count, keys);
-    read_flags(first, count, flags);
-    for (int64_t i = 0; i < count; ++i) flags[i] = (flags[i] & is_within(keys[i], kept)) ^ 1;
-    scatter(flags, first, count, slices_.x.element, mask + slice_.flat_start());
-  }
-
  private:
   template <class Bits, class To>
   static void load(const SlicedOperand& operand, int64_t start, int64_t first, int64_t count,

@@ -60,25 +60,6 @@ class SliceReader {
     }
   }
 
-  __device__ void write_mask(int64_t own_first, KeyRange kept, uint8_t* mask) const {
-    mask += slice_.flat_start();
-    for_each_batch(own_first, [&](const Batch& batch, int64_t first) {
-      uint32_t outside = ~batch.lanes_within(kept);
-      if (first < plain_end_ && is_aligned(mask, kQuad)) {
-#pragma unroll
-        for (int quad = 0; quad < Batch::kQuads; ++quad) {
-          *reinterpret_cast<uint32_t*>(mask + first + quad * stride_) =
-              flags_of_bits(outside >> kQuad * quad & 15);
-        }
-        return;
-      }
-#pragma unroll 1
-      for (int quad = 0; quad < Batch::kQuads && first < length_; ++quad, first += stride_) {
-        write_flags(first, outside >> kQuad * quad & 15, mask);
-      }
-    });
-  }
-
  private:
   __device__ Batch plain_bits(int64_t first) const {
     Batch batch{{}, Batch::kAll};
@@ -219,24 +200,6 @@ class SliceReader {
       }
     }
     return batch;
-  }
-
-  __device__ void write_flags(int64_t first, uint32_t bits, uint8_t* mask) const {
-    const Indexer& element = slice_.all->x.element;
-    if (first + kQuad > length_ || (!element.is_linear() && element.stretch() % kQuad != 0)) {
-#pragma unroll 1
-      for (int lane = 0; lane < kQuad && first + lane < length_; ++lane) {
-        mask[element.offset(first + lane)] = bits >> lane & 1;
-      }
-      return;
-    }
-    uint8_t* own = mask + element.offset(first);
-    if (element.step() == 1 && is_aligned(own, kQuad)) {
-      *reinterpret_cast<uint32_t*>(own) = flags_of_bits(bits);
-      return;
-    }
-#pragma unroll
-    for (int lane = 0; lane < kQuad; ++lane, own += element.step()) *own = bits >> lane & 1;
   }
 
   Slice slice_;

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <bit>
 #include <cstdint>
 #include <type_traits>
 
@@ -40,8 +39,6 @@ class Teams {
         std::min<int64_t>({std::max(threads / size(), wanted), fitting, slices.count}));
     if (count > wanted && size() > 1) count -= count % wanted;
     count_ = NarrowDivisor(count);
-    writers_ = NarrowDivisor(std::max<int>(
-        size(), std::bit_floor<uint64_t>(std::min<int64_t>(slices.length / 4, kWarp))));
   }
 
   // For slices of any length: a block of so many threads takes `count` neighbouring ones.
@@ -145,48 +142,6 @@ class Teams {
     for (int i = 0; i < lines; ++i, next += x.element.step() * x.type.bytes) cuda::prefetch(next);
   }
 
-  // Sets the mask of `teams` slices from `first` on, where they have no key of `kept(team)`. This
-  // is one of `threads`, which take them in the order of memory, whatever the size of a team.
-  template <class Key, int kAtOnce, class Kept>
-  __device__ void write_mask(const Slices& all, int64_t first, int teams, int thread, int threads,
-                             uint8_t* mask, Kept kept) const {
-    const auto length = static_cast<int>(all.length);
-    const NarrowDivisor& writers = go_across_ ? size_ : writers_;
-    const int at_once = go_across_ ? count() : writers.quotient(threads);
-    const Member own =
-        go_across_ ? reader(thread) : Member{writers.quotient(thread), writers.remainder(thread)};
-    if (own.team >= at_once) return;
-#pragma unroll 1
-    for (int team = own.team; team < teams; team += at_once) {
-      const Slice slice(all, first + team);
-      const KeyRange range = kept(team);
-      uint8_t* flags = mask + slice.flat_start();
-#pragma unroll 1
-      for (int index = own.rank; index < length; index += kAtOnce * writers.value()) {
-        const int count = min(writers.quotient(length - index - 1) + 1, kAtOnce);
-        const auto write = [&]<bool kIsLinear>(std::bool_constant<kIsLinear>) {
-          Key keys[kAtOnce];
-          const uint32_t included =
-              read_bits<kIsLinear>(slice, index, writers.value(), count, keys);
-          convert_to_keys(all.codec, keys);
-          uint32_t inside = 0;
-#pragma unroll
-          for (int i = 0; i < kAtOnce; ++i) {
-            if (is_within(keys[i], range)) inside += 1u << i;
-          }
-          const auto store = [&, outside = opaque(~(inside & included))](int stored) {
-            each_element<kIsLinear, kAtOnce>(all.x.element, flags, index, writers.value(),
-                                             [&](int i, uint8_t* flag) {
-                                               if (i < stored) *flag = outside >> i & 1;
-                                             });
-          };
-          (kIsLinear && count == kAtOnce) ? store(kAtOnce) : store(count);
-        };
-        are_linear_ ? write(std::true_type()) : write(std::false_type());
-      }
-    }
-  }
-
  private:
   // With fewer interleaved slices, going along one uses as much of a sector.
   static constexpr int kFewestAcross = 4;
@@ -253,8 +208,6 @@ class Teams {
   bool go_across_;
   bool are_linear_;
   uint64_t last_bits_;
-  // Of a slice's mask, if they go along it.
-  NarrowDivisor writers_;
 };
 
 // The `count` slices that a block takes, from `first` on, and this thread's place in their teams.

@@ -90,17 +90,6 @@ class Executor {
     return {{total_.counts.data(), true}, total_.sums};
   }
 
-  void write_mask(KeyRange kept, uint8_t* mask) const {
-    const auto slice = reader();
-    parallel_for(pool_, slices_.length, 128 * kKeyBlock, [&](int64_t begin, int64_t end) {
-      vectorized([&] {
-        for (int64_t first = begin; first < end; first += kKeyBlock) {
-          slice.write_mask(first, block_size(first), kept, mask);
-        }
-      });
-    });
-  }
-
  private:
   static constexpr int64_t kMostParts = 64;
   static constexpr int64_t kLongestStaged = int64_t{1} << 16;

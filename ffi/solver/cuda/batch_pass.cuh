@@ -134,10 +134,27 @@ __device__ void add_to_bins(const KeyBatch<Key>& batch, Key low, Key span, int s
   }
 }
 
-// Most histograms are of this kind, which takes a third of the instructions of any other.
-__device__ inline bool is_plain_histogram(const Pass& pass, const Windows& windows) {
-  return pass.kind == Pass::Kind::kHistogram && windows.count == 1 && !pass.copies &&
-         !pass.ordering.by_deviation;
+// Most histograms and gathers are of this kind, which takes a third of the instructions of any
+// other.
+__device__ inline bool is_plain(const Pass& pass, const Windows& windows) {
+  return pass.uses_windows() && windows.count == 1 && !pass.copies && !pass.ordering.by_deviation;
+}
+
+template <class Key, class Source>
+__device__ void take_plain_gather(const Source& source, const Selection& selection,
+                                  SharedCounts counts) {
+  uint32_t elements = 0;
+  source.for_each_batch([&](const KeyBatch<Key>& batch, int64_t) {
+    elements += __popc(batch.present);
+    const uint32_t lanes = batch.lanes_within(selection.windows().ranges[0]);
+    if (lanes == 0) return;
+    uint64_t* next = selection.table() + atomicAdd(counts.words + Counts::kGathered, __popc(lanes));
+#pragma unroll
+    for (int lane = 0; lane < KeyBatch<Key>::kLanes; ++lane) {
+      if (lanes >> lane & 1) *next++ = batch.keys[lane];
+    }
+  });
+  counts.add_of_warp(Counts::kElements, elements);
 }
 
 template <class Key, class Source>

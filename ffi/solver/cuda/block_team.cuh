@@ -12,12 +12,15 @@ namespace gpuops::cuda {
 // A Solver's team on a GPU. Sums are taken in a fixed order.
 class BlockTeam {
  public:
-  static constexpr int kSize = 512;
-  static constexpr int kMemoryBytes = kSize * sizeof(uint64_t) + kSize / kWarp * sizeof(Sums);
+  static constexpr int kSmallest = 128, kLargest = 512;
+
+  static int memory_bytes(int size) {
+    return size * sizeof(uint64_t) + size / kWarp * sizeof(Sums);
+  }
 
   __device__ explicit BlockTeam(uint64_t* memory) : memory_(memory) {}
 
-  __device__ static int size() { return kSize; }
+  __device__ static int size() { return blockDim.x; }
   __device__ static int rank() { return threadIdx.x; }
   __device__ static void sync() { __syncthreads(); }
 
@@ -58,7 +61,7 @@ class BlockTeam {
 
  private:
   // So few keys are sorted sooner by counting the smaller ones.
-  static constexpr int kMostRanked = 128;
+  static constexpr int kMostRanked = kSmallest;
 
   // Where the key at `index` belongs.
   template <class Key>
@@ -83,7 +86,7 @@ class BlockTeam {
     T* all = reinterpret_cast<T*>(memory_.get() + size());
     if (lane_index() == kWarp - 1) all[rank() / kWarp] = value;
     sync();
-    value = lane_index() < size() / kWarp ? all[lane_index()] : T{};
+    value = lane_index() < blockDim.x / kWarp ? all[lane_index()] : T{};
     sync();
     return value;
   }

@@ -82,7 +82,7 @@ class alignas(16) StreamingExecutor {
                                CandidateBuffers<Key> candidates,
                                const Search<kHasCandidates>& search, uint64_t* team_memory,
                                uint32_t* counts, bool avoids_float64)
-      : reader_{slice, kQuad * BlockTeam::kSize * blocks.count()},
+      : reader_{slice, kQuad * BlockTeam::size() * blocks.count()},
         blocks_(blocks),
         candidates_(candidates),
         search_(&search),
@@ -100,16 +100,15 @@ class alignas(16) StreamingExecutor {
   template <bool kMayClip>
   __device__ Findings run_pass() {
     const Pass& pass = search_->pass;
-    team().each(ceil_div(pass.counts << counts().wide, 4),
-                [&](int i) { reinterpret_cast<uint4*>(counts_.get())[i] = {}; });
+    team().each(count_packs(), [&](int i) { reinterpret_cast<uint4*>(counts_.get())[i] = {}; });
     if (kHasCandidates && pass.source == Pass::Source::kNewSample) draw_sample(this);
     Sums sums{};
     constexpr bool kMayBeNarrow = kMayClip && sizeof(Key) == 4;
     const bool is_narrow = kMayBeNarrow && avoids_float64_;
     if constexpr (kIsWeighted) {
       pass.kind == Pass::Kind::kWeigh ? weight_bound(this) : windows<Windowing::kWeights>(this);
-    } else if (is_plain_histogram(pass, search_->selection.windows())) {
-      plain_histogram(this);
+    } else if (is_plain(pass, search_->selection.windows())) {
+      pass.kind == Pass::Kind::kGather ? plain_gather(this) : plain_histogram(this);
     } else if (pass.kind == Pass::Kind::kPartition) {
       sums = is_narrow ? partition<kMayClip, kMayBeNarrow>(this) : partition<kMayClip, false>(this);
     } else if (kMayClip && pass.kind == Pass::Kind::kMoments) {
@@ -125,18 +124,17 @@ class alignas(16) StreamingExecutor {
     return blocks_.count() == 1 ? Findings{counts().read(), sums} : pool(sums, kMayClip);
   }
 
-  __device__ void write_mask(KeyRange kept, uint8_t* mask) const { write_mask(this, kept, mask); }
-
  private:
   using Self = SharedPointer<const StreamingExecutor>;
   using Source = StreamedSource<Key, Data>;
 
   __device__ const KeyCodec& codec() const { return reader_.codec(); }
   __device__ SharedCounts counts() const { return {counts_.get(), kIsWeighted}; }
+  __device__ int count_packs() const { return ceil_div(search_->pass.counts << kIsWeighted, 4); }
 
   __device__ ThreadRank thread() const {
-    return {blocks_.rank() * BlockTeam::kSize + static_cast<int>(threadIdx.x),
-            blocks_.count() * BlockTeam::kSize};
+    return {blocks_.rank() * BlockTeam::size() + static_cast<int>(threadIdx.x),
+            blocks_.count() * BlockTeam::size()};
   }
 
   __device__ CandidateBuffer<Key> empty_buffer() const {
@@ -176,6 +174,10 @@ class alignas(16) StreamingExecutor {
                               self->counts());
   }
 
+  __device__ __noinline__ static void plain_gather(Self self) {
+    take_plain_gather<Key>(self->source(), self->search_->selection, self->counts());
+  }
+
   template <bool kMaySum, bool kIsNarrow>
   __device__ __noinline__ static Sums partition(Self self) {
     const Search<kHasCandidates>& search = self->search_[0];
@@ -206,10 +208,6 @@ class alignas(16) StreamingExecutor {
     take_weight_bound<Key>(self->whole_slice(), self->codec(), self->counts());
   }
 
-  __device__ __noinline__ static void write_mask(Self self, KeyRange kept, uint8_t* mask) {
-    self->reader_.write_mask(self->thread().first(), kept, mask);
-  }
-
   // Adds up the findings of all blocks.
   __device__ Findings pool(Sums sums, bool may_sum) {
     const Pass& pass = search_->pass;
@@ -220,13 +218,13 @@ class alignas(16) StreamingExecutor {
     const bool gathers = pass.kind == Pass::Kind::kGather;
     uint64_t* table = search_->selection.table();
 #pragma unroll 4
-    for (int i = rank; i < pass.counts; i += BlockTeam::kSize) {
+    for (int i = rank; i < pass.counts; i += BlockTeam::size()) {
       const int64_t amount = own[i];
       if (amount != 0 && i != Counts::kGathered && i != Counts::kUnused) scratch.add(i, amount);
     }
     if (has_sums && rank == 0) scratch.extra<Sums>()[blocks_.rank()] = sums;
 #pragma unroll 1
-    for (int i = rank; gathers && i < own[Counts::kGathered]; i += BlockTeam::kSize) {
+    for (int i = rank; gathers && i < own[Counts::kGathered]; i += BlockTeam::size()) {
       scratch.extra<uint64_t>()[scratch.add(Counts::kGathered, 1)] = table[i];
     }
     blocks_.sync();
@@ -235,7 +233,13 @@ class alignas(16) StreamingExecutor {
       team().each(static_cast<int>(scratch.counts()[Counts::kGathered]),
                   [&](int i) { table[i] = scratch.extra<uint64_t>()[i]; });
     }
-    return {scratch.counts(), sums};
+    if (scratch.counts().wide != kIsWeighted) return {scratch.counts(), sums};
+    // The Solver reads them one at a time.
+    team().each(count_packs(), [&](int i) {
+      reinterpret_cast<uint4*>(counts_.get())[i] =
+          __ldcg(reinterpret_cast<const uint4*>(scratch.words()) + i);
+    });
+    return {own, sums};
   }
 
   typename Source::Reader reader_;

@@ -10,7 +10,15 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jax_gpuops import _native
-from jax_gpuops._core.arguments import Array, as_axes, as_choice, as_flag, as_integer, check_scalar
+from jax_gpuops._core.arguments import (
+    Array,
+    as_axes,
+    as_choice,
+    as_flag,
+    as_integer,
+    check_scalar,
+    unsigned,
+)
 from jax_gpuops._core.call import Call
 from jax_gpuops._core.inputs import as_data, both, with_rank
 from jax_gpuops._core.scalars import Floats, as_floats, floats_operand, packed_floats
@@ -19,7 +27,9 @@ from jax_gpuops._core.widths import count_dtype, real_dtype
 from jax_gpuops._ops.order import in_rows
 from jax_gpuops._ops.order.distributed import Effort, Steps, statistic_op
 from jax_gpuops._ops.order.grow import as_radius, with_growth
+from jax_gpuops._ops.order.keys import to_keys
 from jax_gpuops._ops.order.statistics import DATA, Axis, workspace_bytes
+from jax_gpuops._ops.outliers.mask import outside_keys
 from jax_gpuops._primitives import dispatch
 from jax_gpuops._primitives.op import Arrays
 
@@ -50,6 +60,10 @@ def _workspace_bytes(call: Call) -> Any:
     return workspace_bytes(call, 240 if call["stdfunc"] == "std" else 120)
 
 
+def _key_dtype(call: Call) -> np.dtype[Any]:
+    return unsigned(call["T"])
+
+
 _SIGNATURE = Signature(
     [
         *DATA,
@@ -57,7 +71,8 @@ _SIGNATURE = Signature(
         Operand("sigma_upper", core=(1, "upper_words")),
     ],
     [
-        Result("mask", bool, when="with_mask"),
+        # The ends of the keys that a mask keeps.
+        *(Result(n, _key_dtype, reduced=True, when="with_mask") for n in ("low", "high")),
         *(Result(n, "dtype", reduced=True) for n in ("lower", "upper", "mean", "median", "std")),
         Result("count", "count_dtype", reduced=True),
     ],
@@ -92,6 +107,14 @@ class _Rule(NamedTuple):
     with_mask: bool = True
 
 
+def _mask(x: jax.Array, where: Any, low: jax.Array, high: jax.Array) -> Any:
+    if where is None:
+        return outside_keys(x, low, high)
+    # XLA reads both in one pass.
+    keys = to_keys(x, False)
+    return (keys < low) | (keys > high) | ~where
+
+
 @dispatch.jit(3, 4, 5)
 def clipped(
     x: jax.Array, where: Any, sigmas: list[Floats], rule: _Rule, keepdims: bool, radius: float
@@ -99,7 +122,10 @@ def clipped(
     def clip(where: Any, sigmas: list[Floats], **changes: Any) -> Arrays:
         lower, upper = (floats_operand(own, x.ndim) for own in sigmas)
         options = rule._asdict() | changes
-        return _clip(x=x, where=where, sigma_lower=lower, sigma_upper=upper, **options)
+        found = _clip(x=x, where=where, sigma_lower=lower, sigma_upper=upper, **options)
+        if options["with_mask"]:
+            found["mask"] = _mask(x, where, found.pop("low"), found.pop("high"))
+        return found
 
     where = with_rank(where, x.ndim)
     if not radius:

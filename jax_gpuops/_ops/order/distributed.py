@@ -115,25 +115,18 @@ class Steps:
         return {own.name: results[own.name] for own in local.results}
 
     def _loop(self, shard: Shard, arguments: Arrays, steps: int, may_need_more: bool) -> Any:
-        unmasked = arguments | {"with_mask": False} if "with_mask" in arguments else arguments
-
-        def after(last: Arrays, given: Arrays, totals: jax.Array) -> Arrays:
-            carried = {f"last_{name}": last[name] for name in last.keys() - {"findings", "busy"}}
-            return self._step(**given, **carried, totals=totals)
-
         @jax.jit
         def one_step(_: Any, last: Arrays) -> Arrays:
-            return after(last, unmasked, shard.sum(last["findings"]))
+            carried = {f"last_{name}": last[name] for name in last.keys() - {"findings", "busy"}}
+            return self._step(**arguments, **carried, totals=shard.sum(last["findings"]))
 
         def several(count: int, last: Arrays) -> Any:
             return jax.lax.fori_loop(0, count, one_step, last, unroll=True)
 
-        results = several(steps, self._step(**unmasked))
+        results = several(steps, self._step(**arguments))
         if may_need_more:
             more = functools.partial(several, _STEPS_PER_CHECK)
             results = jax.lax.while_loop(lambda last: last["busy"].any(), more, results)
-        if arguments.get("with_mask"):
-            results = after(results, arguments, results["findings"])
         return results
 
 
@@ -169,7 +162,7 @@ def should_trade(shard: Shard, effort: Effort) -> bool:
 
 def _step_signature(statistic: Signature) -> Signature:
     """Each step updates the results in place, since it may write only some of them."""
-    carried = [*(own for own in statistic.results if own.reduced), _STATE]
+    carried = [*statistic.results, _STATE]
     sizes = "length", "devices", "bin_bits", "words", "workspace_bytes"
     return Signature(
         [
@@ -179,7 +172,6 @@ def _step_signature(statistic: Signature) -> Signature:
             *(Operand(f"last_{own.name}", core=own.core, optional=True) for own in carried),
         ],
         [
-            *(own for own in statistic.results if not own.reduced),
             *(dataclasses.replace(own, updates=f"last_{own.name}") for own in carried),
             Result("findings", np.int64, ("words",), reduced=True),
             Result("busy", bool, reduced=True),

@@ -23,6 +23,11 @@ def _notnear_center(x: jax.Array, center: Bound, radius: Bound, flag_nan: bool) 
     return _mask(x=x, **predicate.bounds(center, radius, x.ndim), flag_nan=flag_nan)["mask"]
 
 
+def outside_keys(x: jax.Array, low: jax.Array, high: jax.Array) -> Any:
+    """Flags NaN too."""
+    return _mask(x=x, low=low, high=high, flag_nan=True)["mask"]
+
+
 def without_masked(
     x: Any, where: Any, center: Bound, radius: Bound, flag_nan: bool
 ) -> tuple[Any, Bound, Bound]:

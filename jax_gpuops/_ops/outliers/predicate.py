@@ -9,7 +9,9 @@ from jax_gpuops._core.scalars import Bound, as_bound, bound_argument, bound_oper
 from jax_gpuops._core.signature import Operand
 
 BOUNDS = *bound_operands("center"), *bound_operands("radius")
-OPERANDS = Operand("x", "T"), *BOUNDS
+# In their place, the keys at an interval's ends.
+_KEYS = Operand("low", optional=True), Operand("high", optional=True)
+OPERANDS = Operand("x", "T"), *BOUNDS, *_KEYS
 # As both bounds, it flags what is not zero.
 ZERO = as_bound("zero", 0, ())
 

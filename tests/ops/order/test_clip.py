@@ -225,6 +225,40 @@ def test_the_mask_of_long_interleaved_slices(shape, axis, dtype):
     check(samples.normal(shape, dtype, scale=20), sigma=2, axis=axis)
 
 
+@pytest.mark.usefixtures("x64")
+@pytest.mark.parametrize("dtype", ["int8", "bfloat16", "float16", "float32", "int32", "float64"])
+def test_the_mask_is_the_same_with_a_where_that_has_everything(dtype):
+    """That one comes from XLA, which must not flush the subnormals."""
+    x = samples.normal((301, 9), np.float64, scale=9) ** 3 // 300
+    if dtype[0] != "i":
+        x *= float(jnp.finfo(dtype).smallest_subnormal)
+        x[::7, 0], x[::5, 1], x[::3, 2], x[3] = NAN, -INF, -0.0, INF
+    x = x.clip(-128, 127).astype(dtype) if dtype == "int8" else x.astype(dtype)
+    for axis in 0, 1, None:
+        expected = oracles.sigma_clip(x, 2, axis=axis)[0]
+        for where in None, np.ones(9, bool):
+            assert_matches(sigma_clip(x, 2, axis=axis, where=where).mask, expected)
+
+
+@each_rule
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+def test_long_slices_of_bytes(dtype, rule):
+    noise, ends = samples.normal(40_001), np.iinfo(dtype)
+    rows = [noise / 3, 9 * noise**3, 60 * noise, 9 * np.exp(noise), 0 * noise, 999 * noise]
+    x = np.stack([*rows, *(120 + own for own in rows)]).clip(ends.min, ends.max).astype(dtype)
+    check(x, axis=1, **rule)
+    check(x, axis=1, where=np.arange(len(x))[:, None] > 3 * noise + 15, **rule)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+def test_more_long_slices_than_a_gpu_runs_at_once(dtype):
+    noise = samples.normal(33_001)
+    rows = np.stack([100 + 9 * noise, np.exp(1.2 * noise), 30 * noise.clip(0)]).astype(dtype)
+    expected = oracles.sigma_clip(rows, axis=1)
+    clipped = sigma_clip(np.tile(rows, (360, 1)), axis=1)
+    assert_clips_alike(clipped, [np.concatenate([own] * 360) for own in expected])
+
+
 def test_the_bounds_reproduce_the_mask_and_reruns_agree():
     x = samples.normal((3, 2**19)) ** 3
     clipped = jax.device_get(sigma_clip(x, axis=1))

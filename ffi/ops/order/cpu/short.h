@@ -40,20 +40,9 @@ class SortedLanes {
     for (int lane = 0; lane < lanes_.count; ++lane) sorted(lane, totals.data()).solve(parameters);
   }
 
-  void solve(const Statistic<ClipParameters>& op) {
-    Key low[kLanes] = {}, high[kLanes] = {};
-    for (int lane = 0; lane < lanes_.count; ++lane) {
-      const KeyRange kept = SortedClip<false, Key, kLanes>(op.parameters, sorted(lane)).solve();
-      low[lane] = kept.low, high[lane] = kept.high;
-    }
-    if (!op.has_mask()) return;
-    vectorized([&] {
-      read();
-      each([&](int i, int lane) {
-        flags_[i] = !(flags_[i] & (keys_[i] >= low[lane]) & (keys_[i] <= high[lane]));
-      });
-      lanes_.write(flags_, slices_.flat_start, slices_.x.element, op.mask);
-    });
+  void solve(const Statistic<ClipParameters>& op) const {
+    for (int lane = 0; lane < lanes_.count; ++lane)
+      SortedClip<false, Key, kLanes>(op.parameters, sorted(lane)).solve();
   }
 
  private:
@@ -78,11 +67,12 @@ class SortedLanes {
     });
     convert_to_keys(slices_.codec, lanes_.size(), keys_);
     std::fill_n(lengths_, kLanes, lanes_.length);
-    if (!where.exists) return void(std::fill_n(flags_, lanes_.size(), 1));
-    lanes_.read(static_cast<const uint8_t*>(where.data), where.start, where.element, flags_);
+    if (!where.exists) return;
+    alignas(64) uint8_t flags[kLongestSorted * kLanes];
+    lanes_.read(static_cast<const uint8_t*>(where.data), where.start, where.element, flags);
     each([&](int i, int lane) {
-      keys_[i] = flags_[i] != 0 ? keys_[i] : ~Key{0};
-      lengths_[lane] -= flags_[i] == 0;
+      keys_[i] = flags[i] != 0 ? keys_[i] : ~Key{0};
+      lengths_[lane] -= flags[i] == 0;
     });
   }
 
@@ -100,7 +90,6 @@ class SortedLanes {
   SideBySide lanes_;
   int lengths_[kLanes];
   alignas(64) Key keys_[kLongestSorted * kLanes];
-  alignas(64) uint8_t flags_[kLongestSorted * kLanes];
 };
 
 template <class Key, class Parameters>

@@ -16,6 +16,8 @@ namespace gpuops {
 namespace {
 
 constexpr int64_t kElementsPerTask = int64_t{1} << 14;
+// A shorter pass takes less time than the search of a sample.
+constexpr int64_t kShortestSampled = int64_t{1} << 16;
 // So many interleaved slices may share a cache line.
 constexpr int64_t kNeighbors = 64;
 
@@ -36,7 +38,8 @@ void solve_long(Statistic<Parameters, Data> op, const ThreadPool& pool, int64_t 
   int64_t* memory = op.workspace.template take<int64_t>(share * slices.count);
   const int64_t words =
       std::max<int64_t>(share - 2 * cpu::Executor<Key, Data>::parts(slices.length), 0);
-  op.plan_candidates(budget, words * static_cast<int64_t>(sizeof(int64_t) / sizeof(Key)), 1, true);
+  op.plan_candidates(budget, words * static_cast<int64_t>(sizeof(int64_t) / sizeof(Key)), 1,
+                     slices.length * op.step.devices() >= kShortestSampled);
 
   cpu::parallel_for(pool, slices.count, grain, [&](int64_t begin, int64_t end) {
     std::vector<Own> room(ceil_div<size_t>(bytes, sizeof(Own)));
@@ -45,9 +48,6 @@ void solve_long(Statistic<Parameters, Data> op, const ThreadPool& pool, int64_t 
     for (int64_t slice = begin; slice < end; ++slice) {
       executor.take(slice, {memory + slice * share, static_cast<size_t>(share)});
       solve(solver, executor, Task<Parameters>{op.parameters, budget, slice, true}, op.step);
-      if constexpr (Parameters::kMayClip) {
-        if (op.has_mask()) executor.write_mask(solver.kept(), op.mask);
-      }
     }
   });
 }

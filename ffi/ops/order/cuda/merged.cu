@@ -15,7 +15,6 @@ template <class Key>
 constexpr int kRun = 128 / sizeof(Key) + 1;
 
 struct alignas(16) Header {
-  KeyRange kept;
   int length;
   int64_t ranks;
   WeightUnit unit;
@@ -63,21 +62,18 @@ class Block : public TeamBlock {
   }
 
   // Returns them to the thread whose index is the team's.
-  __device__ RunSums add_up_runs(const Statistic<ClipParameters>& op) const {
+  template <bool kSumsNarrowly>
+  __device__ RunSums add_up_runs(const ClipParameters& parameters) const {
     const auto of = [&](int team) { return reinterpret_cast<Sums*>(scratch(team)); };
     const auto middle_of = [&](int team) {
       return static_cast<int>(sorted(team).census().numbers) / 2 / kRun<Key>;
     };
     step([&](const SortedSlice<Key>& slice) {
       const int middle = middle_of(member.team);
-      const auto sums = [&](const auto& clip) {
-        return clip.sums(member.rank * kRun<Key>,
-                         min((member.rank + 1) * kRun<Key>, slice.length()),
-                         clip.value(middle * kRun<Key>));
-      };
+      const SortedClip<kSumsNarrowly, Key> clip(parameters, slice);
       of(member.team)[member.rank + (member.rank >= middle)] =
-          op.avoids_float64 ? sums(SortedClip<sizeof(Key) == 4, Key>(op.parameters, slice))
-                            : sums(SortedClip<false, Key>(op.parameters, slice));
+          clip.sums(member.rank * kRun<Key>, min((member.rank + 1) * kRun<Key>, slice.length()),
+                    clip.value(middle * kRun<Key>));
     });
     // Running sums, outward from the middle.
     const int middle = member.team < count ? middle_of(member.team) : 0;
@@ -164,24 +160,18 @@ class Block : public TeamBlock {
   const Layout& layout_;
 };
 
-template <class Key, class Parameters>
+template <class Key, class Parameters, bool kSumsNarrowly>
 __global__ void __launch_bounds__(kLargestBlock)
     solve(const __grid_constant__ Statistic<Parameters> op, const __grid_constant__ Layout layout) {
   const Parameters& parameters = op.parameters;
   const Block<Key> block(op.slices, layout);
   block.sort();
   if constexpr (Parameters::kMayClip) {
-    const RunSums runs = parameters.clips ? block.add_up_runs(op) : RunSums{};
-    if (threadIdx.x < block.count) {
-      const SortedSlice<Key> sorted = block.sorted(threadIdx.x);
-      block.header(threadIdx.x).kept =
-          op.avoids_float64 ? SortedClip<sizeof(Key) == 4, Key>(parameters, sorted).solve(runs)
-                            : SortedClip<false, Key>(parameters, sorted).solve(runs);
-    }
-    if (!op.has_mask()) return;
-    __syncthreads();
-    layout.teams.write_mask<Key, 8>(op.slices, block.first, block.count, threadIdx.x, blockDim.x,
-                                    op.mask, [&](int team) { return block.header(team).kept; });
+    const RunSums runs =
+        parameters.clips ? block.template add_up_runs<kSumsNarrowly>(parameters) : RunSums{};
+    if (threadIdx.x >= block.count) return;
+    const SortedSlice<Key> sorted = block.sorted(threadIdx.x);
+    SortedClip<kSumsNarrowly, Key>(parameters, sorted).solve(runs);
   } else {
     if (parameters.has_weights) block.add_up_weights();
     const int threads = blockDim.x / layout.teams.count();
@@ -206,11 +196,14 @@ bool solve_merged(const Statistic<Parameters>& op, CudaStream stream) {
     const int scratch = op.slices.is_weighted() ? keys : Parameters::kMayClip ? 2 * size + 3 : 0;
     const int pitch = (keys + 1) | 1;
     const size_t bytes = sizeof(Header) + scratch * sizeof(uint64_t) + pitch * sizeof(Key);
-    const auto fitting = static_cast<int>(allow_most_shared_memory(solve<Key, Parameters>) / bytes);
+    constexpr bool kMayBeNarrow = Parameters::kMayClip && sizeof(Key) == 4;
+    const auto kernel =
+        op.avoids_float64 ? solve<Key, Parameters, kMayBeNarrow> : solve<Key, Parameters, false>;
+    const auto fitting = static_cast<int>(allow_most_shared_memory(kernel) / bytes);
     if (fitting == 0 || size > kLargestBlock) return false;
     const Teams teams(op.slices, kRun<Key>, Teams::kUsualBlock, fitting);
     launch(
-        solve<Key, Parameters>,
+        kernel,
         {ceil_div<int64_t>(op.slices.count, teams.count()), teams.threads(), teams.count() * bytes},
         stream, op, Layout{teams, scratch, pitch});
     return true;

@@ -105,27 +105,11 @@ template <class Key, int kBytes, bool kSumsNarrowly = false>
 __global__ void __launch_bounds__(kSorters, resident_blocks_for(kBytes, true))
     solve(const __grid_constant__ Statistic<ClipParameters> op, const __grid_constant__ Teams teams,
           int) {
-  __shared__ KeyRange kept[kSorters];
   const int64_t slice = int64_t{blockIdx.x} * kSorters + threadIdx.x;
-  if (slice < op.slices.count) {
-    const Columns<Key, kBytes> columns(op.slices, 0);
-    columns.fill(teams, slice);
-    kept[threadIdx.x] =
-        SortedClip<kSumsNarrowly, Key, kSorters>(op.parameters, columns.sorted(slice)).solve();
-  }
-  if (!op.has_mask()) return;
-  __syncwarp();
-  const int64_t first = slice - lane_index();
-  const auto count = static_cast<int>(min(op.slices.count - first, int64_t{teams.count()}));
-  const auto write = [&]<int kAtOnce>(std::integral_constant<int, kAtOnce>) {
-    teams.write_mask<Key, kAtOnce>(
-        op.slices, first, count, lane_index(), kWarp, op.mask,
-        [&](int team) { return kept[threadIdx.x - lane_index() + team]; });
-  };
-  // A thread pays for all that it could write at once.
-  const bool has_few = kBytes == kSmallBytes && op.slices.length <= 8;
-  has_few ? write(std::integral_constant<int, 4>())
-          : write(std::integral_constant<int, 64 / sizeof(Key)>());
+  if (slice >= op.slices.count) return;
+  const Columns<Key, kBytes> columns(op.slices, 0);
+  columns.fill(teams, slice);
+  SortedClip<kSumsNarrowly, Key, kSorters>(op.parameters, columns.sorted(slice)).solve();
 }
 
 // A thread takes several `rounds` of the shortest slices.

@@ -15,8 +15,11 @@ void Statistic<Parameters, Data>::run(CudaStream stream) const {
   } else if (!step.exists() && cuda::solve_in_strips(op, stream)) {
     return;
   }
-  // One histogram tells a Solver all about 8-bit keys.
-  const int64_t longest_held = (slices.codec.type().bytes == 1 ? 2 : 4) * kLongestHeldSlice;
+  // A Solver needs few passes over 8-bit keys.
+  const int64_t longest_held = (parameters.counts_bytes()        ? 1
+                                : slices.codec.type().bytes == 1 ? 2
+                                                                 : 4) *
+                               kLongestHeldSlice;
   if (!step.exists() && slices.length <= longest_held && slices.have_small_offsets()) {
     if (cuda::solve_short(op, stream)) return;
     if constexpr (!Parameters::kMayClip) {

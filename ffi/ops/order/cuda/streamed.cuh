@@ -3,23 +3,23 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <limits>
 #include <type_traits>
 
-#include "ops/order/cuda/clip_mask.cuh"
 #include "ops/order/statistic.h"
 #include "runtime/cuda/device.h"
 #include "solver/cuda/streaming_executor.cuh"
 
 namespace gpuops::cuda {
 
-inline constexpr int kBlock = BlockTeam::kSize;
-inline constexpr int kWarps = kBlock / kWarp;
+// Of the largest, in a multiprocessor.
+inline constexpr int kResidentBlocks = 2;
 // Fewer elements than this do not repay a block's waiting for the others.
-inline constexpr int64_t kLeastPerBlock = 8192;
+inline constexpr int64_t kLeastPerThread = 16;
 // A shorter pass takes less time than the search of a sample.
-inline constexpr int64_t kLeastSampledPerBlock = 49152;
+inline constexpr int64_t kLeastSampledPerThread = 96;
 inline constexpr int kSectorBytes = 32;
 
 // A block's shared memory holds its executor, its team's memory, its Solver and its counts.
@@ -32,13 +32,11 @@ struct Plan {
   int counts_offset;
   BlockGroup::Plan group;
   CandidateBuffers<Key> candidates;
-  // Where a ClipMask will look, if that writes the mask.
-  KeyRange* kept = nullptr;
 };
 
 // Weights have a kernel of their own, since their passes would make all others spill registers.
 template <class Key, class Parameters, class Data, bool kIsWeighted>
-__global__ void __launch_bounds__(kBlock, 2)
+__global__ void __launch_bounds__(BlockTeam::kLargest, kResidentBlocks)
     solve_slices(const __grid_constant__ Statistic<Parameters, Data> op,
                  const __grid_constant__ Plan<Key, Data> plan) {
   std::byte* memory = dynamic_shared<std::byte>();
@@ -53,7 +51,7 @@ __global__ void __launch_bounds__(kBlock, 2)
       const BlockGroup blocks = slice == group ? BlockGroup(plan.group) : executor.blocks();
       // The candidates of a step must last until the next.
       const int64_t owner = op.step.exists() ? slice : group;
-      const int64_t warp = (owner * blocks.count() + blocks.rank()) * kWarps;
+      const int64_t warp = (owner * blocks.count() + blocks.rank()) * (blockDim.x / kWarp);
       CandidateBuffers<Key> own = plan.candidates;
       own.keys += warp * own.capacity;
       own.sizes += warp;
@@ -68,14 +66,6 @@ __global__ void __launch_bounds__(kBlock, 2)
     __syncthreads();
     const bool answers = executor.blocks().rank() == 0;
     solve(solver, executor, Task<Parameters>{op.parameters, plan.budget, slice, answers}, op.step);
-    if constexpr (Parameters::kMayClip) {
-      if (!op.has_mask()) continue;
-      if (plan.kept == nullptr) {
-        executor.write_mask(solver.kept(), op.mask);
-      } else if (threadIdx.x == 0 && answers) {
-        plan.kept[slice] = solver.kept();
-      }
-    }
   }
 }
 
@@ -85,18 +75,30 @@ int64_t spacing(const Data& slices) {
   return std::clamp<int64_t>(slices.step(), 1, kSectorBytes / slices.codec.type().bytes);
 }
 
+// One thread takes each of a Solver's decisions, so many slices are quicker in more, smaller
+// blocks. But those leave each slice less room for its candidates.
+template <class Parameters, class Data>
+int threads_for(const Statistic<Parameters, Data>& op) {
+  const int64_t all =
+      kResidentBlocks * BlockTeam::kLargest * device_attribute(cudaDevAttrMultiProcessorCount);
+  const int fewest = BlockTeam::kSmallest * (op.parameters.counts_bytes() ? 1 : 2);
+  return std::bit_floor<unsigned>(
+      std::clamp<int64_t>(all / op.slices.count, fewest, BlockTeam::kLargest));
+}
+
 // Chooses the budget, and returns the bytes of shared memory that it needs.
 template <class Key, class Parameters, class Data>
-int plan_shared_memory(const Statistic<Parameters, Data>& op, int limit, Plan<Key, Data>& plan) {
+int plan_shared_memory(const Statistic<Parameters, Data>& op, int threads, int limit,
+                       Plan<Key, Data>& plan) {
   const int64_t ranks = op.parameters.ranks();
   const bool is_weighted = op.parameters.is_weighted();
-  const int table = Parameters::kMayClip ? Budget::kLargestTable : kBlock;
+  const int table = Parameters::kMayClip ? Budget::kLargestTable : BlockTeam::kLargest;
   // Shrinks as far as it must, but all the devices of a step must agree.
   for (int bin_bits =
            std::min(Budget::bin_bits_for(ranks, op.slices.length), is_weighted ? 13 : 14);
        ; --bin_bits) {
     plan.budget = op.step.exists() ? op.step.budget(ranks) : Budget::within(ranks, bin_bits, table);
-    plan.solver_offset = plan.kTeamOffset + BlockTeam::kMemoryBytes;
+    plan.solver_offset = plan.kTeamOffset + BlockTeam::memory_bytes(threads);
     plan.counts_offset = plan.solver_offset + solver_bytes<Solver<Parameters, true>>(plan.budget);
     const int bytes = plan.counts_offset + plan.budget.counts() * (is_weighted ? 8 : 4);
     if (bytes <= limit || op.step.exists()) return bytes;
@@ -123,23 +125,19 @@ void launch_groups(Statistic<Parameters, Data> op, CudaStream stream) {
   const auto kernel = op.parameters.is_weighted() ? solve_slices<Key, Parameters, Data, kMayWeigh>
                                                   : solve_slices<Key, Parameters, Data, false>;
   Plan<Key, Data> plan;
-  const int shared_bytes = plan_shared_memory(op, allow_most_shared_memory(kernel), plan);
-  const int64_t resident = resident_blocks(kernel, kBlock, shared_bytes);
+  const int threads = threads_for(op);
+  const int shared_bytes = plan_shared_memory(op, threads, allow_most_shared_memory(kernel), plan);
+  const int64_t resident = resident_blocks(kernel, threads, shared_bytes);
   const int64_t groups = std::min(op.slices.count, resident);
 
-  // Each step of a loop lays the workspace out alike, whether or not it writes the mask.
   Workspace workspace = op.workspace;
   if (op.step.exists()) {
     op.step.take_solvers(workspace, op.slices.count, plan.counts_offset - plan.solver_offset);
   }
-  if constexpr (Parameters::kMayClip) {
-    if (op.slices.are_interleaved() && workspace.capacity_for<KeyRange>() >= op.slices.count) {
-      plan.kept = workspace.take<KeyRange>(op.slices.count);
-    }
-  }
   const bool wide =
       op.parameters.is_weighted() || op.parameters.length > std::numeric_limits<int32_t>::max();
-  const int64_t wanted = std::clamp<int64_t>(ceil_div(length, kLeastPerBlock), 1, kBlock);
+  const int64_t wanted =
+      std::clamp<int64_t>(ceil_div(length, kLeastPerThread * threads), 1, threads);
   const auto most = static_cast<int>(std::min(resident / groups, wanted));
   plan.group = BlockGroup::Plan{most, wide, GlobalScratch::bytes(plan.budget, most, wide)}.within(
       workspace, groups);
@@ -147,24 +145,19 @@ void launch_groups(Statistic<Parameters, Data> op, CudaStream stream) {
   require(length / blocks <= std::numeric_limits<int32_t>::max(),
           "a slice is too long for this GPU's multiprocessors");
 
-  const int64_t warps = blocks * kWarps;
+  const int64_t warps = blocks * threads / kWarp;
   const int64_t owners = op.step.exists() ? op.slices.count : groups;
   plan.candidates = take_buffers<Key>(owners * warps, ceil_div(length, warps), workspace);
   // The fullest of many buffers lies a few standard deviations above their mean.
   const double capacity = plan.candidates.capacity;
   const auto usable = static_cast<int64_t>(std::max(capacity - 3 * std::sqrt(capacity), 0.0));
   op.plan_candidates(plan.budget, usable * warps, spacing(op.slices),
-                     length * spacing(op.slices) >= blocks * kLeastSampledPerBlock);
+                     length * spacing(op.slices) >= blocks * threads * kLeastSampledPerThread);
   plan.candidates.sample_share =
       std::min<int64_t>(ceil_div(plan.budget.sample, warps), plan.candidates.capacity);
 
-  launch(kernel, {groups * blocks, kBlock, static_cast<size_t>(shared_bytes), blocks > 1}, stream,
+  launch(kernel, {groups * blocks, threads, static_cast<size_t>(shared_bytes), blocks > 1}, stream,
          op, plan);
-  if constexpr (Parameters::kMayClip) {
-    if (op.has_mask() && plan.kept != nullptr) {
-      launch_clip_mask<Key>({op.slices, op.mask, plan.kept}, stream);
-    }
-  }
 }
 
 }  // namespace gpuops::cuda

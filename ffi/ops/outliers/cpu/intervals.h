@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ops/outliers/cpu/values.h"
+#include "runtime/cpu/vectorize.h"
 
 namespace gpuops::cpu {
 
@@ -23,5 +24,16 @@ inline bool has_bounds_of_own_type(DType type, Values center, Values radius) {
 template <class Bits>
 void find_intervals(DType type, Values center, Values radius, bool flag_nan, int count, Bits* low,
                     Bits* high);
+
+// One end of each, from its key.
+template <class Bits>
+void take_keys(DType type, Values keys, int count, Bits* ends) {
+  vectorized([=] {
+    const Bits* own = keys.as(count, ends);
+    const bool is_native = kHasNativeFloat<Bits> && type.is_float();
+    for (int i = 0; i < count; ++i)
+      ends[i] = is_native ? Format<Bits>(type).from_key(own[i]) : own[i];
+  });
+}
 
 }  // namespace gpuops::cpu

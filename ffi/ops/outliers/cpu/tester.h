@@ -17,6 +17,7 @@ struct TiledPredicate {
   enum class Order : uint8_t { kFlat, kByBounds, kByCounts };
 
   bool flag_nan;
+  bool has_keys;
   Tiling tiling;
   // The centers and the radii, as far as they are known for all tiles.
   std::array<Values, 2> all;

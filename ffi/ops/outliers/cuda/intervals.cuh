@@ -39,6 +39,12 @@ class QuickBounds {
   template <class Entries>
   __device__ uint32_t find(const Entries& all, const int (&entries)[kCount],
                            Bounds<Bits> (&bounds)[kCount]) const {
+    if (predicate_.has_keys) {
+      Interval<Bits> keys[kCount];
+      each([&](int i) { keys[i] = predicate_.given_keys<Bits>(all.slice(entries[i])); });
+      each([&](int i) { bounds[i] = Bounds<Bits>::of(Format<Bits>(predicate_.x.type), keys[i]); });
+      return 0;
+    }
     float centers[kCount], radii[kCount], lower[kCount], upper[kCount];
     uint32_t doubts = center_.load(all, entries, centers) | radius_.load(all, entries, radii);
     const auto doubt = [&](int i, bool is_sure) { doubts |= uint32_t{!is_sure} << i; };

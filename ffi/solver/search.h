@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "solver/landmarks.h"
 #include "solver/partition.h"
 #include "solver/pass.h"
 #include "solver/sample_size.h"
@@ -15,6 +16,9 @@ namespace gpuops {
 // What a Search keeps about the candidate buffers, for an executor that has them.
 struct CandidateState {
   Partition partition;
+  Landmarks landmarks;
+  // Whether the next histogram gives new ones.
+  bool sets_landmarks;
   // Whether the candidates are the partition's, and so lack its ties. These are then added to the
   // histogram of each pass.
   bool lack_ties;
@@ -45,7 +49,7 @@ struct Search {
   GPUOPS_HOST_DEVICE void reset(const Budget& budget) {
     pass = {};
     selection.reset(budget);
-    if constexpr (kHasCandidates) candidates.partition.reset();
+    if constexpr (kHasCandidates) candidates.partition.reset(), candidates.landmarks.reset();
   }
 
   GPUOPS_HOST_DEVICE void request(Pass::Kind kind, Pass::Source source, const Ordering& ordering,
@@ -63,14 +67,16 @@ struct Search {
     if constexpr (kHasCandidates) {
       if (source == Pass::Source::kNewSample) candidates.partition.lose_copies();
       candidates.lack_ties = source == Pass::Source::kCandidates;
+      candidates.sets_landmarks = false;
       find_ties(codec);
     }
   }
 
   // Goes on from the partition's zones, for a selection that has been aimed. Returns whether
-  // that takes a pass.
+  // that takes a pass. If a search for nearby ranks will follow, this one gathers so many
+  // neighbours for it, or else sets landmarks.
   GPUOPS_HOST_DEVICE bool start_in_zones(const KeyCodec& codec, const Budget& budget,
-                                         int with_neighbors) {
+                                         bool is_followed = false, int with_neighbors = 0) {
     const Partition& partition = candidates.partition;
     bool are_known = true;
     GPUOPS_ROLLED
@@ -79,6 +85,8 @@ struct Search {
       selection.target(i).bin = partition.zone(zone);
       are_known &= partition.is_known(zone);
     }
+    if (with_neighbors > 0) candidates.landmarks.reset();
+    candidates.sets_landmarks = !narrow_by_landmarks(budget) && is_followed && with_neighbors == 0;
     candidates.lack_ties = are_known;
     request(Pass::Kind::kNone, are_known ? Pass::Source::kCandidates : Pass::Source::kSlice,
             Ordering::by_value(), 0);
@@ -105,6 +113,12 @@ struct Search {
       return counts[Counts::kFirst + bin] + ties_in(bin);
     });
     if (needs_ranks) aim(bins.total());
+    if constexpr (kHasCandidates) {
+      if (candidates.sets_landmarks && bins.windows.count == 1 && budget.table > 1) {
+        candidates.landmarks.take(team, bins, selection.table_rank(), budget.table / 2,
+                                  selection.table() + budget.table);
+      }
+    }
     team.each(selection.targets(),
               [&](int i) { selection.target(i).bin = bins.locate(selection.target(i).position); });
     once(team, [&] {
@@ -113,6 +127,7 @@ struct Search {
         selection.widen(bins, neighbors);
       }
       if constexpr (kHasCandidates) {
+        candidates.sets_landmarks = false;
         if (pass.source == Pass::Source::kNewSample ||
             (pass.copies && counts[Counts::kOverflows] == 0)) {
           pass.source = Pass::Source::kCandidates;
@@ -148,8 +163,10 @@ struct Search {
     pass.kind = Pass::Kind::kNone;
     has_gathered = false;
     if (selection.most_unresolved() <= tolerance) return false;
-    bool is_gathering = gathers && selection.inside() <= budget.table &&
-                        (neighbors > 0 || !selection.is_next_pass_last());
+    int room = budget.table;
+    if constexpr (kHasCandidates) room -= candidates.landmarks.count();
+    bool is_gathering =
+        gathers && selection.inside() <= room && (neighbors > 0 || !selection.is_next_pass_last());
     if constexpr (kHasCandidates) {
       find_ties(codec);
       if (candidates.ties > 0) is_gathering = false, neighbors = 0;
@@ -159,6 +176,20 @@ struct Search {
     }
     pass.kind = is_gathering ? Pass::Kind::kGather : Pass::Kind::kHistogram;
     pass.counts = Counts::kFirst + (is_gathering ? 0 : selection.windows().bins());
+    return true;
+  }
+
+  // Both targets' bins or neither, since two windows must not overlap.
+  GPUOPS_HOST_DEVICE bool narrow_by_landmarks(const Budget& budget) {
+    if (candidates.landmarks.count() == 0) return false;
+    Bin bins[2];
+    GPUOPS_UNROLLED
+    for (int i = 0; i < 2; ++i) {
+      const Selection::Target& target = selection.target(i);
+      bins[i] = candidates.landmarks.around(target.position, selection.table() + budget.table);
+      if (bins[i].size == 0 || !contains(target.bin.keys, bins[i].keys)) return false;
+    }
+    selection.target(0).bin = bins[0], selection.target(1).bin = bins[1];
     return true;
   }
 

@@ -18,6 +18,12 @@ struct Bin {
   int64_t size;
 };
 
+// Of a range that is cut into parts of 2^shift keys.
+GPUOPS_HOST_DEVICE KeyRange nth_part(KeyRange range, int index, int shift) {
+  const uint64_t low = range.low + (static_cast<uint64_t>(index) << shift);
+  return {low, low + std::min(range.high - low, (uint64_t{1} << shift) - 1)};
+}
+
 // The ranges of keys that a pass is about, in order, and their bins.
 struct Windows {
   const KeyRange* ranges;
@@ -52,9 +58,7 @@ struct Windows {
   }
 
   GPUOPS_HOST_DEVICE KeyRange keys_of(int bin) const {
-    const KeyRange range = ranges[bin >> bin_bits];
-    const uint64_t low = range.low + (static_cast<uint64_t>(bin & ((1 << bin_bits) - 1)) << shift);
-    return {low, low + std::min(range.high - low, (uint64_t{1} << shift) - 1)};
+    return nth_part(ranges[bin >> bin_bits], bin & ((1 << bin_bits) - 1), shift);
   }
 };
 

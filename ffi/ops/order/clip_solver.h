@@ -219,8 +219,10 @@ class Solver<ClipParameters, kHasCandidates> {
         stage_ = Stage::kBrackets;
         source = exact_reach > 0 ? Source::kSlice : Source::kNewSample;
       } else if (step == ClipStep::kMedian && search_.candidates.partition.exists()) {
+        table_size_ = 0;
         search_.selection.aim(ranks, 0);
-        if (search_.start_in_zones(codec, task.budget, neighbors(task))) return true;
+        if (search_.start_in_zones(codec, task.budget, has_more_rounds(task), neighbors(task)))
+          return true;
         take_keys(task);
         return false;
       } else if (suffice) {
@@ -242,11 +244,15 @@ class Solver<ClipParameters, kHasCandidates> {
     return true;
   }
 
+  GPUOPS_HOST_DEVICE bool has_more_rounds(const Task& task) const {
+    return task.parameters.clips && !clipper_.is_last();
+  }
+
   // How many keys around this median are worth sorting, for the medians of the next rounds. Those
   // move by half of what one side loses more than the other.
   GPUOPS_HOST_DEVICE int neighbors(const Task& task) const {
     const int most = task.budget.table;
-    if (!task.parameters.clips || clipper_.is_last()) return 0;
+    if (!has_more_rounds(task)) return 0;
     if (clipper_.rounds() > 0) return clipper_.loss() < most ? most : 0;
     if constexpr (kHasCandidates) {
       if (copies_.brackets.leans()) return 0;

@@ -44,7 +44,7 @@ class Solver<QuantileParameters, kHasCandidates> {
       if (stage_ == Stage::kPartition) {
         once(team, [&] { take_partition(task, findings); });
         aim(team, task);
-        once(team, [&] { search_.start_in_zones(task.parameters.codec, task.budget, 0); });
+        once(team, [&] { search_.start_in_zones(task.parameters.codec, task.budget); });
         if (search_.pass.kind != Pass::Kind::kNone) return;
       }
     }

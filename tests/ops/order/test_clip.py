@@ -294,6 +294,15 @@ def test_long_slices_of_detector_counts(scale, stdfunc):
     check(x, stdfunc=stdfunc, maxiters=None)
 
 
+@pytest.mark.parametrize("dtype", ["uint16", "bfloat16", "float32", "float64"])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_median_that_moves_far_and_then_ever_less(dtype, sign):
+    x = 30_000 * (dtype == "uint16") + sign * 50 * np.exp(samples.normal(2**19 + 1, np.float64))
+    with jax.enable_x64(dtype == "float64"):
+        for maxiters in 2, 5, None:
+            check(x.astype(dtype), maxiters=maxiters)
+
+
 def test_std_ddof_changes_only_the_std():
     x = np.float32([[1, 2, 4, 9], [5, NAN, NAN, NAN]])
     plain, corrected = (sigma_clip(x, axis=1, std_ddof=ddof) for ddof in (0, 1))

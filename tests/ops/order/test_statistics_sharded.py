@@ -116,7 +116,7 @@ def test_no_data_crosses_when_another_axis_is_sharded(kind, length, axis):
     data = np.moveaxis(samples.normal((length, 2 * DEVICES)) ** 3, 0, axis)
     x = put(data, line(kind), P(None, "a") if axis == 0 else P("a"))
     compiled, _ = compile_and_check(data, x, axis)
-    assert kernel_inputs(compiled) == [shard_size(x)] * 3
+    assert kernel_inputs(compiled) == [shard_size(x)] * 4
     assert collective_count(compiled) == 0
 
 

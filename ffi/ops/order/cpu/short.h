@@ -40,7 +40,8 @@ class SortedLanes {
     for (int lane = 0; lane < lanes_.count; ++lane) sorted(lane, totals.data()).solve(parameters);
   }
 
-  void solve(const Statistic<ClipParameters>& op) const {
+  // The Clipper stays in registers only if nothing is called.
+  __attribute__((flatten)) void solve(const Statistic<ClipParameters>& op) const {
     for (int lane = 0; lane < lanes_.count; ++lane)
       SortedClip<false, Key, kLanes>(op.parameters, sorted(lane)).solve();
   }

@@ -69,7 +69,6 @@ struct QuantileParameters {
   }
 
   GPUOPS_HOST_DEVICE bool is_weighted() const { return has_weights; }
-  static bool counts_bytes() { return false; }
   // How many ranks it looks for, and how many brackets it would put around them.
   int64_t ranks() const { return 2 * q.count(); }
   int64_t brackets() const {

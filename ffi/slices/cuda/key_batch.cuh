@@ -58,19 +58,6 @@ struct KeyBatch {
     return lanes;
   }
 
-  // From keys that are aligned to a quad, and readable up to the end of their last.
-  __device__ static KeyBatch of_keys(const Key* all, int length, int first, int stride) {
-    KeyBatch batch;
-    batch.present = lanes_before(length, first, stride);
-#pragma unroll
-    for (int lane = 0; lane < kLanes; lane += sizeof(uint4) / sizeof(Key)) {
-      const Key* own = all + first + lane / kQuad * stride + lane % kQuad;
-      const uint4 loaded = batch.has(lane) ? *reinterpret_cast<const uint4*>(own) : uint4{};
-      memcpy(batch.keys + lane, &loaded, sizeof(loaded));
-    }
-    return batch;
-  }
-
   // A bit for each lane whose key exceeds `limit`.
   __device__ uint32_t lanes_above(Key limit) const {
     uint32_t lanes = 0;

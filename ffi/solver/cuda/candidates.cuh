@@ -1,9 +1,12 @@
 #pragma once
 
+#include <algorithm>
+#include <cstddef>
 #include <cstdint>
 #include <cub/warp/warp_scan.cuh>
 
 #include "slices/cuda/key_batch.cuh"
+#include "slices/cuda/pack.cuh"
 #include "solver/sample_size.h"
 
 namespace gpuops::cuda {
@@ -14,7 +17,9 @@ namespace gpuops::cuda {
 // The whole warp must call each of these.
 template <class Key>
 struct CandidateBuffer {
-  Key* keys;
+  std::byte* keys;
+  // Of a key here: 2 if that will do.
+  int bytes;
   uint32_t capacity;
   uint32_t size;
 
@@ -29,10 +34,31 @@ struct CandidateBuffer {
     uint32_t next = size + before;
     size += added;
     if (overflows()) return;
+    with_keys([&]<class Stored>(Stored* all) {
 #pragma unroll
-    for (int lane = 0; lane < KeyBatch<Key>::kLanes; ++lane) {
-      if (lanes >> lane & 1) __stcg(keys + next++, batch.keys[lane]);
-    }
+      for (int lane = 0; lane < KeyBatch<Key>::kLanes; ++lane) {
+        if (lanes >> lane & 1) __stcg(all + next++, static_cast<Stored>(batch.keys[lane]));
+      }
+    });
+  }
+
+  // The lanes of a warp take quads in turn.
+  __device__ KeyBatch<Key> load(int first) const {
+    constexpr int kStride = kQuad * kWarp;
+    KeyBatch<Key> batch;
+    batch.present = batch.template lanes_before<int>(size, first, kStride);
+    with_keys([&]<class Stored>(const Stored* all) {
+      constexpr int kCount = std::min(+kQuad, +kLanes<Stored>);
+      using Part = Pack<Stored, kCount>;
+#pragma unroll
+      for (int lane = 0; lane < batch.kLanes; lane += kCount) {
+        const Stored* own = all + first + lane / kQuad * kStride + lane % kQuad;
+        const Part part = batch.has(lane) ? *reinterpret_cast<const Part*>(own) : Part{};
+#pragma unroll
+        for (int i = 0; i < kCount; ++i) batch.keys[lane + i] = part[i];
+      }
+    });
+    return batch;
   }
 
   // This is warp `rank` of `warps`, each of which draws `share` keys.
@@ -46,9 +72,19 @@ struct CandidateBuffer {
       Key key = 0;
       const bool is_drawn = slice.read(index, key) && first + lane_index() < share;
       const uint32_t drawn = __ballot_sync(kWholeWarp, is_drawn);
-      if (is_drawn) keys[size + __popc(drawn & ((1u << lane_index()) - 1))] = key;
+      const uint32_t place = size + __popc(drawn & ((1u << lane_index()) - 1));
+      if (is_drawn) with_keys([&](auto* all) { all[place] = key; });
       size += __popc(drawn);
     }
+  }
+
+ private:
+  template <class Body>
+  __device__ void with_keys(Body body) const {
+    if constexpr (sizeof(Key) == 4) {
+      if (bytes == 2) return body(reinterpret_cast<uint16_t*>(keys));
+    }
+    body(reinterpret_cast<Key*>(keys));
   }
 };
 

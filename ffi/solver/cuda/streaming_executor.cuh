@@ -11,9 +11,9 @@
 namespace gpuops::cuda {
 
 // The candidate buffers of some warps, one after the other.
-template <class Key>
 struct CandidateBuffers {
-  Key* keys = nullptr;
+  std::byte* keys = nullptr;
+  int key_bytes = 0;
   uint32_t* sizes = nullptr;
   int capacity = 0;
   int sample_share = 0;
@@ -26,34 +26,28 @@ class StreamedSource {
   using Batch = KeyBatch<Key>;
   using Reader = SliceReader<Key>;
 
-  // With no `candidates`, it reads the slice.
-  __device__ StreamedSource(const Reader& reader, int rank, const CandidateBuffer<Key>* candidates)
-      : reader_(reader),
-        candidates_(candidates != nullptr ? candidates->keys : nullptr),
-        candidate_count_(candidates != nullptr ? static_cast<int>(candidates->size) : -1),
-        rank_(rank) {}
+  __device__ StreamedSource(const Reader& reader, int rank, bool reads_slice,
+                            CandidateBuffer<Key> candidates)
+      : reader_(reader), candidates_(candidates), reads_slice_(reads_slice), rank_(rank) {}
 
   __device__ int stride() const { return reader_.stride(); }
   __device__ const Slice& slice() const { return reader_.slice(); }
 
   template <class Visit>
   __device__ void for_each_batch(Visit visit) const {
-    const bool reads_slice = candidate_count_ < 0;
-    const int own_stride = reads_slice ? stride() : kQuad * kWarp;
+    const int own_stride = reads_slice_ ? stride() : kQuad * kWarp;
     const int step = Batch::kQuads * own_stride;
     const int last_lane = kQuad * (kWarp - 1 - lane_index());
-    int64_t first = kQuad * (reads_slice ? rank_ : lane_index());
+    int64_t first = kQuad * (reads_slice_ ? rank_ : lane_index());
     // The usual batches have a loop of their own, so that the others cost them no registers.
     const int64_t end =
-        reads_slice ? reader_.plain_end() - last_lane : candidate_count_ + kQuad * lane_index();
+        reads_slice_ ? reader_.plain_end() - last_lane : candidates_.size + kQuad * lane_index();
 #pragma unroll 1
     for (; first < end; first += step) {
       forget_loads();
-      visit(reads_slice ? reader_.load_plain(first)
-                        : Batch::of_keys(candidates_, candidate_count_, first, kQuad * kWarp),
-            first);
+      visit(reads_slice_ ? reader_.load_plain(first) : candidates_.load(first), first);
     }
-    if (!reads_slice) return;
+    if (!reads_slice_) return;
 #pragma unroll 1
     for (; first - kQuad * lane_index() < reader_.length(); first += Batch::kQuads * stride()) {
       forget_loads();
@@ -63,8 +57,8 @@ class StreamedSource {
 
  private:
   const Reader& reader_;
-  const Key* candidates_;
-  int candidate_count_;
+  CandidateBuffer<Key> candidates_;
+  bool reads_slice_;
   int rank_;
 };
 
@@ -79,9 +73,8 @@ class alignas(16) StreamingExecutor {
   static constexpr bool kHasCandidates = !kIsWeighted;
 
   __device__ StreamingExecutor(const typename Data::One& slice, const BlockGroup& blocks,
-                               CandidateBuffers<Key> candidates,
-                               const Search<kHasCandidates>& search, uint64_t* team_memory,
-                               uint32_t* counts, bool avoids_float64)
+                               CandidateBuffers candidates, const Search<kHasCandidates>& search,
+                               uint64_t* team_memory, uint32_t* counts, bool avoids_float64)
       : reader_{slice, kQuad * BlockTeam::size() * blocks.count()},
         blocks_(blocks),
         candidates_(candidates),
@@ -139,7 +132,8 @@ class alignas(16) StreamingExecutor {
 
   __device__ CandidateBuffer<Key> empty_buffer() const {
     const auto capacity = static_cast<uint32_t>(candidates_.capacity);
-    return {candidates_.keys + int64_t{capacity} * (threadIdx.x / kWarp), capacity, 0};
+    return {candidates_.keys + int64_t{capacity} * (threadIdx.x / kWarp * candidates_.key_bytes),
+            candidates_.key_bytes, capacity, 0};
   }
 
   __device__ void keep(const CandidateBuffer<Key>& buffer) const {
@@ -150,13 +144,13 @@ class alignas(16) StreamingExecutor {
     __syncwarp();
   }
 
-  __device__ Source whole_slice() const { return {reader_, thread().rank, nullptr}; }
+  __device__ Source whole_slice() const { return {reader_, thread().rank, true, {}}; }
 
   __device__ Source source() const {
     const bool reads_slice = !kHasCandidates || search_->pass.source == Pass::Source::kSlice;
     CandidateBuffer<Key> buffer = empty_buffer();
     if (!reads_slice && buffer.capacity > 0) buffer.size = candidates_.sizes[threadIdx.x / kWarp];
-    return {reader_, thread().rank, reads_slice ? nullptr : &buffer};
+    return {reader_, thread().rank, reads_slice, buffer};
   }
 
   // The passes are out of line, since each loop needs all the registers.
@@ -244,7 +238,7 @@ class alignas(16) StreamingExecutor {
 
   typename Source::Reader reader_;
   BlockGroup blocks_;
-  CandidateBuffers<Key> candidates_;
+  CandidateBuffers candidates_;
   SharedPointer<const Search<kHasCandidates>> search_;
   SharedPointer<uint64_t> team_memory_;
   SharedPointer<uint32_t> counts_;

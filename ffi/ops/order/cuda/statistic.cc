@@ -9,17 +9,15 @@ template <class Parameters, class Data>
 void Statistic<Parameters, Data>::run(CudaStream stream) const {
   if (!has_work()) return;
   Statistic op = *this;
+  // A Solver needs few passes over 8-bit keys.
+  int64_t longest_held = (slices.codec.type().bytes == 1 ? 2 : 4) * kLongestHeldSlice;
   if constexpr (Parameters::kMayClip) {
     op.avoids_float64 = slices.codec.type().bytes <= 4 &&
                         cuda::device_attribute(cudaDevAttrSingleToDoublePrecisionPerfRatio) > 4;
+    if (parameters.counts_bytes()) longest_held = kLongestHeldSlice;
   } else if (!step.exists() && cuda::solve_in_strips(op, stream)) {
     return;
   }
-  // A Solver needs few passes over 8-bit keys.
-  const int64_t longest_held = (parameters.counts_bytes()        ? 1
-                                : slices.codec.type().bytes == 1 ? 2
-                                                                 : 4) *
-                               kLongestHeldSlice;
   if (!step.exists() && slices.length <= longest_held && slices.have_small_offsets()) {
     if (cuda::solve_short(op, stream)) return;
     if constexpr (!Parameters::kMayClip) {

@@ -31,7 +31,7 @@ struct Plan {
   int solver_offset;
   int counts_offset;
   BlockGroup::Plan group;
-  CandidateBuffers<Key> candidates;
+  CandidateBuffers candidates;
 };
 
 // Weights have a kernel of their own, since their passes would make all others spill registers.
@@ -52,8 +52,8 @@ __global__ void __launch_bounds__(BlockTeam::kLargest, kResidentBlocks)
       // The candidates of a step must last until the next.
       const int64_t owner = op.step.exists() ? slice : group;
       const int64_t warp = (owner * blocks.count() + blocks.rank()) * (blockDim.x / kWarp);
-      CandidateBuffers<Key> own = plan.candidates;
-      own.keys += warp * own.capacity;
+      CandidateBuffers own = plan.candidates;
+      own.keys += warp * own.capacity * own.key_bytes;
       own.sizes += warp;
       executor = {{op.slices, slice},
                   blocks,
@@ -75,15 +75,19 @@ int64_t spacing(const Data& slices) {
   return std::clamp<int64_t>(slices.step(), 1, kSectorBytes / slices.codec.type().bytes);
 }
 
-// One thread takes each of a Solver's decisions, so many slices are quicker in more, smaller
+// One thread takes each of a clip's many decisions, so many slices are quicker in more, smaller
 // blocks. But those leave each slice less room for its candidates.
-template <class Parameters, class Data>
-int threads_for(const Statistic<Parameters, Data>& op) {
+inline int threads_for(const Statistic<ClipParameters>& op) {
   const int64_t all =
       kResidentBlocks * BlockTeam::kLargest * device_attribute(cudaDevAttrMultiProcessorCount);
   const int fewest = BlockTeam::kSmallest * (op.parameters.counts_bytes() ? 1 : 2);
   return std::bit_floor<unsigned>(
       std::clamp<int64_t>(all / op.slices.count, fewest, BlockTeam::kLargest));
+}
+
+template <class Data>
+int threads_for(const Statistic<QuantileParameters, Data>&) {
+  return BlockTeam::kLargest;
 }
 
 // Chooses the budget, and returns the bytes of shared memory that it needs.
@@ -105,17 +109,18 @@ int plan_shared_memory(const Statistic<Parameters, Data>& op, int threads, int l
   }
 }
 
-template <class Key>
-CandidateBuffers<Key> take_buffers(int64_t warps, int64_t most_each, Workspace& workspace) {
-  constexpr int kUnitsPerQuad = kQuad * sizeof(Key) / sizeof(uint4);
+inline CandidateBuffers take_buffers(DType type, int64_t warps, int64_t most_each,
+                                     Workspace& workspace) {
+  const int key_bytes = std::max<int>(type.bytes, 2);
   const int64_t size_units = ceil_div<int64_t>(warps, 4);
-  const int64_t quads =
-      std::min((workspace.capacity_for<uint4>() - size_units) / warps / kUnitsPerQuad,
-               ceil_div<int64_t>(most_each, kQuad));
-  if (quads <= 0) return {};
+  const int64_t bytes = (workspace.capacity_for<uint4>() - size_units) / warps * kPackBytes;
+  const int64_t capacity =
+      std::min(bytes / key_bytes & -kQuad, round_up<int64_t>(most_each, kQuad));
+  if (capacity <= 0) return {};
   auto* sizes = reinterpret_cast<uint32_t*>(workspace.take<uint4>(size_units));
-  auto* keys = reinterpret_cast<Key*>(workspace.take<uint4>(warps * quads * kUnitsPerQuad));
-  return {keys, sizes, static_cast<int>(quads * kQuad)};
+  auto* keys =
+      workspace.take<uint4>(ceil_div<int64_t>(warps * capacity * key_bytes, sizeof(uint4)));
+  return {reinterpret_cast<std::byte*>(keys), key_bytes, sizes, static_cast<int>(capacity)};
 }
 
 template <class Key, class Parameters, class Data>
@@ -147,7 +152,8 @@ void launch_groups(Statistic<Parameters, Data> op, CudaStream stream) {
 
   const int64_t warps = blocks * threads / kWarp;
   const int64_t owners = op.step.exists() ? op.slices.count : groups;
-  plan.candidates = take_buffers<Key>(owners * warps, ceil_div(length, warps), workspace);
+  plan.candidates =
+      take_buffers(op.slices.codec.type(), owners * warps, ceil_div(length, warps), workspace);
   // The fullest of many buffers lies a few standard deviations above their mean.
   const double capacity = plan.candidates.capacity;
   const auto usable = static_cast<int64_t>(std::max(capacity - 3 * std::sqrt(capacity), 0.0));

@@ -20,25 +20,20 @@ class StreamedSource<Key, TreeSlices> {
     __device__ const KeyCodec& codec() const { return own.all->codec; }
   };
 
-  __device__ StreamedSource(const Reader& reader, int rank, const CandidateBuffer<Key>* candidates)
-      : reader_(reader),
-        candidates_(candidates != nullptr ? candidates->keys : nullptr),
-        candidate_count_(candidates != nullptr ? static_cast<int>(candidates->size) : -1),
-        warp_(rank / kWarp) {}
+  __device__ StreamedSource(const Reader& reader, int rank, bool reads_slice,
+                            CandidateBuffer<Key> candidates)
+      : reader_(reader), candidates_(candidates), reads_slice_(reads_slice), warp_(rank / kWarp) {}
 
   template <class Visit>
   __device__ void for_each_batch(Visit visit) const {
-    const bool reads_slice = candidate_count_ < 0;
-    const int64_t end = reads_slice ? reader_.own.all->length : candidate_count_;
-    const int step = reads_slice ? Batch::kQuads * reader_.quad_stride : kTile;
+    const int64_t end = reads_slice_ ? reader_.own.all->length : candidates_.size;
+    const int step = reads_slice_ ? Batch::kQuads * reader_.quad_stride : kTile;
     int leaf = 0;
 #pragma unroll 1
-    for (int64_t first = reads_slice ? warp_ * kTile : 0; first < end; first += step) {
+    for (int64_t first = reads_slice_ ? warp_ * kTile : 0; first < end; first += step) {
       forget_loads();
       const auto own = static_cast<int>(first) + kQuad * lane_index();
-      visit(reads_slice ? load(first, leaf)
-                        : Batch::of_keys(candidates_, candidate_count_, own, kQuad * kWarp),
-            first);
+      visit(reads_slice_ ? load(first, leaf) : candidates_.load(own), first);
     }
   }
 
@@ -63,8 +58,8 @@ class StreamedSource<Key, TreeSlices> {
   }
 
   const Reader& reader_;
-  const Key* candidates_;
-  int candidate_count_;
+  CandidateBuffer<Key> candidates_;
+  bool reads_slice_;
   int warp_;
 };
 

@@ -154,7 +154,8 @@ def test_one_short_slice_is_gathered():
     data = samples.normal(5 * DEVICES) ** 3
     x = put(data, line("explicit"), P("a"))
     compiled, clipped = compile_and_check(data, x, 0)
-    assert kernel_inputs(compiled) == [data.size] * 3
+    # The clip's mask is written where the data lies.
+    assert sorted(kernel_inputs(compiled)) == [shard_size(x), *[data.size] * 3]
     assert clipped.mask.sharding.is_equivalent_to(x.sharding, 1)
 
 

@@ -3,16 +3,16 @@
 namespace gpuops {
 
 bool has_keys(const Call& call) {
-  if (call.operands("low").empty()) return false;
+  if (!call.parameters().flag("has_keys")) return false;
   const int bytes = call.operand("x").type.bytes;
-  require(call.operand("low").type.bytes == bytes && call.operand("high").type.bytes == bytes,
+  require(call.operand("center").type.bytes == bytes && call.operand("radius").type.bytes == bytes,
           "keys must have the width of x");
   return true;
 }
 
 Slicings slicings_of_bounds(const Call& call, const Buffer* result) {
-  const Buffer* buffers[] = {&Operand::bound_buffer(call, center_name(call)),
-                             &Operand::bound_buffer(call, radius_name(call)), result};
+  const Buffer* buffers[] = {&Operand::bound_buffer(call, "center"),
+                             &Operand::bound_buffer(call, "radius"), result};
   return {call.loop(), std::span(buffers, result == nullptr ? 2 : 3)};
 }
 
@@ -22,7 +22,7 @@ Predicate::Predicate(const Call& call, const Slicing& slicing)
       has_keys(gpuops::has_keys(call)),
       length(slicing.length),
       x(call.operand("x"), call.loop()),
-      center(Operand::bound(call, center_name(call), slicing.kept)),
-      radius(Operand::bound(call, radius_name(call), slicing.kept)) {}
+      center(Operand::bound(call, "center", slicing.kept)),
+      radius(Operand::bound(call, "radius", slicing.kept)) {}
 
 }  // namespace gpuops

@@ -11,11 +11,8 @@
 
 namespace gpuops {
 
-// An interval is given by its center and radius, or else by the keys at its two ends. Those then
-// stand in their places.
+// Whether the center and the radius hold the keys at an interval's two ends instead.
 bool has_keys(const Call& call);
-inline const char* center_name(const Call& call) { return has_keys(call) ? "low" : "center"; }
-inline const char* radius_name(const Call& call) { return has_keys(call) ? "high" : "radius"; }
 
 // The slicings in which a slice has one center and one radius, and one element of any `result`.
 Slicings slicings_of_bounds(const Call& call, const Buffer* result = nullptr);

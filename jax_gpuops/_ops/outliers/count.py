@@ -26,7 +26,7 @@ _NATIVE = np.dtype(np.int32), np.dtype(np.uint32), np.dtype(np.int64)
 _SIGNATURE = Signature(
     predicate.OPERANDS,
     [Result("counts", "dtype", reduced=True)],
-    {"axes": tuple, "dtype": np.dtype, "flag_nan": bool},
+    {"axes": tuple, "dtype": np.dtype, **predicate.PARAMETERS},
     skips_padding=True,
 )
 

@@ -46,7 +46,7 @@ _SIGNATURE = Signature(
         "index_dtype": np.dtype,
         "flat": bool,
         "with_values": bool,
-        "flag_nan": bool,
+        **predicate.PARAMETERS,
     },
     workspace=_progress_bytes,
     skips_padding=True,

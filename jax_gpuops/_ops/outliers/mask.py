@@ -14,7 +14,7 @@ from jax_gpuops._primitives import dispatch
 from jax_gpuops._primitives.op import Op
 
 _mask = Op(
-    "notnear_center", Signature(predicate.OPERANDS, [Result("mask", bool)], {"flag_nan": bool})
+    "notnear_center", Signature(predicate.OPERANDS, [Result("mask", bool)], predicate.PARAMETERS)
 )
 
 
@@ -25,7 +25,7 @@ def _notnear_center(x: jax.Array, center: Bound, radius: Bound, flag_nan: bool) 
 
 def outside_keys(x: jax.Array, low: jax.Array, high: jax.Array) -> Any:
     """Flags NaN too."""
-    return _mask(x=x, low=low, high=high, flag_nan=True)["mask"]
+    return _mask(x=x, center=low, radius=high, has_keys=True, flag_nan=True)["mask"]
 
 
 def without_masked(

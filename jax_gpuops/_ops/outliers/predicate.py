@@ -2,16 +2,14 @@
 
 from typing import Any
 
-import jax
-
 from jax_gpuops._core.inputs import Data
 from jax_gpuops._core.scalars import Bound, as_bound, bound_argument, bound_operands
 from jax_gpuops._core.signature import Operand
 
 BOUNDS = *bound_operands("center"), *bound_operands("radius")
-# In their place, the keys at an interval's ends.
-_KEYS = Operand("low", optional=True), Operand("high", optional=True)
-OPERANDS = Operand("x", "T"), *BOUNDS, *_KEYS
+OPERANDS = Operand("x", "T"), *BOUNDS
+# With `has_keys`, the two bounds are the keys at an interval's ends.
+PARAMETERS = {"flag_nan": bool, "has_keys": bool}
 # As both bounds, it flags what is not zero.
 ZERO = as_bound("zero", 0, ())
 
@@ -21,5 +19,6 @@ def as_bounds(x: Data, center: Any, radius: Any) -> tuple[Bound, Bound]:
     return as_bound("center", center, shape, x.unit), as_bound("radius", radius, shape, x.unit)
 
 
-def bounds(center: Bound, radius: Bound, rank: int) -> dict[str, jax.Array]:
-    return bound_argument("center", center, rank) | bound_argument("radius", radius, rank)
+def bounds(center: Bound, radius: Bound, rank: int) -> dict[str, Any]:
+    arrays = bound_argument("center", center, rank) | bound_argument("radius", radius, rank)
+    return {**arrays, "has_keys": False}

@@ -14,12 +14,10 @@ constexpr int kFew = 4;
 
 template <class Bits>
 void fill(bool is_float, int count, Bits* __restrict low, Bits* __restrict high, auto interval_at) {
-  const Format<Bits> format({Kind::kFloat, sizeof(Bits)});
-  const bool is_native = kHasNativeFloat<Bits> && is_float;
   for (int i = 0; i < count; ++i) {
     const Interval<Bits> keys = interval_at(i);
-    low[i] = is_native ? format.from_key(keys.low) : keys.low;
-    high[i] = is_native ? format.from_key(keys.high) : keys.high;
+    low[i] = end_of(is_float, keys.low);
+    high[i] = end_of(is_float, keys.high);
   }
 }
 

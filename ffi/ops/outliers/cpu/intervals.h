@@ -10,6 +10,12 @@ namespace gpuops::cpu {
 template <class Bits>
 inline constexpr bool kHasNativeFloat = sizeof(Bits) >= 4;
 
+template <class Bits>
+Bits end_of(bool is_float, Bits key) {
+  const Format<Bits> format({Kind::kFloat, sizeof(Bits)});
+  return kHasNativeFloat<Bits> && is_float ? format.from_key(key) : key;
+}
+
 // Whether bounds computed in float64 are the right ones. Between large integers they are not.
 inline bool has_double_bounds(DType type, Values center, Values radius) {
   return type.is_float() || (center.fit_double() && radius.fit_double());
@@ -27,12 +33,10 @@ void find_intervals(DType type, Values center, Values radius, bool flag_nan, int
 
 // One end of each, from its key.
 template <class Bits>
-void take_keys(DType type, Values keys, int count, Bits* ends) {
+void ends_of_keys(DType type, Values keys, int count, Bits* ends) {
   vectorized([=] {
     const Bits* own = keys.as(count, ends);
-    const bool is_native = kHasNativeFloat<Bits> && type.is_float();
-    for (int i = 0; i < count; ++i)
-      ends[i] = is_native ? Format<Bits>(type).from_key(own[i]) : own[i];
+    for (int i = 0; i < count; ++i) ends[i] = end_of(type.is_float(), own[i]);
   });
 }
 

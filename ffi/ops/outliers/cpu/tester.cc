@@ -30,8 +30,7 @@ Tiling tiling_for(const Call& call, TiledPredicate::Order order) {
   std::vector<const Buffer*> kept;
   if (order == TiledPredicate::Order::kByCounts) kept = {&call.result("counts")};
   if (order == TiledPredicate::Order::kByBounds) {
-    kept = {&Operand::bound_buffer(call, center_name(call)),
-            &Operand::bound_buffer(call, radius_name(call))};
+    kept = {&Operand::bound_buffer(call, "center"), &Operand::bound_buffer(call, "radius")};
   }
   return {call.loop(), Tiling::size_for(call.operand("x").type.bytes), kept};
 }
@@ -46,8 +45,8 @@ Values all_of(const Call& call, const std::string& name) {
 Shape shape_of_bounds(const Call& call, ShapeView tile) {
   Shape shape(tile.begin(), tile.end());
   for (size_t axis = 0; axis < shape.size(); ++axis) {
-    if (Operand::bound_buffer(call, center_name(call)).strides[axis] == 0 &&
-        Operand::bound_buffer(call, radius_name(call)).strides[axis] == 0) {
+    if (Operand::bound_buffer(call, "center").strides[axis] == 0 &&
+        Operand::bound_buffer(call, "radius").strides[axis] == 0) {
       shape[axis] = 1;
     }
   }
@@ -56,10 +55,9 @@ Shape shape_of_bounds(const Call& call, ShapeView tile) {
 
 bool suits_direct_test(const Call& call, const Tiling& tiling, Values center, Values radius) {
   const DType type = call.operand("x").type;
-  const bool next_tile_shares =
-      std::ranges::all_of(std::array{center_name(call), radius_name(call)}, [&](auto name) {
-        return tiling.origins(Operand::bound_buffer(call, name).strides).step() == 0;
-      });
+  const bool next_tile_shares = std::ranges::all_of(std::array{"center", "radius"}, [&](auto name) {
+    return tiling.origins(Operand::bound_buffer(call, name).strides).step() == 0;
+  });
   const int64_t tiles = next_tile_shares ? tiling.depth() : 1;
   const int64_t uses = tiling.size() / product(shape_of_bounds(call, tiling.shape())) * tiles;
   if (has_bounds_of_own_type(type, center, radius))
@@ -95,13 +93,13 @@ TiledPredicate::TiledPredicate(const Call& call, Order order)
     : flag_nan(call.parameters().flag("flag_nan")),
       has_keys(gpuops::has_keys(call)),
       tiling(tiling_for(call, order)),
-      all{all_of(call, center_name(call)), all_of(call, radius_name(call))},
+      all{all_of(call, "center"), all_of(call, "radius")},
       is_direct(!has_keys && suits_direct_test(call, tiling, all[0], all[1])),
       bounds_shape(is_direct ? Shape(tiling.shape().begin(), tiling.shape().end())
                              : shape_of_bounds(call, tiling.shape())),
       x(call.operand("x"), tiling, tiling.shape()),
-      center(Operand::bound_buffer(call, center_name(call)), tiling, bounds_shape),
-      radius(Operand::bound_buffer(call, radius_name(call)), tiling, bounds_shape),
+      center(Operand::bound_buffer(call, "center"), tiling, bounds_shape),
+      radius(Operand::bound_buffer(call, "radius"), tiling, bounds_shape),
       ends(tiling.shape(), dense_strides(bounds_shape), x.buffer.type.bytes) {}
 
 Tester::Tester(const TiledPredicate& predicate, const Padding& padding)
@@ -138,8 +136,8 @@ void Tester::test_intervals(const Tile& tile, const Bits* elements, int64_t ahea
     const int count = ends.reach(tile.size);
     const auto [center, radius] = bounds(tile, count);
     if (predicate_.has_keys) {
-      take_keys(type, center, count, part(0));
-      take_keys(type, radius, count, part(1));
+      ends_of_keys(type, center, count, part(0));
+      ends_of_keys(type, radius, count, part(1));
     } else {
       find_intervals(type, center, radius, predicate_.flag_nan, count, part(0), part(1));
     }

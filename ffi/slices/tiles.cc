@@ -89,6 +89,19 @@ Strips::Strips(const Slicing& slicing, int lanes, Limits limits)
   count = slicing.outer * across.value() * down.value();
 }
 
+FlatTiles::FlatTiles(const Slicing& slicing, int lanes) {
+  // Small tiles keep the GPU's reads and writes close together.
+  constexpr int64_t kWantedTiles = 4096;
+  constexpr int kStripRows = 8;
+  const int64_t size = slicing.size();
+  const int step = kTileThreads * lanes;
+  const auto steps = static_cast<int>(std::clamp<int64_t>(size / kWantedTiles / step, 1, kBatch));
+  spans = Spans(size, size, lanes, steps * step);
+  // In strips, an operand with long rows stays in the cache until its next use.
+  has_strips = slicing.inner >= kBatch * step;
+  if (has_strips) strips = Strips(slicing, lanes, {1, kBatchPacks, kStripRows, false});
+}
+
 bool Strips::suit(const Slicing& slicing, int lanes) {
   return slicing.inner > 1 && 2 * slicing.panel() > int64_t{kBatchPacks} * lanes;
 }

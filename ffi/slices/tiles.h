@@ -184,6 +184,25 @@ struct Strip {
   }
 };
 
+// For a kernel that keeps no table. Each pack is in one tile, whichever slices it straddles.
+struct FlatTiles {
+  bool has_strips;
+  Spans spans;
+  Strips strips;
+
+  FlatTiles() = default;
+  // The elements of a slice share those of the largest broadcast operand.
+  FlatTiles(const Slicing& slicing, int lanes);
+
+  GPUOPS_HOST_DEVICE int64_t count() const { return has_strips ? strips.count : spans.count; }
+
+  template <int kLanes>
+  GPUOPS_HOST_DEVICE Path path(int tile, int thread) const {
+    return has_strips ? strips.tile<kLanes>(tile).path(thread)
+                      : spans.tile<kLanes>(tile).path(thread);
+  }
+};
+
 // How an operand's offset changes from one lane to the next: always by `step`, which is 0 or 1, and
 // also by a jump where a row or a plane ends.
 struct LaneSteps {

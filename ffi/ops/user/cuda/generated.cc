@@ -17,9 +17,6 @@ constexpr int64_t kWantedBlocks = 8192;
 constexpr int64_t kThreadPacks = 8;
 constexpr int64_t kPartPacksPerThread = 16;
 constexpr int64_t kWarp = kWarpThreads;
-// For each thread of a flat map. Small tiles keep the GPU's reads and writes close together.
-constexpr int64_t kMostFlatPacks = 4;
-constexpr int kStripRows = 8;
 
 // Neighbouring threads take neighbouring packs, whether those share a slice or not.
 void share_among_threads(Plan& plan, int64_t most_parts) {
@@ -75,16 +72,12 @@ FlatLoop flattened(const Loop& loop, ShapeView extents, std::span<const Buffer> 
     }
   }
 
-  const int packs =
-      kBlockThreads * static_cast<int>(std::clamp<int64_t>(
-                          size / (kWantedBlocks / 2 * kBlockThreads * lanes), 1, kMostFlatPacks));
-  flat.spans = Spans(size, size, lanes, packs * lanes);
-  if (largest_broadcast == nullptr) return flat;
-  // In strips, an operand with long rows stays in the cache until its next use.
-  const Slicings slicings(extents, {&largest_broadcast, 1});
-  const Slicing& shared = slicings.best([](const Slicing&) { return true; });
-  flat.has_strips = shared.inner >= kMostFlatPacks * kBlockThreads * lanes;
-  if (flat.has_strips) flat.strips = Strips(shared, lanes, {1, kBatchPacks, kStripRows, false});
+  const auto any = [](const Slicing&) { return true; };
+  flat.size = size;
+  flat.flat_tiles =
+      FlatTiles(largest_broadcast == nullptr ? Slicing{size, 1, 1, {}}
+                                             : Slicings(extents, {&largest_broadcast, 1}).best(any),
+                lanes);
   return flat;
 }
 
@@ -108,9 +101,9 @@ void Generated::run(CudaStream stream) const {
   const FlatLoop flat = flattened(plan.loop, call_.loop(), invocation_.buffers, lanes_);
   if (team > 0) {
     const int64_t rows = block_threads(team) / team;
-    return launch(invocation_.entry, ceil_div<int64_t>(flat.spans.size, rows), &flat);
+    return launch(invocation_.entry, ceil_div<int64_t>(flat.size, rows), &flat);
   }
-  launch(invocation_.entry, flat.has_strips ? flat.strips.count : flat.spans.count, &flat);
+  launch(invocation_.entry, flat.flat_tiles.count(), &flat);
 }
 
 }  // namespace gpuops::user

@@ -68,14 +68,13 @@ __device__ __forceinline__ void map(const FlatLoop& loop) {
       run_lanes<kLanes>(body, lanes, buffers.lanes(0)...);
       (buffers.flush(loop, pack, 0), ...);
     };
-    const Path path = loop.has_strips ? loop.strips.tile<kLanes>(blockIdx.x).path(threadIdx.x)
-                                      : loop.spans.tile<kLanes>(blockIdx.x).path(threadIdx.x);
+    const Path path = loop.flat_tiles.path<kLanes>(blockIdx.x, threadIdx.x);
     // The body may be long, so a thread has only one pack in flight.
 #pragma unroll 1
     for (int step = 0; step < path.count; ++step) {
       const int64_t index = path.index[step];
-      const int64_t left = loop.spans.size - index;
-      if (left >= kLanes && (loop.regular.value() == loop.spans.size ||
+      const int64_t left = loop.size - index;
+      if (left >= kLanes && (loop.regular.value() == loop.size ||
                              loop.regular.remainder(index) + kLanes <= loop.regular.value())) {
         run(index, kLanes);
       } else if constexpr (kLanes > 1) {

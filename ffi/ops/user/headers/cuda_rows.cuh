@@ -164,7 +164,7 @@ __device__ __forceinline__ void map_rows(const FlatLoop& loop) {
   using Threads = typename Tiles::Threads;
   constexpr int kRows = block_threads(Threads::kCount) / Threads::kCount;
   const int64_t row = int64_t{blockIdx.x} * kRows + (kRows > 1 ? threadIdx.x / Threads::kCount : 0);
-  if (row >= loop.spans.size) return;
+  if (row >= loop.size) return;
   const auto argument = []<class Buffer>(Buffer& buffer) {
     if constexpr (IsRow<Buffer>) {
       return typename Buffer::Array{&buffer};

@@ -26,9 +26,8 @@ struct FlatLoop : Loop {
   LaneSteps steps[kMostBuffers];
   // LaneSteps hold within each run of so many elements.
   Divisor regular;
-  bool has_strips;
-  Spans spans;
-  Strips strips;
+  int64_t size;
+  FlatTiles flat_tiles;
 
   template <int kBuffers>
   GPUOPS_HOST_DEVICE FlatPack<kBuffers> pack_at(int64_t index, int count) const {

@@ -36,15 +36,25 @@ constexpr int kLongestHeldAcross = 2048;
 // A longer row repays the sample that lets the Solver read it once.
 constexpr int kLongestInStrips = 3 << 18;
 
-bool suits_strips(const Slices& slices, int64_t strips) {
-  if (!slices.are_linear() || slices.length > INT32_MAX / 2) return false;
-  const bool fills_gpu = strips >= device_attribute(cudaDevAttrMultiProcessorCount) / 2;
-  const bool is_held = slices.length <= 2 * kLongestHeldSlice;
-  // The Solver fetches the other slices' elements too, but strips take more passes for wider ones.
-  if (slices.are_interleaved() && slices.step() > slices.x.type.bytes) {
-    return !is_held || (fills_gpu && slices.step() >= 8);
+// Whether a strip has enough elements to repay the steps between its passes. Those take longer with
+// each pair of ranks. Bytes need fewer passes.
+bool repays_steps(const Slices& slices, int64_t pairs) {
+  const int64_t elements = slices.length * std::min<int64_t>(slices.step(), kWarp);
+  return elements > (pairs + 2) << (slices.x.type.bytes == 1 ? 14 : 15);
+}
+
+bool suits_strips(const Slices& slices, int64_t pairs, int64_t strips) {
+  if (!slices.are_linear() || slices.length <= kLongestHeldAcross || slices.length > INT32_MAX / 2)
+    return false;
+  const int filling = device_attribute(cudaDevAttrMultiProcessorCount) / 2;
+  const bool are_interleaved = slices.are_interleaved();
+  if (slices.length <= 2 * kLongestHeldSlice) {
+    return are_interleaved && slices.step() >= 8 && slices.step() > slices.x.type.bytes &&
+           strips >= filling && repays_steps(slices, pairs);
   }
-  return fills_gpu && !is_held && slices.length <= kLongestInStrips;
+  // The Solver fetches the other slices' elements too, but strips take more passes for wider ones.
+  if (are_interleaved && slices.step() > slices.x.type.bytes) return true;
+  return slices.count >= filling && slices.length <= kLongestInStrips;
 }
 
 }  // namespace
@@ -56,14 +66,14 @@ bool solve_in_strips(const Statistic<QuantileParameters>& op, CudaStream stream)
     const int64_t pairs = op.parameters.q.count();
     // There are no more strips than slices, which settles most calls before the layout is known.
     if (op.parameters.has_weights || pairs > Selection::kMostPairs ||
-        op.slices.length <= kLongestHeldAcross || !suits_strips(op.slices, op.slices.count))
+        !suits_strips(op.slices, pairs, op.slices.count))
       return false;
     const auto kernel = select_quantiles<Selection>;
     Layout layout =
         Layout::within(op.slices, static_cast<int>(pairs), allow_most_shared_memory(kernel));
     const Teams& teams = layout.teams;
     const int64_t strips = ceil_div<int64_t>(op.slices.count, teams.count());
-    if (!suits_strips(op.slices, strips)) return false;
+    if (!suits_strips(op.slices, pairs, strips)) return false;
 
     const int64_t resident = resident_blocks(kernel, layout.threads, layout.bytes());
     const int64_t batches = op.slices.length / (Selection::kKeys * teams.size());

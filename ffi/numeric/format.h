@@ -70,6 +70,13 @@ class Format {
     } else {
       // Where the exponents are equally wide, the shift alone will do.
       if (sizeof(Real) == 4 && exponent_bias() == kBias<Real>) return shifted<Real>(bits);
+#ifdef __CUDA_ARCH__
+      if constexpr (sizeof(Real) == 4 && sizeof(Bits) == 2) {
+        float value;
+        asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+        return value;
+      }
+#endif
       return narrow_value<Real>(bits);
     }
   }
@@ -116,6 +123,10 @@ class Format {
     return ~ceil_key(-value);
   }
 
+  GPUOPS_HOST_DEVICE int mantissa_bits() const {
+    return sizeof(Bits) == 8 ? 52 : sizeof(Bits) == 4 ? 23 : type_.mantissa_bits;
+  }
+
  private:
   using Signed = std::make_signed_t<Bits>;
   using Limits = std::numeric_limits<double>;
@@ -128,10 +139,6 @@ class Format {
 
   GPUOPS_HOST_DEVICE static Bits spread_top_bit(Bits bits) {
     return static_cast<Signed>(bits) >> (kBits - 1);
-  }
-
-  GPUOPS_HOST_DEVICE int mantissa_bits() const {
-    return sizeof(Bits) == 8 ? 52 : sizeof(Bits) == 4 ? 23 : type_.mantissa_bits;
   }
 
   GPUOPS_HOST_DEVICE bool has_infinity() const {

@@ -24,6 +24,10 @@ inline int device_attribute(cudaDeviceAttr attribute) {
   return value;
 }
 
+inline bool has_slow_float64() {
+  return device_attribute(cudaDevAttrSingleToDoublePrecisionPerfRatio) > 4;
+}
+
 // Lets a kernel use all the shared memory there is, and returns how much of that can be dynamic.
 // The value is always the same, so calls on several threads cannot disturb each other.
 template <class Kernel>

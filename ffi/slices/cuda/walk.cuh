@@ -136,7 +136,6 @@ class SpanTable {
     int64_t first;
 
     __device__ int64_t slice(int entry) const { return first + entry; }
-    __device__ bool are_consecutive() const { return true; }
   };
 
   template <int kCount>
@@ -200,9 +199,12 @@ class StripTable {
     const Divisor* inner;
 
     __device__ int64_t slice(int entry) const {
-      return first + (are_consecutive() ? column + entry : inner->remainder(column + entry));
+      const int64_t own = column + entry;
+      if (own < inner->value()) return first + own;
+      // The entries go round more than once only if the slices are fewer.
+      return first + own -
+             inner->value() * (count < inner->value() ? 1 : inner->narrow_quotient(own));
     }
-    __device__ bool are_consecutive() const { return column + count <= inner->value(); }
   };
 
   template <int kCount>

@@ -77,6 +77,35 @@ def test_strips_that_threads_go_down(dtype):
             assert_matches(jax_gpuops.notnear_count(x, center, 4, axis=1), expected.sum(1))
 
 
+@pytest.mark.usefixtures("x64")
+@pytest.mark.parametrize("dtype", samples.DTYPES + samples.FLOAT8, ids=str)
+def test_bounds_that_serve_few_elements(dtype):
+    """Packs straddle slices and panels, the last is cut, and the widest panels fall into strips."""
+    shapes = (9001, 1, 1), (3001, 3, 1), (999, 2, 3), (9, 5, 215), (2, 3, 16411), (1, 2, 1)
+    for turn, shape in enumerate(shapes):
+        x, other = (samples.tricky(shape, dtype, seed) for seed in range(2))
+        center, options = np.roll(x[:, :1], turn % 2, 0), {"flag_nan": turn // 2 == 1}
+        for radius in 0.1, other[:, :1]:
+            expected = oracles.notnear_center(x, center, radius, **options)
+            assert_matches(jax_gpuops.notnear_center(x, center, radius, **options), expected)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int32"])
+@pytest.mark.parametrize(("length", "inner"), [(2, 1), (7, 3), (13, 1), (5, 230), (3, 2**18 + 1)])
+def test_counts_of_very_many_short_slices(length, inner, dtype):
+    x = samples.tricky((2**18 // inner + 1, length, inner), dtype)
+    for flag_nan in False, True:
+        expected = oracles.notnear_center(x, 1, 2**30, flag_nan=flag_nan).sum(1, np.int32)
+        assert_matches(jax_gpuops.notnear_count(x, 1, 2**30, axis=1, flag_nan=flag_nan), expected)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("length", [255, 256])
+def test_counts_beyond_a_byte(length):
+    x = jax.numpy.full((length, 2**18), 9, np.float32)
+    assert_matches(jax_gpuops.notnear_count(x, 0, 1, axis=0), np.full(2**18, length, np.int32))
+
+
 @pytest.mark.parametrize("shape", [(3, 2**21 + 5), (4099, 2051), (2, 2**20 + 1, 3)], ids=str)
 def test_counts_start_from_zero_in_used_memory(shape):
     """These have more tiles than a GPU runs at once."""
@@ -134,13 +163,14 @@ def test_integer_bounds_of_the_elements_dtype_do_not_wrap(dtype):
 
 @pytest.mark.parametrize("radius", [0.1, 1e-30, 1e-50, 1e30, 1e300, 2**60 + 1, 2.5, -0.0, np.inf])
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16", "int32", "uint32", "int8"])
-def test_elements_beside_the_bounds_of_many_centers(dtype, radius):
+@pytest.mark.parametrize("copies", [1, 2], ids=["directly", "by a table"])
+def test_elements_beside_the_bounds_of_many_centers(copies, dtype, radius):
     values = samples.any_bits(np.dtype(dtype), 3000)[:3000]
     with np.errstate(all="ignore"):
         for center in values, np.linspace(-9, 9, len(values), dtype="float32"):
             edges = center.astype(float)[:, None] + [-float(radius), float(radius)]
             bits = edges.astype(dtype).view(f"i{values.itemsize}")
-            x = np.hstack([bits - 1, bits, bits + 1]).view(dtype)
+            x = np.hstack([bits - 1, bits, bits + 1] * copies).view(dtype)
             for bounds in (center[:, None], radius), (radius, center[:, None]):
                 expected = oracles.notnear_center(x, *bounds, flag_nan=True)
                 assert_matches(jax_gpuops.notnear_center(x, *bounds, flag_nan=True), expected)

@@ -12,8 +12,7 @@ void Statistic<Parameters, Data>::run(CudaStream stream) const {
   // A Solver needs few passes over 8-bit keys.
   int64_t longest_held = (slices.codec.type().bytes == 1 ? 2 : 4) * kLongestHeldSlice;
   if constexpr (Parameters::kMayClip) {
-    op.avoids_float64 = slices.codec.type().bytes <= 4 &&
-                        cuda::device_attribute(cudaDevAttrSingleToDoublePrecisionPerfRatio) > 4;
+    op.avoids_float64 = slices.codec.type().bytes <= 4 && cuda::has_slow_float64();
     if (parameters.counts_bytes()) longest_held = kLongestHeldSlice;
   } else if (!step.exists() && cuda::solve_in_strips(op, stream)) {
     return;

@@ -7,6 +7,7 @@
 #include "ops/outliers/count.h"
 #include "ops/outliers/cuda/lane_counts.cuh"
 #include "ops/outliers/cuda/marks.cuh"
+#include "ops/outliers/cuda/short_counts.cuh"
 #include "runtime/cuda/device.h"
 #include "runtime/cuda/zeroing.cuh"
 #include "slices/index_array.h"
@@ -16,6 +17,8 @@ namespace cuda {
 namespace {
 
 constexpr int kMostBatches = 16;
+// With such short slices, small tiles let some blocks read while others write.
+constexpr int kShortSlice = 16, kShortBatches = 4;
 // Of slices for which strips pay.
 constexpr int kShortestInStrips = 8;
 constexpr int kMostSums = 1024;
@@ -23,7 +26,7 @@ constexpr int kMostSums = 1024;
 constexpr int kStripRows = 64;
 
 // A block may take so many tiles in turn. With more, it pays to let the GPU deal them out.
-constexpr int kMostTurns = 3;
+constexpr int kMostTurns = 8;
 
 // The result of a count, in a slicing that gives each slice one counter.
 struct Counters {
@@ -269,19 +272,29 @@ __global__ void __launch_bounds__(kThreads, kResidentTests)
   }
 }
 
+// `both` is the best slicing that the bounds and the counts share. A tile has at most so many
+// batches. Unless that number `is_final`, it may take fewer, so as to fill the last wave of blocks.
 template <class Bits>
-void launch_count(const Count& op, CudaStream stream) {
+void launch_tiles(const Count& op, const Slicing& both, int most, bool is_final,
+                  CudaStream stream) {
   constexpr int kCount = kLanes<Bits>;
-  const int most = std::min(int{kMostBatches}, int{Marks::kMostBatches<Bits>});
   const auto run = [&]<class Found, class Test>(std::type_identity<Found>, const Test& test,
                                                 const Summing& summing) {
     const auto kernel = count_in_tiles<Found, Test>;
     allow_most_shared_memory(kernel);
     LaunchShape shape = test.launch_shape();
+    const int64_t resident = resident_blocks(kernel, kThreads, shape.shared_bytes);
+    const int64_t waves = ceil_div(shape.blocks, resident);
+    const int batches = batches_per_tile<Bits>(test.predicate, most);
+    if (!is_final && batches > kShortBatches && waves > 1 &&
+        shape.blocks < waves * resident - resident / 2) {
+      const auto fewer = static_cast<int>(ceil_div(batches * shape.blocks, waves * resident));
+      return launch_tiles<Bits>(op, both, fewer, true, stream);
+    }
     Zeroing zeroing;
     if (!summing.owns_counters()) {
       zeroing = Zeroing(op.counts.data, op.counts.size() * op.counts.type.bytes, shape, kMostTurns,
-                        resident_blocks(kernel, kThreads, shape.shared_bytes), stream);
+                        resident, stream);
     }
     launch(kernel, shape, stream, test, op.padding, summing, zeroing);
   };
@@ -301,8 +314,6 @@ void launch_count(const Count& op, CudaStream stream) {
   });
 
   // Strips need slices that both share. They pay if spans would meet much shorter ones.
-  const Slicings of_both = slicings_of_bounds(op.call, &op.counts);
-  const Slicing& both = of_both.best([](const Slicing&) { return true; });
   if (suits_strips(both) && both.length > std::min(counted.length, bounds.length) &&
       (counted.length < both.length || both.length >= kShortestInStrips)) {
     const auto test = strip_test<Bits>(op.call, both, most, kStripRows);
@@ -331,8 +342,15 @@ void Count::run(CudaStream stream) const {
   if (product(call.loop()) == 0) {
     return cuda::clear(counts.data, counts.size() * counts.type.bytes, stream);
   }
-  with_width(call.operand("x").type,
-             [&]<class Bits>(Bits) { cuda::launch_count<Bits>(*this, stream); });
+  const Slicings slicings = slicings_of_bounds(call, &counts);
+  const Slicing& both = slicings.best([](const Slicing&) { return true; });
+  if (cuda::launch_short_counts(*this, both, stream)) return;
+  const bool are_short = product(call.loop()) <= cuda::kShortSlice * counts.size();
+  with_width(call.operand("x").type, [&]<class Bits>(Bits) {
+    const int most = std::min(are_short ? cuda::kShortBatches : cuda::kMostBatches,
+                              int{cuda::Marks::kMostBatches<Bits>});
+    cuda::launch_tiles<Bits>(*this, both, most, false, stream);
+  });
 }
 
 }  // namespace gpuops

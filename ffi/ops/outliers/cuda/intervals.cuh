@@ -36,17 +36,15 @@ class QuickBounds {
       : predicate_(predicate), center_(predicate.center), radius_(predicate.radius) {}
 
   // Returns a bit for each that is in doubt.
-  template <class Entries>
-  __device__ uint32_t find(const Entries& all, const int (&entries)[kCount],
-                           Bounds<Bits> (&bounds)[kCount]) const {
+  __device__ uint32_t find(const int64_t (&slices)[kCount], Bounds<Bits> (&bounds)[kCount]) const {
     if (predicate_.has_keys) {
       Interval<Bits> keys[kCount];
-      each([&](int i) { keys[i] = predicate_.given_keys<Bits>(all.slice(entries[i])); });
+      each([&](int i) { keys[i] = predicate_.given_keys<Bits>(slices[i]); });
       each([&](int i) { bounds[i] = Bounds<Bits>::of(Format<Bits>(predicate_.x.type), keys[i]); });
       return 0;
     }
     float centers[kCount], radii[kCount], lower[kCount], upper[kCount];
-    uint32_t doubts = center_.load(all, entries, centers) | radius_.load(all, entries, radii);
+    uint32_t doubts = center_.load(slices, centers) | radius_.load(slices, radii);
     const auto doubt = [&](int i, bool is_sure) { doubts |= uint32_t{!is_sure} << i; };
     if (center_.is_rounded || radius_.is_rounded) {
       each([&](int i) {
@@ -65,9 +63,8 @@ class QuickBounds {
     }
     with_format<Bits>(predicate_.x.type, [&](Format<Bits> format) {
       each([&](int i) {
-        if (sizeof(Bits) == 4 && format.is_float()) {
-          bounds[i] = {static_cast<Bits>(__float_as_uint(lower[i])),
-                       static_cast<Bits>(__float_as_uint(upper[i]))};
+        if (Bounds<Bits>::are_floats(format)) {
+          bounds[i] = Bounds<Bits>::between(format, lower[i], upper[i]);
           return;
         }
         const auto keys = format.is_float() ? floats_between(format, lower[i], upper[i])
@@ -117,21 +114,16 @@ class QuickBounds {
       if (is_rounded) rest = static_cast<float>(value - constant);
     }
 
-    template <class Entries>
-    __device__ uint32_t load(const Entries& all, const int (&entries)[kCount],
-                             float (&values)[kCount]) const {
+    __device__ uint32_t load(const int64_t (&slices)[kCount], float (&values)[kCount]) const {
       if (is_constant) return each([&](int i) { values[i] = constant; }), 0;
       uint32_t doubts = 0;
       with_width_for<uint32_t>(operand.type, [&]<class Own>(Own) {
         Own bits[kCount];
-        if (is_compact && all.are_consecutive()) {
-          const Own* first = operand.elements<Own>() + all.slice(0);
-          each([&](int i) { bits[i] = __ldg(first + static_cast<uint32_t>(entries[i])); });
+        const Own* all = operand.elements<Own>();
+        if (is_compact) {
+          each([&](int i) { bits[i] = __ldg(all + slices[i]); });
         } else {
-          each([&](int i) {
-            bits[i] =
-                __ldg(operand.elements<Own>() + operand.indexer.offset(all.slice(entries[i])));
-          });
+          each([&](int i) { bits[i] = __ldg(all + operand.indexer.offset(slices[i])); });
         }
         with_format<Own>(operand.type, [&](Format<Own> format) {
           each([&](int i) {
@@ -190,12 +182,12 @@ __device__ void find_bounds(const Predicate& predicate, bool is_quick, const Ent
       const Quick quick(predicate);
 #pragma unroll 1
       for (int first = threadIdx.x; first < all.count; first += Quick::kCount * kThreads) {
-        int entries[Quick::kCount];
+        int64_t slices[Quick::kCount];
         Bounds<Bits> bounds[Quick::kCount];
 #pragma unroll
         for (int i = 0; i < Quick::kCount; ++i)
-          entries[i] = min(first + i * kThreads, all.count - 1);
-        uint32_t doubts = quick.find(all, entries, bounds);
+          slices[i] = all.slice(min(first + i * kThreads, all.count - 1));
+        uint32_t doubts = quick.find(slices, bounds);
 #pragma unroll
         for (int i = 0; i < Quick::kCount; ++i) {
           if (first + i * kThreads < all.count) table[first + i * kThreads] = bounds[i];

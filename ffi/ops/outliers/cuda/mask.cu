@@ -1,5 +1,6 @@
 #include <type_traits>
 
+#include "ops/outliers/cuda/direct.cuh"
 #include "ops/outliers/cuda/tile_test.cuh"
 #include "ops/outliers/mask.h"
 #include "runtime/cuda/device.h"
@@ -49,6 +50,13 @@ __global__ void __launch_bounds__(kThreads, resident_blocks<Bits, Test>())
 }
 
 template <class Bits>
+__global__ void __launch_bounds__(kThreads, sizeof(Bits) == 2 ? 6 : 5)
+    write_mask_directly(const __grid_constant__ DirectTest<Bits> test,
+                        const __grid_constant__ FlatTiles tiles, uint8_t* mask) {
+  test.write(tiles.path<DirectTest<Bits>::kCount>(blockIdx.x, threadIdx.x), mask);
+}
+
+template <class Bits>
 void launch_mask(const Mask& op, CudaStream stream) {
   const auto run = [&]<class Test>(Test test) {
     if (!is_aligned(op.flags, kLanes<Bits>)) test.walk.make_irregular();
@@ -58,6 +66,12 @@ void launch_mask(const Mask& op, CudaStream stream) {
   };
   const Slicings slicings = slicings_of_bounds(op.call);
   const Slicing& bounds = slicings.best([](const Slicing&) { return true; });
+  const Predicate predicate(op.call, bounds);
+  if (DirectTest<Bits>::suits(predicate, bounds) && is_aligned(op.flags, kPackBytes)) {
+    const FlatTiles tiles(bounds, DirectTest<Bits>::kCount);
+    return launch(write_mask_directly<Bits>, {tiles.count(), kThreads}, stream,
+                  DirectTest<Bits>(predicate, bounds), tiles, op.flags);
+  }
   const bool fills_strip = bounds.panel() > int64_t{kStripBatches} * kBatchPacks * kLanes<Bits>;
   if (Strips::suit(bounds, kLanes<Bits>) &&
       (fills_strip || &bounds != &for_spans<Bits>(slicings))) {

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
 #include <cstdint>
 #include <type_traits>
 
@@ -21,15 +24,31 @@ struct Flags {
   uint32_t bits;
 };
 
-// An interval as a table holds it. For float32 those are floats, which the GPU compares by itself.
+// An interval as a table holds it. Floats of 16 and 32 bits stay floats, for the GPU to compare.
 template <class Bits>
 struct alignas(2 * sizeof(Bits)) Bounds {
   Bits low;
   Bits high;
 
+  __device__ static bool are_floats(Format<Bits> format) {
+    return (sizeof(Bits) == 2 || sizeof(Bits) == 4) && format.is_float();
+  }
+
   __device__ static Bounds of(Format<Bits> format, Interval<Bits> keys) {
-    if (sizeof(Bits) != 4 || !format.is_float()) return {keys.low, keys.high};
+    if (!are_floats(format)) return {keys.low, keys.high};
     return {format.from_key(keys.low), format.from_key(keys.high)};
+  }
+
+  // For those that are floats.
+  __device__ static Bounds between(Format<Bits> format, float lower, float upper) {
+    if constexpr (sizeof(Bits) != 2) {
+      return {static_cast<Bits>(__float_as_uint(lower)), static_cast<Bits>(__float_as_uint(upper))};
+    } else if (format.mantissa_bits() == kBFloat16.mantissa_bits) {
+      return {__bfloat16_as_ushort(__float2bfloat16_ru(lower)),
+              __bfloat16_as_ushort(__float2bfloat16_rd(upper))};
+    } else {
+      return {__half_as_ushort(__float2half_ru(lower)), __half_as_ushort(__float2half_rd(upper))};
+    }
   }
 };
 
@@ -78,17 +97,16 @@ __device__ inline uint32_t pick_bytes(uint32_t low, uint32_t high, uint32_t sele
 
 // OutsideTest on all the narrow lanes of a register at once. A lane's top bit is clear if it is
 // outside. The integer units barely keep up with memory, so each instruction here counts.
-template <bool kMayBeFloat, class Bits>
+template <bool kIsFloat8, class Bits>
 __device__ uint32_t passing_lanes(OutsideTest<Bits> test, uint32_t word, uint32_t low,
                                   uint32_t high) {
   constexpr uint32_t kOnes = ~0u / Format<Bits>::kAllBits;
   constexpr uint32_t kTop = Format<Bits>::kTopBit * kOnes;
   uint32_t negative_floats = 0;
   uint32_t spared = 0;
-  if constexpr (kMayBeFloat) {
-    constexpr uint32_t kSignOfEachLane = sizeof(Bits) == 1 ? 0xba98 : 0xbb99;
-    constexpr uint32_t kZeros = 0x4444;
-    negative_floats = pick_bytes(word, 0, test.format.is_float() ? kSignOfEachLane : kZeros);
+  if constexpr (kIsFloat8) {
+    constexpr uint32_t kSignOfEachByte = 0xba98;
+    negative_floats = pick_bytes(word, 0, kSignOfEachByte);
     spared = (word & ~kTop) + (Format<Bits>::kLowBits - test.largest_flagged_magnitude) * kOnes;
   }
   // The keys in two parts. A borrow from the low bits stops at the top bit, which is raised.
@@ -97,6 +115,14 @@ __device__ uint32_t passing_lanes(OutsideTest<Bits> test, uint32_t word, uint32_
   const uint32_t from_low = greater_or(key_tops, low, raised - (low & ~kTop));
   const uint32_t up_to_high = greater_or(high, key_tops, (high | kTop) + kTop - raised);
   return (from_low & up_to_high) | spared;
+}
+
+// The same for a Pair of 16-bit floats.
+template <class Pair>
+__device__ uint32_t passing_pair(bool flag_nan, uint32_t word, uint32_t low, uint32_t high) {
+  const auto pair = [](uint32_t own) { return *reinterpret_cast<const Pair*>(&own); };
+  return flag_nan ? __hge2_mask(pair(word), pair(low)) & __hle2_mask(pair(word), pair(high))
+                  : __hgeu2_mask(pair(word), pair(low)) & __hleu2_mask(pair(word), pair(high));
 }
 
 template <class Bits, class IsOutside>
@@ -112,12 +138,11 @@ __device__ Flags<Bits> test_wide_lanes(IsOutside is_outside, const Pack<Bits>& p
   return flags;
 }
 
-template <bool kMayBeFloat, class Bits>
-__device__ Flags<Bits> test_narrow_lanes(OutsideTest<Bits> test, const Pack<Bits>& pack,
+template <class Bits, class Passing>
+__device__ Flags<Bits> test_narrow_lanes(Passing passing_in, const Pack<Bits>& pack,
                                          const PackBounds<Bits>& bounds) {
   const auto passing = [&](int i) {
-    return passing_lanes<kMayBeFloat>(test, pack.words[i], bounds.low.words[i],
-                                      bounds.high.words[i]);
+    return passing_in(pack.words[i], bounds.low.words[i], bounds.high.words[i]);
   };
   Flags<Bits> flags{};
 #pragma unroll
@@ -159,8 +184,21 @@ __device__ Flags<Bits> test_pack(OutsideTest<Bits> outside, const Pack<Bits>& pa
     };
     return test_wide_lanes(is_outside, pack, bounds);
   } else {
-    return outside.format.is_float() ? test_narrow_lanes<true>(outside, pack, bounds)
-                                     : test_narrow_lanes<false>(outside, pack, bounds);
+    const auto by = [&](auto passing, auto option) {
+      return test_narrow_lanes([=](auto... words) { return passing(option, words...); }, pack,
+                               bounds);
+    };
+    if (!outside.format.is_float()) return by(passing_lanes<false, Bits>, outside);
+    if constexpr (sizeof(Bits) == 1) {
+      return by(passing_lanes<true, Bits>, outside);
+    } else {
+      const auto as = [&](auto passing) {
+        return outside.flags_nan() ? by(passing, true) : by(passing, false);
+      };
+      return outside.format.mantissa_bits() == kBFloat16.mantissa_bits
+                 ? as(passing_pair<__nv_bfloat162>)
+                 : as(passing_pair<__half2>);
+    }
   }
 }
 

@@ -56,6 +56,18 @@ __device__ __forceinline__ void sort_registers(Key* keys) {
   run_comparators<kLength>(keys, std::make_integer_sequence<int, Comparators<kLength>::kCount>());
 }
 
+// For a power of two of keys that rise and then fall, or the reverse.
+template <int kLength, class Key>
+__device__ __forceinline__ void sort_bitonic(Key (&keys)[kLength]) {
+#pragma unroll
+  for (int distance = kLength / 2; distance > 0; distance /= 2) {
+#pragma unroll
+    for (int i = 0; i < kLength; ++i) {
+      if ((i & distance) == 0) exchange(keys[i], keys[i + distance]);
+    }
+  }
+}
+
 // Each of `size` neighbouring lanes, a power of two, ends up with its part of all their keys in
 // order. The whole warp must call this.
 template <int kLength, class Key>
@@ -78,13 +90,7 @@ __device__ __forceinline__ void sort_across_lanes(Key (&keys)[kLength], int size
 #pragma unroll
       for (Key& own : keys) keep(own, __shfl_xor_sync(kWholeWarp, own, distance), distance);
     }
-#pragma unroll
-    for (int distance = kLength / 2; distance > 0; distance /= 2) {
-#pragma unroll
-      for (int i = 0; i < kLength; ++i) {
-        if ((i & distance) == 0) exchange(keys[i], keys[i + distance]);
-      }
-    }
+    sort_bitonic(keys);
   }
 }
 

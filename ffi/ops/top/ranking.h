@@ -13,13 +13,18 @@ struct Ranking : RowCodec {
       : RowCodec(common, call.parameters().flag("absolute")),
         flip_(call.parameters().flag("largest") ? 0 : codec.last_key()),
         minus_zero_(codec.last_key() / 2),
-        zero_(minus_zero_ + common.is_float()) {}
+        zero_(minus_zero_ + common.is_float()),
+        keeps_keys_(flip_ == 0 &&
+                    (!common.is_float() || common == kFloat32 || common == kBFloat16)) {}
 
   template <class Key>
   GPUOPS_HOST_DEVICE Key score(Key key) const {
     return (key == static_cast<Key>(minus_zero_) ? static_cast<Key>(zero_) : key) ^
            static_cast<Key>(flip_);
   }
+
+  // Whether the scores are the keys, once -0 has become +0 in float32 and bfloat16.
+  GPUOPS_HOST_DEVICE bool keeps_keys() const { return keeps_keys_; }
 
   // Magnitudes, NaNs and zeros each stand for several elements.
   template <class Key>
@@ -37,6 +42,7 @@ struct Ranking : RowCodec {
   uint64_t flip_;
   uint64_t minus_zero_;
   uint64_t zero_;
+  bool keeps_keys_;
 };
 
 }  // namespace gpuops

@@ -10,10 +10,11 @@ namespace gpuops::cuda {
 
 // KeyCodec::key for float32, in two integer instructions, which are what limits a pass. Adding -0
 // changes no number, and turns every NaN into 0x7fffffff. The key is then bits ^ (sign | top bit).
-__device__ inline uint32_t float32_key(uint32_t bits) {
-  asm("{ .reg .s32 sign; add.rn.f32 %0, %0, 0f80000000; shr.s32 sign, %0, 31;"
+__device__ inline uint32_t float32_key(uint32_t bits, float zero = -0.0f) {
+  asm("{ .reg .s32 sign; add.rn.f32 %0, %0, %1; shr.s32 sign, %0, 31;"
       "  lop3.b32 %0, %0, sign, 0x80000000, 0x1e; }"
-      : "+r"(bits));
+      : "+r"(bits)
+      : "f"(zero));
   return bits;
 }
 
@@ -31,9 +32,11 @@ __device__ void load_quad(const Bits* aligned, Lane* lanes) {
   }
 }
 
-// KeyCodec::magnitude and KeyCodec::key, with one branch for all the elements.
+// KeyCodec::magnitude and KeyCodec::key, with one branch for all the elements. With a `zero` of +0,
+// float32 and bfloat16 give both their zeros its key.
 template <class Key, int kCount>
-__device__ void convert_to_keys(const KeyCodec& codec, Key (&elements)[kCount]) {
+__device__ void convert_to_keys(const KeyCodec& codec, Key (&elements)[kCount],
+                                float zero = -0.0f) {
   const auto each = [&](auto change) {
 #pragma unroll
     for (Key& element : elements) element = change(element);
@@ -43,9 +46,9 @@ __device__ void convert_to_keys(const KeyCodec& codec, Key (&elements)[kCount]) 
   if (type.is_float()) {
     if (codec.is_absolute()) each([&](Key bits) { return bits & low_bits; });
     if constexpr (sizeof(Key) == 4) {
-      if (type.bytes == 4) return each(float32_key);
+      if (type.bytes == 4) return each([=](Key bits) { return float32_key(bits, zero); });
       if (type == DType{kBFloat16})
-        return each([](Key bits) { return float32_key(bits << 16) >> 16; });
+        return each([=](Key bits) { return float32_key(bits << 16, zero) >> 16; });
       each([=, largest = codec.largest_magnitude(), all = 2 * low_bits + 1](Key bits) {
         return (bits & low_bits) > largest ? all : bits ^ (bits > low_bits ? all : low_bits + 1);
       });

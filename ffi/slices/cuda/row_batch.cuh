@@ -146,7 +146,8 @@ class RowBatch {
 };
 
 template <bool kMayWiden, class Key>
-__device__ void turn_to_keys(const RowCodec& codec, const Row& row, KeyBatch<Key>& batch) {
+__device__ void turn_to_keys(const RowCodec& codec, const Row& row, KeyBatch<Key>& batch,
+                             float zero = -0.0f) {
   if (kMayWiden && row.type != codec.common) {
     RowCodec::with_bits<Key>(row, [&]<class Bits>(Bits) {
       const auto widen = [&](DType type) {
@@ -158,7 +159,7 @@ __device__ void turn_to_keys(const RowCodec& codec, const Row& row, KeyBatch<Key
       kUsual.bytes == sizeof(Bits) && row.type == kUsual ? widen(kUsual) : widen(row.type);
     });
   }
-  convert_to_keys(codec.codec, batch.keys);
+  convert_to_keys(codec.codec, batch.keys, zero);
 }
 
 }  // namespace gpuops::cuda

@@ -12,8 +12,9 @@ _READ_COST = 0.3
 _LAUNCH_COST = 2**21
 # Of a key in a group whose elements are not neighbours.
 _SCATTERED_COST = 4
-# Of an element, in the passes that find a threshold and mark what is better.
+# Of an element, in the passes that find a threshold and mark what is better: in rows, and otherwise.
 _THRESHOLD_COST = 2.5
+_INTERLEAVED_THRESHOLD_COST = 4.2
 # A block holds enough interleaved slices of this length to read them at full speed. It holds half
 # as many beyond each further power of two.
 _LONGEST_ACROSS = 1024
@@ -55,11 +56,16 @@ def for_mask(call: Call) -> Plan | None:
         return None
     best = min(costs, key=costs.__getitem__)
     searched = max(call.slice_length, _FEWEST_KEYS) * max(_slices(call), _FEWEST_SLICES)
-    return best if costs[best] <= _THRESHOLD_COST * searched + 8 * _LAUNCH_COST else None
+    each = _THRESHOLD_COST if _step(call) == 1 else _INTERLEAVED_THRESHOLD_COST
+    return best if costs[best] <= each * searched + 8 * _LAUNCH_COST else None
 
 
 def _slices(call: Call) -> int:
     return call.slice_count if isinstance(call.slice_count, int) else _FEWEST_SLICES
+
+
+def _step(call: Call) -> int:
+    return call.slice_step if isinstance(call.slice_step, int) else 1
 
 
 def _costs(call: Call, k: int, spare: int) -> dict[Plan, float]:
@@ -67,7 +73,7 @@ def _costs(call: Call, k: int, spare: int) -> dict[Plan, float]:
     known, length, slices = _native.constants, call.slice_length, _slices(call)
     if not isinstance(length, int):
         return {}
-    step = call.slice_step if isinstance(call.slice_step, int) else 1
+    step = _step(call)
     read = max(length, _FEWEST_READ) if step == 1 else length
     sizes = range(known["fewest_group_bits"], known["most_group_bits"] + 1)
     plans = [Plan(n, bits) for n in range(1, known["most_levels"] + 1) for bits in sizes if k]
@@ -79,8 +85,10 @@ def _costs(call: Call, k: int, spare: int) -> dict[Plan, float]:
         if k > top or searched > most_searched(call["T"]) or sum(maxima) > _SHARE * length + spare:
             continue
         searches: float = (plan.levels + 1) * max(searched, _FEWEST_KEYS)
-        if not maxima:
-            searches *= min(step, max(2 ** (length - 1).bit_length() / _LONGEST_ACROSS, 1))
+        if step > 1 and not maxima:
+            # A block that holds only one slice reads and writes a sector for each element.
+            fetched = step if 2 * length <= most_searched(call["T"]) else max(step, 5)
+            searches *= min(fetched, max(2 ** (length - 1).bit_length() / _LONGEST_ACROSS, 1))
         elif step > 1:
             searches += _SCATTERED_COST * k << plan.group_bits
         costs[plan] = (

@@ -93,6 +93,25 @@ def test_a_k_that_is_known_in_a_trace(length, k):
         assert_matches(jax.jit(mask)(own), oracles.top_k_mask(own, ks, axis, largest=axis == 0))
 
 
+@pytest.mark.parametrize(
+    ("length", "most", "dtype"),
+    [
+        (17, 3, "float32"),
+        (32, 8, "bfloat16"),
+        (31, 9, "int8"),
+        (33, 32, "float16"),
+        (70, 64, "uint32"),
+    ],
+)
+def test_a_known_k_in_very_many_interleaved_slices(length, most, dtype):
+    x = samples.tricky((2**15 // 11 + 1, length, 11), dtype)
+    x[0], x[1] = 0, x[1, :1]
+    ks = np.arange(x[:, 0].size).reshape(-1, 11) % (most + 1)
+    for options in {}, {"largest": False, "absolute": length % 2 == 1}:
+        mask = functools.partial(top_k_mask, k=ks, axis=1, **options)
+        assert_matches(jax.jit(mask)(x), oracles.top_k_mask(x, ks, 1, **options))
+
+
 def test_many_long_slices():
     x = samples.normal((17, 20_011), scale=9).round()
     check(x, np.arange(17) ** 4 // 3, axis=1)

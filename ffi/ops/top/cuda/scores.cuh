@@ -10,9 +10,11 @@ namespace gpuops::cuda {
 // Lanes with no element get 0. They come last, so they lose even a tie.
 template <bool kMayWiden, class Key>
 __device__ void turn_to_scores(const Ranking& ranking, const Row& row, KeyBatch<Key>& batch) {
-  turn_to_keys<kMayWiden>(ranking, row, batch);
+  turn_to_keys<kMayWiden>(ranking, row, batch, +0.0f);
+  if (!ranking.keeps_keys()) {
 #pragma unroll
-  for (Key& key : batch.keys) key = ranking.score(key);
+    for (Key& key : batch.keys) key = ranking.score(key);
+  }
   if (batch.present == batch.kAll) return;
 #pragma unroll
   for (int lane = 0; lane < batch.kLanes; ++lane) {

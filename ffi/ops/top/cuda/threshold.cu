@@ -26,9 +26,10 @@ struct Comparison {
 // The blocks that share out the slices' items.
 class Grid {
  public:
-  Grid(const Chunks& chunks, int64_t items)
+  // A team has at least so many threads.
+  Grid(const Chunks& chunks, int64_t items, int fewest)
       : bits_(
-            across_bits(std::max<int64_t>(chunks.rows.x.element.step(), 1), kWarp, kLargestBlock)),
+            across_bits(std::max<int64_t>(chunks.rows.x.element.step(), 1), fewest, kLargestBlock)),
         size_(std::min(kThreads, kLargestBlock >> bits_)),
         items_(items),
         strips_(ceil_div(chunks.slices, int64_t{1} << bits_)),
@@ -133,7 +134,8 @@ Chunks ChunkedOp::on_device(CudaStream stream) const {
 
 void Tally::run(CudaStream stream) const {
   const Chunks chunks = on_device(stream);
-  const cuda::Grid grid(chunks, items.per_slice);
+  // Whole sectors of the mask are written far sooner than parts.
+  const cuda::Grid grid(chunks, items.per_slice, cuda::kWarp);
   with_key_type(chunks.ranking.common, [&]<class Key>(Key) {
     cuda::launch(cuda::tally<Key>, grid.shape(), stream, chunks, items, grid);
   });
@@ -141,7 +143,8 @@ void Tally::run(CudaStream stream) const {
 
 void Take::run(CudaStream stream) const {
   const Chunks chunks = on_device(stream);
-  const cuda::Grid grid(chunks, chunks.per_slice);
+  // Few chunks have work, and a large team is through one soon.
+  const cuda::Grid grid(chunks, chunks.per_slice, 4 * cuda::kWarp);
   with_key_type(chunks.ranking.common, [&]<class Key>(Key) {
     cuda::launch(cuda::take<Key>, grid.shape(), stream, chunks, plan, grid);
   });

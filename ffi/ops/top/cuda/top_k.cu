@@ -7,6 +7,7 @@
 #include "ops/top/cuda/counted.cuh"
 #include "ops/top/cuda/entries.cuh"
 #include "ops/top/cuda/levels.cuh"
+#include "ops/top/cuda/read_twice.cuh"
 #include "ops/top/top_k.h"
 #include "runtime/cuda/device.h"
 
@@ -141,9 +142,9 @@ void launch_teams(const TopK& op, CudaStream stream) {
   };
   const Indexer& element = op.rows.x.element;
   const bool fits_warp = threads <= kWarp && op.levels == 0;
-  // A warp of small teams uses whole sectors too, as does one of a few interleaved slices.
-  if (op.levels == 0 && element.is_linear() && op.rows.count > kFewSlices &&
-      element.step() > (fits_warp ? 4 : 1) && threads > kWarp / 4) {
+  // A warp of small teams uses whole sectors too.
+  if (op.levels == 0 && element.is_linear() && op.rows.count > kFewSlices && element.step() > 1 &&
+      threads > kWarp / 4) {
     const auto kernel = choose_in_slices<Key, Seating::kAcross>;
     const size_t limit = allow_most_shared_memory(kernel);
     const auto size = static_cast<int>(threads);
@@ -162,7 +163,9 @@ void launch_teams(const TopK& op, CudaStream stream) {
                shape, 1);
   }
   const TeamShape shape = shape_for(std::bit_ceil<unsigned>(threads));
-  run(op.k <= shape.size              ? choose_in_slices<Key, Seating::kInWarp>
+  // The smallest teams have too few bins for more than the best.
+  const bool is_small_k = op.k <= (shape.size > 2 ? shape.size : 1);
+  run(is_small_k                      ? choose_in_slices<Key, Seating::kInWarp>
       : shape.size <= kLargestSorting ? choose_in_slices<Key, Seating::kInWarp, Way::kBySorting>
                                       : choose_in_slices<Key, Seating::kInWarp, Way::kAmongAll>,
       shape, kWarpTeamsThreads / shape.size);
@@ -174,7 +177,9 @@ void launch_teams(const TopK& op, CudaStream stream) {
 void TopK::run(CudaStream stream) const {
   if (!has_work()) return;
   with_key_type(ranking.common, [&]<class Key>(Key) {
-    if (!cuda::launch_counting<Key>(*this, stream)) cuda::launch_teams<Key>(*this, stream);
+    if (cuda::launch_counting<Key>(*this, stream) || cuda::launch_reading_twice(*this, stream))
+      return;
+    cuda::launch_teams<Key>(*this, stream);
   });
 }
 

@@ -16,7 +16,7 @@ constexpr int64_t kManyRows = 32;
 constexpr int64_t kFewestGoneDown = 8;
 // So that a byte can count the elements of a column.
 constexpr int kTallest = UINT8_MAX;
-// So many neighbouring threads always have neighbouring packs.
+// So many neighbouring threads of a column have neighbouring packs.
 constexpr int kThreadGroup = 4;
 
 NarrowDivisor of_tiles(int64_t count) {
@@ -77,8 +77,9 @@ Strips::Strips(const Slicing& slicing, int lanes, Limits limits)
     const int batch_rows = step.value() * kBatch;
     batches = ceil_div(cut_down(std::min(limits.batches * batch_rows, kTallest)), batch_rows);
   } else {
-    const int threads =
-        kTileThreads / cut_down(limits.rows_gone_along) / kThreadGroup * kThreadGroup;
+    // Neighbouring threads must have neighbouring packs until those have a byte of flags.
+    const int group = std::clamp(8 / lanes, 1, kThreadGroup);
+    const int threads = kTileThreads / cut_down(limits.rows_gone_along) / group * group;
     const int batch_packs = threads * kBatch;
     const int most = std::clamp(limits.row_packs / batch_packs, 1, limits.batches);
     batches = ceil_div(cut_across(int64_t{most} * batch_packs), batch_packs);

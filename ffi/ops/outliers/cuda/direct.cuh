@@ -22,10 +22,9 @@ class DirectTest {
     const auto is_like_x = [&](const Operand& own) {
       return own.type == x.type && own.indexer.is_identity();
     };
-    const bool has_radii = !predicate.radius.indexer.is_constant();
-    return slicing.length <= (has_radii ? 3 : 6) && !predicate.has_keys && x.type.fits_double() &&
-           slicing.panel() <= INT32_MAX / 2 && is_like_x(x) && is_aligned(x.data, kPackBytes) &&
-           is_like_x(predicate.center) && (!has_radii || is_like_x(predicate.radius)) &&
+    return !predicate.has_keys && x.type.fits_double() && slicing.panel() <= INT32_MAX / 2 &&
+           is_like_x(x) && is_aligned(x.data, kPackBytes) && is_like_x(predicate.center) &&
+           (is_like_x(predicate.radius) || predicate.radius.indexer.is_constant()) &&
            !has_slow_float64();
   }
 

@@ -1,3 +1,4 @@
+#include <optional>
 #include <type_traits>
 
 #include "ops/outliers/cuda/direct.cuh"
@@ -66,17 +67,23 @@ void launch_mask(const Mask& op, CudaStream stream) {
   };
   const Slicings slicings = slicings_of_bounds(op.call);
   const Slicing& bounds = slicings.best([](const Slicing&) { return true; });
+  const bool fills_strip = bounds.panel() > int64_t{kStripBatches} * kBatchPacks * kLanes<Bits>;
+  std::optional<TileTest<Bits, Strips, StripTable>> in_strips;
+  if (Strips::suit(bounds, kLanes<Bits>) && (fills_strip || &bounds != &for_spans<Bits>(slicings)))
+    in_strips = strip_test<Bits>(op.call, bounds, kStripBatches, kStripRows);
+
+  // An entry of a table costs as much as testing a few elements directly. A strip that threads go
+  // along has few rows, and looks its entries up again in each.
   const Predicate predicate(op.call, bounds);
-  if (DirectTest<Bits>::suits(predicate, bounds) && is_aligned(op.flags, kPackBytes)) {
+  const bool goes_along = in_strips && !in_strips->tiles.goes_down && sizeof(Bits) > 1;
+  const bool is_direct = predicate.radius.indexer.is_constant() ? bounds.length <= 6 || goes_along
+                                                                : bounds.length <= 3;
+  if (is_direct && DirectTest<Bits>::suits(predicate, bounds) && is_aligned(op.flags, kPackBytes)) {
     const FlatTiles tiles(bounds, DirectTest<Bits>::kCount);
     return launch(write_mask_directly<Bits>, {tiles.count(), kThreads}, stream,
                   DirectTest<Bits>(predicate, bounds), tiles, op.flags);
   }
-  const bool fills_strip = bounds.panel() > int64_t{kStripBatches} * kBatchPacks * kLanes<Bits>;
-  if (Strips::suit(bounds, kLanes<Bits>) &&
-      (fills_strip || &bounds != &for_spans<Bits>(slicings))) {
-    return run(strip_test<Bits>(op.call, bounds, kStripBatches, kStripRows));
-  }
+  if (in_strips) return run(*in_strips);
   run(span_test<Bits>(op.call, bounds, kSpanBatches, bounds.size()));
 }
 

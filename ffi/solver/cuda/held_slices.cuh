@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <utility>
 
 #include "collective/cuda/team.cuh"
 #include "slices/cuda/pack.cuh"
@@ -50,20 +51,17 @@ class HeldSlices : public TeamBlock {
     each_target([&](int team, int index, Target& target) {
       const Ranks ranks = ranks_of(team, index, header(team).elements, header(team).numbers);
       target = {{{{0, 0}, 0, 1}}, static_cast<int>(max(ranks.first + 1, int64_t{0}))};
-      if (index == 0) header(team).scale = first_scale(team, last);
+      if (index == 0) header(team).first = first_bins(team, last);
     });
     __syncthreads();
-    keys.each([scale = header(own).scale, all = bins(own)](Key key) {
-      atomicAdd(all + scale.bin(key), 1);
-    });
+    header(own).first.count(keys, bins(own));
     selection.locate(
         layout_.targets, [&](int i) { return targets(own)[i].rank; },
         [&](int i, int bin, int before, int inside) {
           // What a slice lacks ties with the greatest integer, which changes no rank's key.
           if (slices_.codec.type().is_float()) inside = min(inside, header(own).numbers - before);
           Target& target = targets(own)[i];
-          target.search.cut = {header(own).scale.keys(bin, bin, {0, last}), target.rank - before,
-                               inside};
+          target.search.cut = {header(own).first.keys(bin, last), target.rank - before, inside};
         });
 #pragma unroll 1
     for (int i = 0; i < layout_.targets; ++i)
@@ -78,8 +76,33 @@ class HeldSlices : public TeamBlock {
   static constexpr int kPacks = kKeys / kLanes<Key>;
   static constexpr int kSpare = kLargestBlock;
 
-  struct alignas(8) Header {
+  // A key that the sample repeats, such as 0, cuts its bin in three. So its many copies
+  // crowd no other key.
+  struct FirstBins {
     BinScale<Key> scale;
+    Key tie;
+    bool has_tie;
+
+    template <class OwnKeys>
+    __device__ void count(const OwnKeys& keys, uint32_t* bins) const {
+      const FirstBins own = *this;
+      if (!has_tie) return keys.each([&](Key key) { atomicAdd(bins + own.scale.bin(key), 1); });
+      keys.each([&](Key key) {
+        atomicAdd(bins + own.scale.bin(key) + (key >= own.tie) + (key > own.tie), 1);
+      });
+    }
+
+    // Of a bin that is not empty.
+    __device__ Interval<Key> keys(int bin, Key last) const {
+      const int beyond = has_tie ? bin - scale.bin(tie) : 0;
+      if (beyond == 1) return {tie, tie};
+      if (beyond > 1) return scale.keys(bin - 2, bin - 2, {tie + 1, last});
+      return scale.keys(bin, bin, {0, has_tie ? tie - 1 : last});
+    }
+  };
+
+  struct alignas(8) Header {
+    FirstBins first;
     int elements;
     int numbers;
   };
@@ -201,12 +224,21 @@ class HeldSlices : public TeamBlock {
   }
 
   // One thread's keys are a sample of the whole slice.
-  __device__ BinScale<Key> first_scale(int team, Key last) const {
+  __device__ FirstBins first_bins(int team, Key last) const {
     Interval<Key> seen{last, 0};
-    OwnKeys{&pack(layout_.teams.thread_of({team, size() / 2}), 0), true}.each(
-        [&](Key key) { seen = {min(seen.low, key), max(seen.high, key < last ? key : 0)}; });
-    return {slices_.codec, seen.low <= seen.high ? seen : Interval<Key>{0, last}, size() * kBins,
-            true};
+    Key previous = last;
+    Key tie = last;
+    int repeats = 0;
+    OwnKeys{&pack(layout_.teams.thread_of({team, size() / 2}), 0), true}.each([&](Key key) {
+      const bool is_number = key < last;
+      seen = {min(seen.low, key), max(seen.high, is_number ? key : 0)};
+      if ((key == std::exchange(previous, key)) & is_number) tie = key, ++repeats;
+    });
+    if (seen.low > seen.high) seen = {0, last};
+    // One repeat may be chance, and so few keys have a bin each anyway.
+    const int bins = size() * kBins;
+    const bool has_tie = repeats > 1 && seen.high - seen.low >= bins;
+    return {{slices_.codec, seen, bins - 2 * has_tie, true}, tie, has_tie};
   }
 
   const Slices& slices_;

@@ -185,7 +185,13 @@ def test_a_few_quantiles_of_difficult_slices(length, dtype):
 
 @pytest.mark.parametrize(
     ("shape", "axis"),
-    [((3100, 2203), 0), ((75, 17_001), 1), ((70, 17_001, 2), 1), ((400_001, 5), 0)],
+    [
+        ((3100, 2203), 0),
+        ((75, 17_001), 1),
+        ((70, 17_001, 2), 1),
+        ((400_001, 5), 0),
+        ((9, 800_001), 1),
+    ],
 )
 def test_a_few_quantiles_of_enough_long_slices_to_fill_a_gpu(shape, axis):
     columns = samples.distributed_columns(shape[axis])

@@ -33,7 +33,7 @@ __global__ void __launch_bounds__(kLargestBlock)
 constexpr int kLargestSortingTeam = 8;
 // A block that holds longer interleaved slices has too few of them to fill a sector.
 constexpr int kLongestHeldAcross = 2048;
-// A longer row repays the sample that lets the Solver read it once.
+// For each pair of ranks. A longer row repays the sample that lets the Solver read it once.
 constexpr int kLongestInStrips = 3 << 18;
 
 // Whether a strip has enough elements to repay the steps between its passes. Those take longer with
@@ -54,7 +54,9 @@ bool suits_strips(const Slices& slices, int64_t pairs, int64_t strips) {
   }
   // The Solver fetches the other slices' elements too, but strips take more passes for wider ones.
   if (are_interleaved && slices.step() > slices.x.type.bytes) return true;
-  return slices.count >= filling && slices.length <= kLongestInStrips;
+  // Several blocks can share a long strip.
+  const bool fills_gpu = (slices.length > 1 << 17 ? pairs * slices.count : strips) >= filling;
+  return fills_gpu && slices.length <= pairs * kLongestInStrips;
 }
 
 }  // namespace

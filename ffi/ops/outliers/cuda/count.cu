@@ -25,8 +25,10 @@ constexpr int kMostSums = 1024;
 // Tall strips have few sums to add to their counters.
 constexpr int kStripRows = 64;
 
-// A block may take so many tiles in turn. With more, it pays to let the GPU deal them out.
-constexpr int kMostTurns = 8;
+// A block may take so many tiles in turn. With more, it pays to let the GPU deal them out. Spans
+// are less even than strips, since a row's last may be short.
+template <class Tiles>
+constexpr int kMostTurns = std::is_same_v<Tiles, Strips> ? 8 : 3;
 
 // The result of a count, in a slicing that gives each slice one counter.
 struct Counters {
@@ -293,8 +295,8 @@ void launch_tiles(const Count& op, const Slicing& both, int most, bool is_final,
     }
     Zeroing zeroing;
     if (!summing.owns_counters()) {
-      zeroing = Zeroing(op.counts.data, op.counts.size() * op.counts.type.bytes, shape, kMostTurns,
-                        resident, stream);
+      zeroing = Zeroing(op.counts.data, op.counts.size() * op.counts.type.bytes, shape,
+                        kMostTurns<decltype(test.tiles)>, resident, stream);
     }
     launch(kernel, shape, stream, test, op.padding, summing, zeroing);
   };

@@ -99,7 +99,7 @@ FlatTiles::FlatTiles(const Slicing& slicing, int lanes) {
   const auto steps = static_cast<int>(std::clamp<int64_t>(size / kWantedTiles / step, 1, kBatch));
   spans = Spans(size, size, lanes, steps * step);
   // In strips, an operand with long rows stays in the cache until its next use.
-  has_strips = slicing.inner >= kBatch * step;
+  has_strips = slicing.inner >= int64_t{kBatch} * step;
   if (has_strips) strips = Strips(slicing, lanes, {1, kBatchPacks, kStripRows, false});
 }
 

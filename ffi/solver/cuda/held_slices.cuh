@@ -76,8 +76,8 @@ class HeldSlices : public TeamBlock {
   static constexpr int kPacks = kKeys / kLanes<Key>;
   static constexpr int kSpare = kLargestBlock;
 
-  // A key that the sample repeats, such as 0, cuts its bin in three. So its many copies
-  // crowd no other key.
+  // A key that the sample repeats, such as 0, cuts its bin in three. So its many copies crowd no
+  // other key.
   struct FirstBins {
     BinScale<Key> scale;
     Key tie;

@@ -12,7 +12,7 @@ _READ_COST = 0.3
 _LAUNCH_COST = 2**21
 # Of a key in a group whose elements are not neighbours.
 _SCATTERED_COST = 4
-# Of an element, in the passes that find a threshold and mark what is better: in rows, and otherwise.
+# Of an element, in the passes that find a threshold and mark what is better.
 _THRESHOLD_COST = 2.5
 _INTERLEAVED_THRESHOLD_COST = 4.2
 # A block holds enough interleaved slices of this length to read them at full speed. It holds half

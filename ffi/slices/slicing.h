@@ -36,6 +36,9 @@ class Slicings {
       return each.inner == 1 || allowed(each) ? std::min(each.length, kLong) : 0;
     });
   }
+  const Slicing& best() const {
+    return best([](const Slicing&) { return true; });
+  }
 
  private:
   static constexpr int64_t kLong = 256;

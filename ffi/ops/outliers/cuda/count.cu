@@ -345,7 +345,7 @@ void Count::run(CudaStream stream) const {
     return cuda::clear(counts.data, counts.size() * counts.type.bytes, stream);
   }
   const Slicings slicings = slicings_of_bounds(call, &counts);
-  const Slicing& both = slicings.best([](const Slicing&) { return true; });
+  const Slicing& both = slicings.best();
   if (cuda::launch_short_counts(*this, both, stream)) return;
   const bool are_short = product(call.loop()) <= cuda::kShortSlice * counts.size();
   with_width(call.operand("x").type, [&]<class Bits>(Bits) {

@@ -57,6 +57,20 @@ __global__ void __launch_bounds__(kThreads, sizeof(Bits) == 2 ? 6 : 5)
   test.write(tiles.path<DirectTest<Bits>::kCount>(blockIdx.x, threadIdx.x), mask);
 }
 
+// Returns whether the call suits it.
+template <class Bits>
+bool launch_directly(const Mask& op, const Slicing& bounds, CudaStream stream) {
+  const Predicate predicate(op.call, bounds);
+  // An array of radii costs each element another load and conversion.
+  const bool pays = predicate.radius.indexer.is_constant() || bounds.length <= 3;
+  if (!pays || !DirectTest<Bits>::suits(predicate, bounds) || !is_aligned(op.flags, kPackBytes))
+    return false;
+  const FlatTiles tiles(bounds, DirectTest<Bits>::kCount);
+  launch(write_mask_directly<Bits>, {tiles.count(), kThreads}, stream,
+         DirectTest<Bits>(predicate, bounds), tiles, op.flags);
+  return true;
+}
+
 template <class Bits>
 void launch_mask(const Mask& op, CudaStream stream) {
   const auto run = [&]<class Test>(Test test) {
@@ -66,7 +80,7 @@ void launch_mask(const Mask& op, CudaStream stream) {
     launch(kernel, test.launch_shape(), stream, test, op.flags);
   };
   const Slicings slicings = slicings_of_bounds(op.call);
-  const Slicing& bounds = slicings.best([](const Slicing&) { return true; });
+  const Slicing& bounds = slicings.best();
   const bool fills_strip = bounds.panel() > int64_t{kStripBatches} * kBatchPacks * kLanes<Bits>;
   std::optional<TileTest<Bits, Strips, StripTable>> in_strips;
   if (Strips::suit(bounds, kLanes<Bits>) && (fills_strip || &bounds != &for_spans<Bits>(slicings)))
@@ -74,15 +88,8 @@ void launch_mask(const Mask& op, CudaStream stream) {
 
   // An entry of a table costs as much as testing a few elements directly. A strip that threads go
   // along has few rows, and looks its entries up again in each.
-  const Predicate predicate(op.call, bounds);
   const bool goes_along = in_strips && !in_strips->tiles.goes_down && sizeof(Bits) > 1;
-  const bool is_direct = predicate.radius.indexer.is_constant() ? bounds.length <= 6 || goes_along
-                                                                : bounds.length <= 3;
-  if (is_direct && DirectTest<Bits>::suits(predicate, bounds) && is_aligned(op.flags, kPackBytes)) {
-    const FlatTiles tiles(bounds, DirectTest<Bits>::kCount);
-    return launch(write_mask_directly<Bits>, {tiles.count(), kThreads}, stream,
-                  DirectTest<Bits>(predicate, bounds), tiles, op.flags);
-  }
+  if ((bounds.length <= 6 || goes_along) && launch_directly<Bits>(op, bounds, stream)) return;
   if (in_strips) return run(*in_strips);
   run(span_test<Bits>(op.call, bounds, kSpanBatches, bounds.size()));
 }

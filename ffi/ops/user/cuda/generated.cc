@@ -72,11 +72,10 @@ FlatLoop flattened(const Loop& loop, ShapeView extents, std::span<const Buffer> 
     }
   }
 
-  const auto any = [](const Slicing&) { return true; };
   flat.size = size;
   flat.flat_tiles =
       FlatTiles(largest_broadcast == nullptr ? Slicing{size, 1, 1, {}}
-                                             : Slicings(extents, {&largest_broadcast, 1}).best(any),
+                                             : Slicings(extents, {&largest_broadcast, 1}).best(),
                 lanes);
   return flat;
 }
